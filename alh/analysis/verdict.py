@@ -1,0 +1,82 @@
+"""What the analysis concludes. These types are the JSON that `--json` prints: add fields, never rename."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    REGRESSION = "regression"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Signal(StrEnum):
+    ACCEPTANCE_LENGTH = "acceptance_length"
+    CACHE_HIT_RATE = "cache_hit_rate"
+    TIME_TO_FIRST_TOKEN = "time_to_first_token"
+    TIME_PER_OUTPUT_TOKEN = "time_per_output_token"
+    ERRORS = "errors"
+    STALL = "stall"
+    OUTPUT = "output"
+    MEMORY = "memory"
+    PREEMPTIONS = "preemptions"
+
+
+class Shape(StrEnum):
+    DRIFT = "drift"
+    STEP = "step"
+    LEVEL = "level"
+
+
+class Evidence(StrEnum):
+    TRAFFIC = "traffic"
+    SENTINELS = "sentinels"
+    BASELINE_RUN = "baseline_run"
+    METRICS = "metrics"
+    ENGINE = "engine"  # its process, or the KV audit
+    PROBE = "probe"
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """An alert. Times count from the run's first record."""
+
+    signal: Signal
+    prompt_type: str | None  # None: all traffic, or a group whose members can't yet be told apart
+    shape: Shape
+    alerted_at_s: float
+    baseline: float | None
+    current: float | None
+    message: str
+    evidence: Evidence = Evidence.TRAFFIC
+    onset_s: float | None = None
+    rate_per_hour: float | None = None
+    rate_interval: tuple[float, float] | None = None  # 95%
+    fresh_twin: float | None = None  # the same prompts' value under a new cache salt
+    cache_damaged: bool | None = None  # whether fresh twins are well while the aged cache is not
+    follows_volume: bool | None = None  # whether busier types lose more
+
+
+class RequestCounts(Struct, frozen=True, kw_only=True):
+    sent: int
+    ok: int
+    failed: int
+
+
+class TypeSummary(Struct, frozen=True, kw_only=True):
+    """A prompt type's traffic, pooled over the run."""
+
+    requests: int
+    acceptance_length: float | None
+    cache_hit_rate: float | None
+    sentinel_baseline: float | None = None
+    sentinel_current: float | None = None
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    verdict: Outcome
+    summary: str  # one sentence: what was found, what a pass ruled out, or what was lacking
+    requests: RequestCounts
+    types: dict[str, TypeSummary]
+    findings: list[Finding]
+    notes: list[str]

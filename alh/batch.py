@@ -1,0 +1,103 @@
+"""Records in bulk: what stores and logs hand to the analysis.
+
+Requests are held as columns, since a twelve-hour log has hundreds of thousands of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alh.records import ALL_TRAFFIC, Event, Pulse, Record, RequestRecord, Role, Scrape
+
+Floats = NDArray[np.float64]
+Objects = NDArray[np.object_]
+
+_OBJECT_DEFAULTS: Mapping[str, object] = {
+    "role": Role.TRAFFIC,
+    "prompt_type": ALL_TRAFFIC,
+    "acceptance_histogram": None,
+    "error": None,
+}
+
+
+@dataclass(frozen=True)
+class Requests:
+    """`RequestRecord`s as columns of equal length. Unknown numbers are NaN; booleans are 0 or 1."""
+
+    timestamp: Floats
+    due_at: Floats
+    role: Objects
+    prompt_type: Objects
+    prompt_id: Floats
+    sweep: Floats
+    prompt_tokens: Floats
+    cached_tokens: Floats
+    cacheable_tokens: Floats
+    output_tokens: Floats
+    spec_steps: Floats
+    accepted_tokens: Floats
+    counts_estimated: Floats
+    acceptance_histogram: Objects
+    ttft_s: Floats
+    latency_s: Floats
+    engine_started_at: Floats
+    text_crc: Floats
+    answer_correct: Floats
+    error: Objects  # None on success
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, NDArray[Any]]) -> Requests:
+        """Only `timestamp` is required. A missing column is a constant that takes no memory."""
+        shape = columns["timestamp"].shape
+
+        def constant(name: str) -> NDArray[Any]:
+            if name in _OBJECT_DEFAULTS:
+                return np.broadcast_to(np.array(_OBJECT_DEFAULTS[name], dtype=object), shape)
+            return np.broadcast_to(np.nan, shape)
+
+        return cls(**{f.name: columns[f.name] if f.name in columns else constant(f.name) for f in fields(cls)})
+
+    @classmethod
+    def from_records(cls, records: Sequence[RequestRecord]) -> Requests:
+        def column(name: str) -> NDArray[Any]:
+            values = [getattr(record, name) for record in records]
+            if name in _OBJECT_DEFAULTS:
+                return np.fromiter(values, dtype=object, count=len(values))
+            return np.array(values, dtype=np.float64)
+
+        return cls(**{f.name: column(f.name) for f in fields(cls)})
+
+    def __len__(self) -> int:
+        return len(self.timestamp)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Requests:
+        return Requests(**{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+
+    @property
+    def observed_at(self) -> Floats:
+        return self.timestamp + np.nan_to_num(self.latency_s)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stretch of a run. Each part is in order of `observed_at`, and no record precedes an earlier batch's."""
+
+    requests: Requests
+    scrapes: Sequence[Scrape] = ()
+    pulses: Sequence[Pulse] = ()
+    events: Sequence[Event] = ()
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> Batch:
+        ordered = sorted(records, key=lambda record: record.observed_at)
+        return cls(
+            Requests.from_records([r for r in ordered if isinstance(r, RequestRecord)]),
+            [r for r in ordered if isinstance(r, Scrape)],
+            [r for r in ordered if isinstance(r, Pulse)],
+            [r for r in ordered if isinstance(r, Event)],
+        )

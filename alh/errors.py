@@ -1,0 +1,9 @@
+"""The failures that alh expects. Each message names the cause and, where there is one, the next step."""
+
+
+class UsageError(Exception):
+    """Wrong usage or unreadable input. The command exits 2."""
+
+
+class NotReadyError(Exception):
+    """The engine never gave a real completion. The command exits 3."""

@@ -1,0 +1,130 @@
+"""The frozen record types that every part of alh speaks.
+
+Times are epoch seconds. `None` always means unknown, never zero. A record's `observed_at` is the moment at
+which alh could know it; a run is its records in that order.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+ALL_TRAFFIC = "all"  # the prompt type of requests whose log names none
+
+
+class Role(StrEnum):
+    """Why a request was sent. Only `TRAFFIC` counts as the workload's."""
+
+    TRAFFIC = "traffic"
+    WARMUP = "warmup"
+    SENTINEL = "sentinel"
+    TWIN = "twin"
+    PROBE = "probe"
+
+
+class RequestRecord(Struct, frozen=True, kw_only=True):
+    """One request, whether it succeeded or not."""
+
+    timestamp: float  # when it was sent
+    due_at: float | None = None  # when the plan wanted it sent
+    role: Role = Role.TRAFFIC
+    prompt_type: str = ALL_TRAFFIC
+    # Traffic: its place in the seeded plan. Sentinels and twins: which of the type's fixed prompts.
+    prompt_id: int | None = None
+    # Sentinels and twins: the round that it belongs to. Round 0 is the baseline, sent before any traffic.
+    sweep: int | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    cacheable_tokens: int | None = None  # what an unlimited cache would have hit
+    output_tokens: int | None = None
+    spec_steps: int | None = None
+    accepted_tokens: int | None = None
+    counts_estimated: bool = False  # the two above come from stream chunks, not from the server
+    acceptance_histogram: tuple[int, ...] | None = None  # entry i: steps that accepted i draft tokens
+    ttft_s: float | None = None
+    latency_s: float | None = None  # to the last token, or to the failure
+    engine_started_at: float | None = None
+    text_crc: int | None = None  # CRC-32 of the output, which itself is never stored
+    answer_correct: bool | None = None  # where the prompt determines the answer
+    error: str | None = None
+
+    @property
+    def observed_at(self) -> float:
+        return self.timestamp + (self.latency_s or 0.0)
+
+
+class Scrape(Struct, frozen=True, kw_only=True):
+    """One reading of one engine's `/metrics`. Counters are cumulative, as the server gave them."""
+
+    observed_at: float
+    source: str = ""  # the replica, where there are several
+    engine: str = ""  # vLLM's `engine` label
+    error: str | None = None  # why the scrape failed
+    spec_steps: float | None = None
+    draft_tokens: float | None = None
+    accepted_tokens: float | None = None
+    cache_queried_tokens: float | None = None
+    cache_hit_tokens: float | None = None
+    prompt_tokens: float | None = None
+    output_tokens: float | None = None
+    finished_requests: float | None = None
+    preemptions: float | None = None
+    ttft_sum_s: float | None = None
+    ttft_count: float | None = None
+    tpot_sum_s: float | None = None
+    tpot_count: float | None = None
+    running: float | None = None
+    waiting: float | None = None
+    kv_cache_usage: float | None = None  # 0 to 1
+    memory_bytes: float | None = None  # of the process that serves `/metrics`
+    engine_started_at: float | None = None
+
+
+class Pulse(Struct, frozen=True, kw_only=True):
+    """The harness's own view, taken every second while it sends load."""
+
+    observed_at: float
+    in_flight: int
+    silent_s: float  # how long requests have been waiting with no token for any of them
+    unsent: int = 0  # cumulative: requests that were due but dropped, with too many in flight
+    engine_memory_bytes: int | None = None  # of a launched engine's whole process tree
+
+
+class EventKind(StrEnum):
+    TRAFFIC_STARTED = "traffic_started"
+    TRAFFIC_ENDED = "traffic_ended"
+    INTERRUPTED = "interrupted"
+    ENGINE_EXITED = "engine_exited"  # by itself, in the middle of the run
+    CACHE_RESET = "cache_reset"
+    COUNTS_UNUSABLE = "counts_unusable"  # estimated counts disagree with the server's counters
+    KV_DAMAGED = "kv_damaged"  # the KV audit saw cached blocks change
+    NOTICE = "notice"  # anything else that the reader should know; it becomes a note
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    observed_at: float
+    kind: EventKind
+    message: str = ""
+
+
+Record = RequestRecord | Scrape | Pulse | Event
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    """What a run was, stored beside its records. It holds no secret."""
+
+    alh_version: str
+    started_at: float
+    duration_s: float  # of traffic, as planned
+    seed: int
+    workload_name: str
+    workload: dict[str, object]  # every setting as it ran, the policy included
+    # Equal between two runs exactly when equal `prompt_id`s mean equal prompts.
+    prompts_digest: str
+    # The same without the seed: equal when a type's name means the same kind of prompt.
+    workload_digest: str
+    url: str
+    model: str
+    server_version: str | None = None
+    engine_command: tuple[str, ...] = ()  # empty for a server that was already up
+    patches: tuple[str, ...] = ()  # confirmed active by the engine
+    cache_config: dict[str, str] = {}  # the labels of `vllm:cache_config_info`
