@@ -1,0 +1,1 @@
+"""Show a verdict to people and to other programs. Nothing here judges."""

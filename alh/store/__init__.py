@@ -1,0 +1,1 @@
+"""Append, read, import and export records."""

@@ -1,0 +1,177 @@
+"""A run on disk: a folder whose `run.sqlite` has a table for each record type and a column for each field.
+
+The file is in WAL mode while it is written, so a killed run keeps what it had committed and a live one can
+be read. A finished run is one plain file.
+"""
+
+import fcntl
+import math
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from operator import attrgetter
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from alh.batch import Batch, Requests
+from alh.errors import UsageError
+from alh.records import Event, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
+
+FORMAT_VERSION = 1
+FILE_NAME = "run.sqlite"
+
+_TABLES: Mapping[type[Record], str] = MappingProxyType(
+    {RequestRecord: "requests", Scrape: "scrapes", Pulse: "pulses", Event: "events"}
+)
+_BATCH_REQUESTS = 20_000
+_Small = TypeVar("_Small", Scrape, Pulse, Event)
+
+
+def is_run(path: Path) -> bool:
+    return (path / FILE_NAME).is_file() or (path.name == FILE_NAME and path.is_file())
+
+
+@contextmanager
+def claim_folder(folder: Path) -> Iterator[None]:
+    """Hold `folder` for one new run, so that no run is overwritten and no two share a folder."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"cannot use {folder} as the run folder: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another run is using {folder}; choose another --out") from None
+        if is_run(folder):
+            raise UsageError(f"{folder} already holds a run; choose another --out")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _columns(kind: type[Record]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*kind.__struct_fields__, "observed_at")))
+
+
+def _row(record: Record) -> Sequence[object]:
+    values = attrgetter(*_columns(type(record)))(record)
+    return [",".join(map(str, value)) if isinstance(value, tuple) else value for value in values]
+
+
+class RunWriter:
+    """Creates a run and appends to it. Each `append` is one transaction."""
+
+    def __init__(self, folder: Path, info: RunInfo) -> None:
+        self._path = folder / FILE_NAME
+        folder.mkdir(parents=True, exist_ok=True)
+        with self._explaining_failure():
+            self._db = sqlite3.connect(self._path)
+            self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; BEGIN")
+            with self._db:
+                self._db.execute(f"PRAGMA user_version={FORMAT_VERSION}")
+                self._db.execute("CREATE TABLE run (info)")
+                self._db.execute("INSERT INTO run VALUES (?)", [msgspec.json.encode(info).decode()])
+                for kind, table in _TABLES.items():
+                    self._db.execute(f"CREATE TABLE {table} ({', '.join(_columns(kind))})")
+                    self._db.execute(f"CREATE INDEX {table}_by_time ON {table} (observed_at)")
+
+    def append(self, records: Iterable[Record]) -> None:
+        records = list(records)
+        with self._explaining_failure(), self._db:
+            for kind, table in _TABLES.items():
+                slots = ", ".join("?" * len(_columns(kind)))
+                rows = (_row(record) for record in records if isinstance(record, kind))
+                self._db.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # With a reader attached, or the disk full, the log stays beside the file and loses nothing.
+        with suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA journal_mode=DELETE")
+        self._db.close()
+
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise UsageError(f"cannot write {self._path}: {error}. Earlier records are kept") from None
+
+
+class StoredRun:
+    """Reads a run, finished or not."""
+
+    def __init__(self, folder: Path) -> None:
+        if not is_run(folder):
+            raise UsageError(f"{folder} is not a run folder: it has no {FILE_NAME}")
+        self._path = folder if folder.is_file() else folder / FILE_NAME
+        with self._snapshot() as db:
+            [version] = db.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise UsageError(f"{folder} has run format {version}, from a newer alh; upgrade to read it")
+            self.info = msgspec.json.decode(db.execute("SELECT info FROM run").fetchone()[0], type=RunInfo)
+
+    def batches(self) -> Iterator[Batch]:
+        """The whole run in order, a bounded piece at a time."""
+        with self._snapshot() as db:
+            names = _columns(RequestRecord)
+            cursor = db.execute(f"SELECT {', '.join(names)} FROM requests ORDER BY observed_at, rowid")
+            after = -math.inf
+            while after < math.inf:
+                rows = cursor.fetchmany(_BATCH_REQUESTS)
+                until = rows[-1][-1] if len(rows) == _BATCH_REQUESTS else math.inf
+                yield Batch(
+                    _requests(names, rows),
+                    _between(db, Scrape, after, until),
+                    _between(db, Pulse, after, until),
+                    _between(db, Event, after, until),
+                )
+                after = until
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(f"{self._path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+                db.execute("BEGIN")
+                yield db
+        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+            raise UsageError(f"cannot read the run in {self._path}: {error}") from None
+
+
+def _between(db: sqlite3.Connection, kind: type[_Small], after: float, until: float) -> list[_Small]:
+    names = _columns(kind)
+    rows = db.execute(
+        f"SELECT {', '.join(names)} FROM {_TABLES[kind]} "
+        "WHERE observed_at > ? AND observed_at <= ? ORDER BY observed_at, rowid",
+        (after, until),
+    )
+    return [msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in rows]
+
+
+def _requests(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> Requests:
+    table = np.array(rows, dtype=object).reshape(len(rows), len(names))
+    return Requests.from_columns({name: _column(name, table[:, i]) for i, name in enumerate(names)})
+
+
+def _column(name: str, cells: NDArray[np.object_]) -> NDArray[Any]:
+    if name in ("prompt_type", "error"):
+        return cells.copy()
+    if name in ("role", "acceptance_histogram"):
+        parse = Role if name == "role" else _histogram
+        parsed = {cell: parse(cell) for cell in set(cells)}
+        return np.fromiter(map(parsed.__getitem__, cells), dtype=object, count=len(cells))
+    return cells.astype(np.float64)
+
+
+def _histogram(cell: str | None) -> tuple[int, ...] | None:
+    return tuple(map(int, cell.split(","))) if cell else None
