@@ -1,0 +1,1 @@
+"""The HTTP side: vLLM's routes, bodies and metrics."""

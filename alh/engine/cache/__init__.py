@@ -1,0 +1,1 @@
+"""Which KV block holds what. Integers and lists only: the tensors are the runner's."""
