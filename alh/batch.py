@@ -60,7 +60,9 @@ class Requests:
                 return np.broadcast_to(np.array(_OBJECT_DEFAULTS[name], dtype=object), shape)
             return np.broadcast_to(np.nan, shape)
 
-        return cls(**{f.name: columns[f.name] if f.name in columns else constant(f.name) for f in fields(cls)})
+        return cls(
+            **{f.name: columns[f.name] if f.name in columns else constant(f.name) for f in fields(cls)}
+        )
 
     @classmethod
     def from_records(cls, records: Sequence[RequestRecord]) -> Requests:

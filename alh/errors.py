@@ -7,3 +7,7 @@ class UsageError(Exception):
 
 class NotReadyError(Exception):
     """The engine never gave a real completion. The command exits 3."""
+
+
+class StartInterruptedError(NotReadyError):
+    """Ctrl-C or SIGTERM came before there was anything to judge."""

@@ -16,6 +16,13 @@ _MAX_NODES = 100_000  # aliases count each time, so that a small file cannot exp
 
 _Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
+# An argument or a variable's value, which people write without quotes when it is a number or a boolean.
+Word = str | int | float | bool
+
+
+def as_word(word: Word) -> str:
+    return str(word).lower() if isinstance(word, bool) else str(word)
+
 
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, where plain YAML would silently keep the last."""
@@ -25,7 +32,9 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is repeated", problem_mark=key.start_mark)
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` is repeated", problem_mark=key.start_mark
+                    )
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -86,7 +95,9 @@ def _explain(problem: str, kind: type[msgspec.Struct]) -> str:
     misplaced = [name for name in known if name.rpartition(".")[2] == key]
     if guesses := misplaced or difflib.get_close_matches(wrong, known, n=1):
         return f"unknown key `{wrong}`; did you mean `{guesses[0]}`?"
-    return f"unknown key `{wrong}`; use one of {', '.join(k for k in known if k.rpartition('.')[0] == section)}"
+    return (
+        f"unknown key `{wrong}`; use one of {', '.join(k for k in known if k.rpartition('.')[0] == section)}"
+    )
 
 
 def _keys(info: msgspec.inspect.Type, prefix: str = "") -> list[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from alh.analysis.policy import Policy
+from alh.canary import MODEL_NAME
 from alh.errors import UsageError
 from alh.settings_file import read_settings
 
@@ -113,6 +114,11 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sentinels: Sentinels = Sentinels()
     engine: EngineSettings = EngineSettings()
     policy: Policy = field(default_factory=Policy)
+
+
+def default_workload(model: str | None) -> str:
+    """`model` is a served name or a path. With none, alh launches the canary."""
+    return "canary" if model is None or MODEL_NAME in model.lower() else "skewed-30k"
 
 
 def load_spec(name_or_file: str) -> Spec:

@@ -1,0 +1,3 @@
+from alh.cli import main
+
+main()

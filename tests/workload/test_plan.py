@@ -1,0 +1,68 @@
+from collections import Counter
+from itertools import pairwise, takewhile
+from statistics import mean, stdev
+
+import pytest
+
+from alh.errors import UsageError
+from alh.workload.arrivals import due_times_s
+from alh.workload.plan import Plan
+from alh.workload.sizing import fit_to_context
+from alh.workload.spec import Stage, load_spec
+
+
+@pytest.mark.parametrize("name", ["canary", "skewed-30k"])
+def test_a_request_depends_on_the_seed_and_its_number_alone(name):
+    spec = load_spec(name)
+    one, again, other = Plan(spec, 1), Plan(spec, 1), Plan(spec, 2)
+    one.traffic(3)
+    assert one.traffic(10**9) == again.traffic(10**9) != other.traffic(10**9)
+    assert one.prompts_digest == again.prompts_digest != other.prompts_digest
+    assert one.workload_digest == other.workload_digest
+
+
+def test_five_long_types_carry_half_of_the_canarys_traffic():
+    plan = Plan(load_spec("canary"), 0)
+    prompts = [plan.traffic(number) for number in range(3000)]
+    counts = Counter(prompt.prompt_type for prompt in prompts)
+    prefixes = {p.prompt_type: round(p.cacheable_share * p.text.count(" ")) for p in prompts}
+    hot = plan.type_names[:5]
+    assert len(counts) == 60
+    assert sum(counts[name] for name in hot) / 3000 == pytest.approx(0.5, abs=0.03)
+    assert all(900 <= n <= 1100 if name in hot else 350 <= n <= 900 for name, n in prefixes.items())
+    assert len({prompt.text.count(" ") % 32 for prompt in prompts}) == 32, "lengths must vary within a block"
+
+
+@pytest.mark.parametrize("tokens_per_word", [1.25, 2.0])
+def test_prose_is_sized_in_the_servers_tokens(tokens_per_word):
+    plan = Plan(load_spec("skewed-30k"), 0, tokens_per_word)
+    prompts = [plan.traffic(number) for number in range(20)]
+    tokens = [prompt.text.count(" ") * tokens_per_word for prompt in prompts]
+    assert mean(tokens) == pytest.approx(30_000, rel=0.03)
+    assert mean(prompt.cacheable_share for prompt in prompts) == pytest.approx(0.9, abs=0.01)
+    assert len({prompt.text[:5000] for prompt in prompts}) == 1
+    assert len({prompt.text[-5000:] for prompt in prompts}) == 20
+
+
+@pytest.mark.parametrize("name", ["canary", "skewed-30k"])
+@pytest.mark.parametrize("context", [512, 1024])
+def test_a_workload_shrinks_to_a_short_context_and_says_so(name, context):
+    spec, notice = fit_to_context(load_spec(name), context, 1.3)
+    plan = Plan(spec, 0, 1.3)
+    longest = max(plan.traffic(number).text.count(" ") for number in range(200)) * 1.3
+    assert 0.6 * context < longest + spec.tokens.output < context
+    assert f"context of {context:,}" in notice
+
+
+def test_a_context_with_no_room_is_refused():
+    with pytest.raises(UsageError, match="no room"):
+        fit_to_context(load_spec("skewed-30k"), 128, 1.3)
+
+
+def test_arrivals_are_poisson_and_quiet_spells_are_quiet():
+    stages = [Stage(duration_s=100, rate=50), Stage(duration_s=100, rate=0)]
+    times = list(takewhile(lambda t: t < 300, due_times_s(stages, seed=0)))
+    gaps = [b - a for a, b in pairwise(times) if b < 100]
+    assert not [t for t in times if 100 <= t < 200]
+    assert len(times) == pytest.approx(10_000, rel=0.04)
+    assert stdev(gaps) == pytest.approx(mean(gaps), rel=0.06)
