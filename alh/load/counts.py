@@ -1,0 +1,101 @@
+"""Where a request's verify steps come from: the server's own counts, or else the stream's chunks.
+
+vLLM before 0.29 sends one chunk for each step, so chunks can stand in for steps. That goes badly wrong when
+chunks merge or when steps have no draft, so the estimate is checked against the server's counters all along.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from alh.load.completion import Completion
+from alh.records import Scrape
+
+_WINDOW_REQUESTS = 40
+_TOLERANCE = 0.05  # of tokens per step
+_STRANGERS_TOLERANCE = 0.2  # of output tokens; past it, the counters also hold other clients' traffic
+_STRIKES = 2  # one bad window may be a single hiccup of the API process
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    steps: int | None = None
+    accepted: int | None = None
+    histogram: tuple[int, ...] | None = None
+    estimated: bool = False
+
+
+def exact_counts(completion: Completion) -> Counts:
+    if not (speculation := completion.speculation):
+        return Counts()
+    return Counts(
+        speculation.num_spec_steps, speculation.num_accepted_draft_tokens, speculation.acceptance_histogram
+    )
+
+
+@dataclass(slots=True)
+class _Tally:
+    requests: float = 0
+    steps: float = 0
+    tokens: float = 0  # after each request's first, which comes from the prefill
+
+
+class ChunkEstimator:
+    def __init__(self, draft_tokens: int | None) -> None:
+        self._longest_step = draft_tokens + 1 if draft_tokens else None
+        self._ours = _Tally()
+        self._window_start: _Tally | None = None
+        self._strikes = 0
+        self.confirmed = False  # whether the counters have ever agreed
+
+    @property
+    def unusable(self) -> bool:
+        return self._strikes >= _STRIKES
+
+    def estimate(self, completion: Completion) -> Counts:
+        if self.unusable or not completion.chunk_tokens:
+            return Counts()
+        first, *steps = completion.chunk_tokens
+        self._ours.requests += 1
+        self._ours.steps += len(steps)
+        self._ours.tokens += first - 1 + sum(steps)
+        if first > 1 or (self._longest_step and max(steps, default=0) > self._longest_step):
+            return Counts()  # chunks merged
+        histogram = tuple(steps.count(size) for size in range(1, (self._longest_step or 0) + 1))
+        return Counts(len(steps), sum(steps) - len(steps), histogram or None, estimated=True)
+
+    def check(self, scrapes: Sequence[Scrape], in_flight: int) -> str | None:
+        """Compare with one reading of every engine. Returns the reason, once, if the estimate is unusable."""
+        total = _server_tally(scrapes)
+        # Requests in flight are in the counters but not yet in our tally, so the window must dwarf them.
+        enough = self._ours.requests >= max(_WINDOW_REQUESTS, 25 * in_flight)
+        if total is None or self.unusable or (self._window_start and not enough):
+            return None
+        ours, start = self._ours, self._window_start
+        self._ours, self._window_start = _Tally(), total
+        if start is None or not ours.tokens:
+            return None
+        drafts, tokens = total.steps - start.steps, total.tokens - start.tokens
+        if abs(tokens / ours.tokens - 1) > _STRANGERS_TOLERANCE:
+            return None
+        expected_steps = drafts * ours.tokens / tokens
+        if abs(ours.steps - expected_steps) <= _TOLERANCE * expected_steps:
+            self._strikes, self.confirmed = 0, True
+            return None
+        self._strikes += 1
+        if not self.unusable:
+            return None
+        return (
+            f"Acceptance length cannot be estimated on this server: the stream showed {ours.steps:,.0f} steps "
+            f"where its counters show {expected_steps:,.0f}. Chunks are merging, or some steps have no draft. "
+            "vLLM 0.29 and later give exact counts with --per-request-spec-decode-metrics summary."
+        )
+
+
+def _server_tally(scrapes: Sequence[Scrape]) -> _Tally | None:
+    total = _Tally()
+    for scrape in scrapes:
+        if scrape.spec_steps is None or scrape.output_tokens is None or scrape.finished_requests is None:
+            return None
+        total.steps += scrape.spec_steps
+        total.tokens += scrape.output_tokens - scrape.finished_requests
+    return total

@@ -1,0 +1,119 @@
+"""Sends sentinels and their fresh twins. What they show is for the detector to say."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+
+from alh.load.budget import SweepBudget, TwinAllowance
+from alh.load.client import Client, computed_tokens
+from alh.records import RequestRecord, Role
+from alh.workload.plan import Plan
+
+_BASELINE_REPEATS = 2  # of hot types, so that the server's own noise can be measured
+_SHORTEST_GAP_S = 10.0
+_LONGEST_GAP_S = 300.0
+_GAP_SHARE = 1 / 30  # of the time run so far
+_BUDGET_POLL_S = 1.0
+
+
+class Sentinels:
+    def __init__(
+        self, client: Client, plan: Plan, cache_tokens: int, wants_twins: Callable[[], Sequence[str]]
+    ) -> None:
+        self._client = client
+        self._plan = plan
+        self._wants_twins = wants_twins
+        self._hot = range(plan.spec.types.hot)
+        self._cold = range(plan.spec.types.hot, plan.spec.types.count)
+        self._rotation = cycle(self._cold)
+        self._sweep = 0
+        self._budget = SweepBudget()
+        self._allowance = TwinAllowance(cache_tokens)
+        self._twin_tokens: dict[int, int] = {}  # what a twin of each type would compute
+        self._baseline_tokens = 0
+        self._late_share: float | None = None
+        self._refused_twins = False
+
+    async def take_baseline(self) -> None:
+        """One request at a time, before any traffic has had a chance to damage the cache."""
+        for index in (*self._cold, *list(self._hot) * _BASELINE_REPEATS):
+            await self._send_sentinels(index)
+        await self._send_twin(0)  # shows a cache that is wrong from the start
+        self._baseline_tokens = self._spent_tokens
+
+    async def sweep_until(self, starts_at: float, ends_at: float) -> None:
+        clock = self._client.clock
+        cold_per_sweep = min(self._plan.spec.sentinels.cold_types_per_sweep, len(self._cold))
+        cost_tokens, next_sweep_at = 0, starts_at + _SHORTEST_GAP_S
+        while clock.now() + _BUDGET_POLL_S < ends_at:
+            await clock.sleep_until(clock.now() + _BUDGET_POLL_S)
+            elapsed_s, spent_tokens = clock.now() - starts_at, self._spent_tokens
+            affordable = self._budget.allows(cost_tokens, elapsed_s, self._traffic_tokens, spent_tokens)
+            if affordable and clock.now() >= next_sweep_at:
+                await self._run_sweep([*self._hot, *islice(self._rotation, cold_per_sweep)], ends_at)
+                cost_tokens = self._spent_tokens - spent_tokens
+                next_sweep_at = clock.now() + min(
+                    max(_SHORTEST_GAP_S, elapsed_s * _GAP_SHARE), _LONGEST_GAP_S
+                )
+        self._late_share = self._budget.late_share(self._traffic_tokens, self._spent_tokens)
+
+    async def close(self) -> None:
+        """A last look at the hot types, with the server as quiet as it was for the baseline."""
+        await self._run_sweep(self._hot, float("inf"))
+
+    def cost_note(self) -> str | None:
+        tokens = self._client.computed_tokens
+        if not (spent := tokens[Role.SENTINEL] + tokens[Role.TWIN]):
+            return None
+        late = "" if self._late_share is None else f", and {self._late_share:.1%} after the first half hour"
+        refused = " Some twins were not sent, to stay under 5%." if self._refused_twins else ""
+        return (
+            f"Sentinels and twins took {spent / tokens.total():.1%} of the {tokens.total():,} tokens computed"
+            f"{late}. Twins held at most {self._allowance.peak_share:.1%} of the cache.{refused}"
+        )
+
+    @property
+    def _traffic_tokens(self) -> int:
+        return self._client.computed_tokens[Role.TRAFFIC]
+
+    @property
+    def _spent_tokens(self) -> int:
+        tokens = self._client.computed_tokens
+        return tokens[Role.SENTINEL] + tokens[Role.TWIN] - self._baseline_tokens
+
+    async def _run_sweep(self, types: Sequence[int], ends_at: float) -> None:
+        self._sweep += 1
+        for index in types:
+            if self._client.clock.now() < ends_at:
+                await self._send_sentinels(index)
+        for name in self._wants_twins():
+            if self._client.clock.now() < ends_at:
+                await self._send_twin(self._plan.type_names.index(name))
+
+    async def _send_sentinels(self, index: int) -> None:
+        records = await self._send_all(index, Role.SENTINEL, None)
+        if records and index not in self._twin_tokens and not records[-1].error:
+            # A twin computes the whole document once, then what each further question computes here.
+            cold_start = (records[0].prompt_tokens or 0) + (records[0].output_tokens or 0)
+            self._twin_tokens[index] = cold_start + sum(map(computed_tokens, records[1:]))
+
+    async def _send_twin(self, index: int) -> None:
+        if (tokens := self._twin_tokens.get(index)) is None:
+            return
+        if not self._allowance.allows(tokens, self._client.computed_tokens.total()):
+            self._refused_twins = True
+            return
+        # Unseeded: a salt that an earlier run used on this server would not be fresh.
+        await self._send_all(index, Role.TWIN, secrets.token_hex(16))
+        self._allowance.add(tokens, self._client.computed_tokens.total())
+
+    async def _send_all(self, index: int, role: Role, salt: str | None) -> list[RequestRecord]:
+        records: list[RequestRecord] = []
+        for prompt in self._plan.sentinels(index):
+            if salt and not records:
+                prompt = replace(prompt, cacheable_share=0.0)
+            records.append(await self._client.send(prompt, role, sweep=self._sweep, cache_salt=salt))
+            if records[-1].error:
+                break
+        return records

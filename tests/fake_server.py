@@ -1,0 +1,112 @@
+"""A scripted OpenAI-compatible server, for the ways that real ones misbehave."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from alh.load.client import Client
+from alh.load.clock import Clock
+from alh.load.endpoint import Endpoint, open_session
+from alh.load.transport import Transport
+
+STEP_TOKENS = 3
+
+
+def event(**chunk):
+    return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+@dataclass
+class FakeServer:
+    """Counts two tokens for each word, has no cache, and takes three tokens a step."""
+
+    key: str | None = None
+    context: int = 4096
+    exact_counts: bool = True
+    healthy_requests: float = float("inf")
+    then: str = "hang"  # or "refuse", or "die" in mid-stream
+    url: str = ""
+    bodies: list = field(default_factory=list)
+    headers: list = field(default_factory=list)
+    arrived: asyncio.Condition = field(default_factory=asyncio.Condition)
+
+    async def wait_for(self, requests):
+        async with self.arrived:
+            await self.arrived.wait_for(lambda: len(self.bodies) >= requests)
+
+    @web.middleware
+    async def check_key(self, request, handler):
+        self.headers.append(request.headers)
+        if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
+            return web.json_response({"error": "Unauthorized"}, status=401)
+        return await handler(request)
+
+    async def models(self, _):
+        return web.json_response({"data": [{"id": "fake", "max_model_len": self.context}]})
+
+    async def complete(self, request):
+        body = await request.json()
+        async with self.arrived:
+            self.bodies.append(body)
+            self.arrived.notify_all()
+        trouble = self.then if len(self.bodies) > self.healthy_requests else None
+        if trouble == "hang":
+            await asyncio.Future()
+        if trouble == "refuse":
+            echo = request.headers.get("Authorization")
+            return web.json_response({"error": {"message": f"no capacity for {echo}"}}, status=503)
+        prompt = body.get("prompt") or body["messages"][0]["content"]
+        events = list(self.stream(2 * prompt.count(" ") + 7, body))
+        if trouble == "die":
+            events[1:] = [event(error={"message": "EngineCore encountered an issue"})]
+        return web.Response(body=b"".join(events) + b"data: [DONE]\n\n", content_type="text/event-stream")
+
+    def stream(self, prompt_tokens, body):
+        wanted = body["max_tokens"]
+        totals = [*range(1, wanted, STEP_TOKENS), wanted]
+        for total in totals:
+            usage = {"prompt_tokens": prompt_tokens, "completion_tokens": total}
+            choice = {"text": " word", "finish_reason": "length" if total == wanted else None}
+            per_chunk = body["stream_options"].get("continuous_usage_stats")
+            yield event(choices=[choice], usage=usage if per_chunk else None)
+        steps = len(totals) - 1
+        counts = {"num_spec_steps": steps, "num_accepted_draft_tokens": steps * (STEP_TOKENS - 1)}
+        yield event(
+            choices=[], usage=usage, metrics={"speculative_decoding": counts} if self.exact_counts else None
+        )
+
+
+@asynccontextmanager
+async def serving(**settings):
+    server = FakeServer(**settings)
+    app = web.Application(middlewares=[server.check_key])
+    app.router.add_get("/v1/models", server.models)
+    app.router.add_post("/v1/completions", server.complete)
+    app.router.add_post("/v1/chat/completions", server.complete)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    try:
+        yield server
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def client_of(server, records, key=None, timeout_s=60, estimator=None):
+    async with open_session() as session:
+        transport = Transport(session, Endpoint.parse(server.url, key), Clock())
+        yield Client(
+            transport,
+            records.append,
+            model="fake",
+            api="completions",
+            timeout_s=timeout_s,
+            estimator=estimator,
+            reports_cached_tokens=False,
+            caching=True,
+        )

@@ -1,0 +1,36 @@
+from collections import Counter
+
+from alh.load.sentinels import Sentinels
+from alh.records import Role
+from alh.workload.plan import Plan
+from alh.workload.spec import load_spec
+from tests.fake_server import client_of, serving
+
+
+async def baseline_and_close(cache_tokens):
+    records = []
+    async with serving() as server, client_of(server, records) as client:
+        sentinels = Sentinels(client, Plan(load_spec("canary"), 0), cache_tokens, lambda: ["type-03"])
+        await sentinels.take_baseline()
+        await sentinels.close()
+    return list(zip(records, server.bodies, strict=True)), sentinels.cost_note()
+
+
+async def test_a_twin_is_the_same_prompt_under_a_salt_never_used_before():
+    sent, _ = await baseline_and_close(cache_tokens=10**6)
+
+    def bodies(role, name, sweep):
+        return [body for r, body in sent if (r.role, r.prompt_type, r.sweep) == (role, name, sweep)]
+
+    aged, twins = bodies(Role.SENTINEL, "type-03", 1), bodies(Role.TWIN, "type-03", 1)
+    assert len({body["prompt"] for body in aged}) == 12
+    assert bodies(Role.SENTINEL, "type-03", 0) == aged * 2
+    [salt] = {body.pop("cache_salt") for body in twins}
+    assert twins == aged
+    assert salt != bodies(Role.TWIN, "type-00", 0)[0]["cache_salt"]
+
+
+async def test_a_twin_that_would_evict_the_evidence_is_not_sent():
+    sent, note = await baseline_and_close(cache_tokens=10_000)
+    assert Counter(record.role for record, _ in sent) == {Role.SENTINEL: 55 * 4 + 3 * 5 * 12}
+    assert "Some twins were not sent" in note
