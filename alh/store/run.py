@@ -29,7 +29,7 @@ FILE_NAME = "run.sqlite"
 _TABLES: Mapping[type[Record], str] = MappingProxyType(
     {RequestRecord: "requests", Scrape: "scrapes", Pulse: "pulses", Event: "events"}
 )
-_BATCH_REQUESTS = 20_000
+_BATCH_RECORDS = 20_000  # of each type
 _Small = TypeVar("_Small", Scrape, Pulse, Event)
 
 
@@ -63,7 +63,13 @@ def _columns(kind: type[Record]) -> tuple[str, ...]:
 
 def _row(record: Record) -> Sequence[object]:
     values = attrgetter(*_columns(type(record)))(record)
-    return [",".join(map(str, value)) if isinstance(value, tuple) else value for value in values]
+    return [_text(value) if isinstance(value, str | tuple) else value for value in values]
+
+
+def _text(value: str | tuple[int, ...]) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return value.encode(errors="backslashreplace").decode()  # a server's JSON can hold half a surrogate pair
 
 
 class RunWriter:
@@ -115,28 +121,37 @@ class StoredRun:
         if not is_run(folder):
             raise UsageError(f"{folder} is not a run folder: it has no {FILE_NAME}")
         self._path = folder if folder.is_file() else folder / FILE_NAME
+        self.folder = self._path.parent
         with self._snapshot() as db:
             [version] = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise UsageError(f"{folder} has run format {version}, from a newer alh; upgrade to read it")
-            self.info = msgspec.json.decode(db.execute("SELECT info FROM run").fetchone()[0], type=RunInfo)
+            [info] = db.execute("SELECT info FROM run").fetchone() or [""]
+            self.info = msgspec.json.decode(info, type=RunInfo)
 
     def batches(self) -> Iterator[Batch]:
         """The whole run in order, a bounded piece at a time."""
         with self._snapshot() as db:
             names = _columns(RequestRecord)
-            cursor = db.execute(f"SELECT {', '.join(names)} FROM requests ORDER BY observed_at, rowid")
             after = -math.inf
             while after < math.inf:
-                rows = cursor.fetchmany(_BATCH_REQUESTS)
-                until = rows[-1][-1] if len(rows) == _BATCH_REQUESTS else math.inf
+                until = min(_batch_end(db, table, after) for table in _TABLES.values())
                 yield Batch(
-                    _requests(names, rows),
-                    _between(db, Scrape, after, until),
-                    _between(db, Pulse, after, until),
-                    _between(db, Event, after, until),
+                    _requests(names, _rows(db, RequestRecord, after, until)),
+                    _records(db, Scrape, after, until),
+                    _records(db, Pulse, after, until),
+                    _records(db, Event, after, until),
                 )
                 after = until
+
+    def copy_to(self, folder: Path) -> None:
+        """As it stands now, even while it is being written."""
+        if folder.resolve() == self.folder.resolve():
+            return
+        folder.mkdir(exist_ok=True)
+        with self._snapshot() as db, closing(sqlite3.connect(folder / FILE_NAME)) as copy:
+            db.backup(copy)
+            copy.execute("PRAGMA journal_mode=DELETE")
 
     @contextmanager
     def _snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -144,18 +159,29 @@ class StoredRun:
             with closing(sqlite3.connect(f"{self._path.resolve().as_uri()}?mode=ro", uri=True)) as db:
                 db.execute("BEGIN")
                 yield db
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        except (sqlite3.DatabaseError, msgspec.DecodeError, ValueError) as error:
             raise UsageError(f"cannot read the run in {self._path}: {error}") from None
 
 
-def _between(db: sqlite3.Connection, kind: type[_Small], after: float, until: float) -> list[_Small]:
-    names = _columns(kind)
-    rows = db.execute(
-        f"SELECT {', '.join(names)} FROM {_TABLES[kind]} "
+def _batch_end(db: sqlite3.Connection, table: str, after: float) -> float:
+    query = f"SELECT observed_at FROM {table} WHERE observed_at > ? ORDER BY observed_at LIMIT 1 OFFSET ?"
+    row = db.execute(query, (after, _BATCH_RECORDS - 1)).fetchone()
+    return float(row[0]) if row else math.inf
+
+
+def _rows(db: sqlite3.Connection, kind: type[Record], after: float, until: float) -> list[tuple[Any, ...]]:
+    return db.execute(
+        f"SELECT {', '.join(_columns(kind))} FROM {_TABLES[kind]} "
         "WHERE observed_at > ? AND observed_at <= ? ORDER BY observed_at, rowid",
         (after, until),
-    )
-    return [msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in rows]
+    ).fetchall()
+
+
+def _records(db: sqlite3.Connection, kind: type[_Small], after: float, until: float) -> list[_Small]:
+    names = _columns(kind)
+    return [
+        msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in _rows(db, kind, after, until)
+    ]
 
 
 def _requests(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> Requests:

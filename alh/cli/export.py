@@ -1,0 +1,35 @@
+"""`alh export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alh.records import Role
+
+
+def export(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a request log to convert.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Ends in .csv, .jsonl or .parquet; add .gz to zip it."
+        ),
+    ],
+    all_roles: Annotated[
+        bool,
+        typer.Option("--all-roles", help="Add warm-up, sentinels, twins and probes, marked in `alh_role`."),
+    ] = False,
+) -> None:
+    """Write a run's requests as a request log, a row for each."""
+    from alh.store.export import export_log
+
+    roles = export_log(run, output, all_roles)
+    written = roles.total() if all_roles else roles[Role.TRAFFIC]
+    print(f"Wrote {written:,} requests to {output}.", file=sys.stderr)
+    if left_out := roles.total() - written:
+        print(
+            f"Left out {left_out:,} that were not traffic. Alerts that rest on sentinels need --all-roles.",
+            file=sys.stderr,
+        )

@@ -1,0 +1,140 @@
+"""Splits a CSV log into cells.
+
+Arrow splits a block whose lines are all plain rows. Any other block goes through `csv`, which is slower but
+knows each row's line, and there blank rows, comments and repeated headers are dropped.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
+
+from alh.errors import UsageError
+from alh.store.columns import Chunk, column_named, locate_columns
+from alh.store.text_file import MAX_LINE_CHARS, TextFile
+
+MAX_TITLE_LINES = 100
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class _Header:
+    separator: str
+    headings: list[str]
+    positions: dict[str, int]
+
+
+def read_csv(file: TextFile) -> Iterator[Chunk]:
+    csv.field_size_limit(max(MAX_LINE_CHARS, csv.field_size_limit()))
+    header = _find_header(file)
+    others = [heading for heading in header.headings if heading.strip() and not column_named(heading)]
+    for lines, block in file.blocks():
+        cells = _split_plain_rows(header, block, len(lines))
+        places, cells = (lines, cells) if cells else _split_any_rows(header, block, lines, file)
+        yield Chunk(file.path, cells, places, other_headings=others, separator=header.separator)
+
+
+def _find_header(file: TextFile) -> _Header:
+    first_line, lone_heading = "", None
+    for line in islice(file.lines(), MAX_TITLE_LINES + 1):
+        first_line = first_line or line.strip()
+        for separator in _SEPARATORS:
+            headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if "timestamp" in map(column_named, headings):
+                positions = locate_columns(headings, f"{file.path}, line {file.lines_read}")
+                if len(headings) > 1:
+                    return _Header(separator, headings, positions)
+                lone_heading = _Header(";", headings, positions)  # so that a comma can be a decimal mark
+        if lone_heading:
+            return lone_heading
+    if not first_line:
+        raise UsageError(f"{file.path} is empty")
+    raise UsageError(
+        f"{file.path} has no header row with a `timestamp` column in its first {MAX_TITLE_LINES} lines; "
+        f"it begins {first_line[:100]!r}"
+    )
+
+
+def _split_plain_rows(header: _Header, block: str, line_count: int) -> dict[str, pa.Array] | None:
+    if block.count('"') % 2 or ' "' in block or block.startswith("#") or "\n#" in block:
+        return None
+    names = [str(position) for position in range(len(header.headings))]
+    wanted = [names[position] for position in header.positions.values()]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=8 * len(block) + 1),
+            pyarrow.csv.ParseOptions(delimiter=header.separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    cells = {
+        name: column.combine_chunks() for name, column in zip(header.positions, table.columns, strict=True)
+    }
+    timed = pyarrow.compute.match_substring_regex(cells["timestamp"], r"\d").true_count
+    return cells if timed == len(table) == line_count else None
+
+
+def _split_any_rows(
+    header: _Header, block: str, lines: range, file: TextFile
+) -> tuple[list[int], dict[str, pa.Array]]:
+    # A quoted cell may run on past the block, so the reader may take further lines from the file.
+    source = chain(io.StringIO(block, newline=""), file.lines(), ["\n"])
+    reader = csv.reader(source, delimiter=header.separator, skipinitialspace=True)
+    places, rows = [], []
+    while (line := lines.start + reader.line_num) < lines.stop:
+        try:
+            row = next(reader)
+            if lines.start + reader.line_num - 1 > file.lines_read:
+                raise csv.Error
+        except csv.Error:
+            raise UsageError(f"{file.path}, line {line}: a quote opens here and is never closed") from None
+        if _holds_a_request(header, row):
+            if len(row) != len(header.headings):
+                row = _fit(header, row, f"{file.path}, line {line}")
+            places.append(line)
+            rows.append(row)
+    return places, {
+        name: pa.array([row[position] or None for row in rows], pa.string())
+        for name, position in header.positions.items()
+    }
+
+
+def _holds_a_request(header: _Header, row: list[str]) -> bool:
+    position = header.positions["timestamp"]
+    time = row[position] if position < len(row) else ""
+    if len(row) == len(header.headings) and re.match(r"[^#]*\d", time):
+        return True
+    is_blank = not "".join(row).strip(" \t\xa0\x1a")
+    return not (is_blank or row[0].startswith("#") or column_named(time) == "timestamp")
+
+
+def _fit(header: _Header, row: list[str], where: str) -> list[str]:
+    """Some programs end each row with a separator, and some leave out the empty cells at its end."""
+    width = len(header.headings)
+    if "".join(row[width:]).strip():
+        raise UsageError(
+            f"{where}, column {width + 1}: the row has {len(row)} cells and the header {width}; "
+            f"put quotes around cells that contain {header.separator!r}"
+        )
+    missing = [
+        name for name, position in header.positions.items() if position >= len(row) and name != "error"
+    ]
+    if missing:
+        raise UsageError(
+            f"{where}, column `{missing[0]}`: the row ends after {len(row)} of {width} cells; "
+            "complete it or remove it"
+        )
+    return row + [""] * (width - len(row))

@@ -1,0 +1,117 @@
+"""Run folders and request logs as one kind of input, and several inputs merged by time."""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from alh.batch import Batch, Requests
+from alh.errors import UsageError
+from alh.records import Event, Pulse, Scrape
+from alh.store.run import FILE_NAME, StoredRun, is_run
+
+_BATCH_REQUESTS = 50_000
+_TIME = attrgetter("observed_at")
+_Small = TypeVar("_Small", Scrape, Pulse, Event)
+
+
+class RequestLog:
+    info = None
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def batches(self) -> Iterator[Batch]:
+        from alh.store.log import read_log  # a soak starts sooner without Arrow
+
+        requests = read_log(self._path)
+        for start in range(0, len(requests), _BATCH_REQUESTS):
+            yield Batch(requests[start : start + _BATCH_REQUESTS])
+
+
+Input = StoredRun | RequestLog
+
+
+def open_input(path: Path) -> Input:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist")
+    return StoredRun(path) if path.is_dir() or is_run(path) else RequestLog(path)
+
+
+def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
+    for path in inputs:
+        if _identity(output) == _identity(path):
+            raise UsageError(f"writing {output} would destroy the input {path}; choose another name")
+
+
+def refuse_repeats(paths: Sequence[Path]) -> None:
+    seen = set()
+    for path in paths:
+        if (identity := _identity(path)) in seen:
+            raise UsageError(f"{path} is given twice")
+        seen.add(identity)
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = (path / FILE_NAME if path.is_dir() else path).stat()
+    except OSError:
+        return path.absolute()
+    return status.st_dev, status.st_ino
+
+
+def merged(inputs: Sequence[Input]) -> Iterator[Batch]:
+    """Holds one batch of each input, and hands on all that no later batch can precede."""
+    streams = [source.batches() for source in inputs]
+    if len(streams) == 1:
+        yield from streams[0]
+        return
+    heads = {stream: batch for stream in streams if (batch := next(stream, None))}
+    while heads:
+        horizon = min(map(_end, heads.values()))
+        ready = []
+        for stream, batch in list(heads.items()):
+            before, heads[stream] = _split(batch, horizon)
+            ready.append(before)
+            if _end(batch) <= horizon:
+                if following := next(stream, None):
+                    heads[stream] = following
+                else:
+                    del heads[stream]
+        yield _interleaved(ready)
+
+
+def _end(batch: Batch) -> float:
+    ends = [part[-1].observed_at for part in (batch.scrapes, batch.pulses, batch.events) if part]
+    return max([*ends, *batch.requests[-1:].observed_at], default=-math.inf)
+
+
+def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:
+    def cut(records: Sequence[_Small]) -> tuple[Sequence[_Small], Sequence[_Small]]:
+        at = bisect_right(records, time, key=_TIME)
+        return records[:at], records[at:]
+
+    row = int(np.searchsorted(batch.requests.observed_at, time, side="right"))
+    scrapes, pulses, events = cut(batch.scrapes), cut(batch.pulses), cut(batch.events)
+    return (
+        Batch(batch.requests[:row], scrapes[0], pulses[0], events[0]),
+        Batch(batch.requests[row:], scrapes[1], pulses[1], events[1]),
+    )
+
+
+def _interleaved(batches: Sequence[Batch]) -> Batch:
+    requests = Requests(
+        **{f.name: np.concatenate([getattr(b.requests, f.name) for b in batches]) for f in fields(Requests)}
+    )
+    return Batch(
+        requests[np.lexsort((requests.timestamp, requests.observed_at))],
+        list(heapq.merge(*(batch.scrapes for batch in batches), key=_TIME)),
+        list(heapq.merge(*(batch.pulses for batch in batches), key=_TIME)),
+        list(heapq.merge(*(batch.events for batch in batches), key=_TIME)),
+    )

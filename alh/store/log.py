@@ -1,0 +1,117 @@
+"""Reads a request log: CSV, JSON Lines or Parquet, gzipped or not, told apart by content and not by name.
+
+Rows may come in any order, so the whole log is held in memory: eight bytes a cell.
+"""
+
+import difflib
+import gzip
+import logging
+import shutil
+import tempfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from alh.batch import Requests
+from alh.errors import UsageError
+from alh.store.cells import CellReader
+from alh.store.columns import COLUMNS, OWN_PREFIX, Chunk, squash
+from alh.store.csv_log import read_csv
+from alh.store.jsonl_log import read_jsonl
+from alh.store.parquet_log import read_parquet
+from alh.store.text_file import TextFile, first_character
+
+MAX_REQUESTS = 50_000_000
+_SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100, as Excel counts
+
+
+def read_log(path: Path) -> Requests:
+    """Every request, in order of `observed_at`."""
+    cells = CellReader()
+    pieces: list[dict[str, NDArray[Any]]] = []
+    other_headings: set[str] = set()
+    count = 0
+    with _opened(path) as stream:
+        for chunk in _chunks(path, stream):
+            if (count := count + len(chunk.places)) > MAX_REQUESTS:
+                raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
+            if chunk.places:
+                pieces.append({name.removeprefix(OWN_PREFIX): c for name, c in cells.read(chunk).items()})
+                other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
+    if not pieces:
+        return Requests.from_records([])
+    columns = _joined(pieces)
+    _refuse_spreadsheet_days(path, columns["timestamp"])
+    _warn_of_near_misses(path, other_headings, columns)
+    order = np.lexsort((columns["timestamp"], Requests.from_columns(columns).observed_at))
+    for name in columns:  # one at a time, so that the log is never in memory twice
+        columns[name] = columns[name][order]
+    return Requests.from_columns(columns)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with ExitStack() as stack:
+            stream: IO[bytes] = stack.enter_context(path.open("rb"))
+            if not stream.seekable():
+                pipe, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(pipe, stream)
+            if _starts_with(stream, b"\x1f\x8b"):
+                stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
+            yield stream
+    except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _starts_with(stream: IO[bytes], *magics: bytes) -> bool:
+    stream.seek(0)
+    start = stream.read(16)
+    stream.seek(0)
+    return start.startswith(magics)
+
+
+def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
+    if _starts_with(stream, b"PAR1"):
+        return read_parquet(path, stream)
+    if _starts_with(stream, b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"):
+        raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
+    named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
+    start = first_character(stream)
+    is_json = start == "{" or (named_json and start in ("", "[", "#"))
+    return (read_jsonl if is_json else read_csv)(TextFile(path, stream))
+
+
+def _joined(pieces: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """Empties `pieces`, a column at a time."""
+    blanks = [Requests.from_columns({"timestamp": piece["timestamp"]}) for piece in pieces]
+    return {
+        name: np.concatenate(
+            [p.pop(name, getattr(blank, name)) for p, blank in zip(pieces, blanks, strict=True)]
+        )
+        for name in sorted(set().union(*pieces))
+    }
+
+
+def _refuse_spreadsheet_days(path: Path, times: NDArray[Any]) -> None:
+    if _SPREADSHEET_DAYS[0] < times.min() and times.max() < _SPREADSHEET_DAYS[1] and np.ptp(times) < 60:
+        raise UsageError(
+            f"{path}, column `timestamp`: values such as {times[0]} could be seconds or spreadsheet days; "
+            "write times as ISO 8601 or as epoch seconds"
+        )
+
+
+def _warn_of_near_misses(path: Path, headings: Collection[str], found: Collection[str]) -> None:
+    """A misnamed column would leave its signal unjudged without a word."""
+    absent = {squash(name): name for name in COLUMNS if name not in found and not name.startswith(OWN_PREFIX)}
+    for heading in sorted(headings):
+        for guess in difflib.get_close_matches(squash(heading), absent, n=1, cutoff=0.8):
+            logging.getLogger(__name__).warning(
+                "%s: column %r is not read; is it `%s`? Mind the unit.", path, heading, absent[guess]
+            )
