@@ -1,0 +1,56 @@
+"""What to run for an engine and where it will answer, with a form of it that is safe to store."""
+
+import os
+import re
+import socket
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from alh.load.endpoint import Endpoint, api_key_from
+from alh.redaction import redact
+
+LOOPBACK = "127.0.0.1"
+DEFAULT_READY_TIMEOUT_S = 1800.0  # a large model can take this long to download and compile
+
+_SECRET_NAME = re.compile(r"(api[-_]?key|secret([-_]\w+)*|password|[-_]token)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineCommand:
+    argv: tuple[str, ...] = field(repr=False)
+    environment: Mapping[str, str] = field(repr=False)
+    url: str
+    metrics_url: str | None = None
+    model: str | None = None  # the name to ask for; None takes the server's first
+    ready_timeout_s: float = DEFAULT_READY_TIMEOUT_S
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """With the key that the engine was told to require, or else the user's."""
+        keys = [value for name, value in self._settings() if re.fullmatch("--api[-_]key|VLLM_API_KEY", name)]
+        return Endpoint.parse(self.url, keys[0] if keys else api_key_from(os.environ), self.metrics_url)
+
+    @property
+    def secrets(self) -> list[str]:
+        return [value for name, value in self._settings() if _SECRET_NAME.search(name)]
+
+    @property
+    def printable_argv(self) -> tuple[str, ...]:
+        """Without secrets, and without the working folder's path, since reports get passed around."""
+        here = re.compile(rf"""(?<![^\s"'=]){re.escape(str(Path.cwd()))}/""")
+        return tuple(redact(here.sub("", argument), self.secrets) for argument in self.argv)
+
+    def _settings(self) -> Iterator[tuple[str, str]]:
+        """Every `--name value`, `name=value` and variable, also inside a script given to a shell."""
+        words = [word.strip("'\"") for argument in self.argv for word in argument.split()]
+        spaced = [(name, value) for name, value in pairwise(words) if name[:1] == "-" and value[:2] != "--"]
+        joined = [(name, value.strip("'\"")) for name, _, value in (word.partition("=") for word in words)]
+        return ((name, value) for name, value in (*spaced, *joined, *self.environment.items()) if value)
+
+
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind((LOOPBACK, 0))
+        return int(listener.getsockname()[1])

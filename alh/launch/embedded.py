@@ -1,0 +1,26 @@
+"""The command for alh's own engine."""
+
+import os
+import sys
+
+from alh.launch.command import LOOPBACK, EngineCommand, free_port
+from alh.launch.target import Target
+from alh.workload.spec import EngineSettings
+
+# Without -P, a file in the user's folder could stand in for a module.
+PYTHON_MODULE = (sys.executable, "-P", "-m")
+
+
+def embedded_command(target: Target, settings: EngineSettings) -> EngineCommand:
+    port = free_port()
+    argv = [*PYTHON_MODULE, "alh", "serve", "--host", LOOPBACK, "--port", str(port)]
+    argv += ["--draft-tokens", str(settings.draft_tokens)]
+    if target.model:
+        argv += ["--model", target.model]
+    if settings.max_sequences:
+        argv += ["--max-num-seqs", str(settings.max_sequences)]
+    for fault in target.faults:
+        argv += ["--fault", fault]
+    return EngineCommand(
+        argv=(*argv, *target.engine_args), environment=os.environ, url=f"http://{LOOPBACK}:{port}"
+    )

@@ -1,0 +1,80 @@
+"""A small process between alh and an engine, so that the engine never outlives alh.
+
+It reads the engine's command as a line of JSON, runs it, and copies its output with secrets taken out. When
+standard input closes, which happens however alh ends, or when the engine exits, it ends every process that
+the engine started. It exits with the engine's status.
+"""
+
+import ctypes
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO
+
+import psutil
+
+from alh.redaction import redact
+
+GRACE_S = 10.0
+_POLL_S = 0.2
+_PR_SET_CHILD_SUBREAPER = 36
+_CANNOT_RUN = 127  # as in a shell
+
+
+def main() -> int:
+    orders = json.loads(sys.stdin.readline())
+    if sys.platform == "linux":
+        # Workers whose parent has died, or that left its process group, stay our descendants.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        engine = subprocess.Popen(
+            orders["argv"],
+            env=orders["environment"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            process_group=0,
+        )
+    except (OSError, ValueError) as error:
+        print(f"cannot run {orders['argv'][0]}: {getattr(error, 'strerror', error)}")
+        return _CANNOT_RUN
+    copier = threading.Thread(target=_copy_log, args=(engine.stdout, orders["secrets"]), daemon=True)
+    copier.start()
+    try:
+        while (status := engine.poll()) is None and not select.select([sys.stdin], [], [], _POLL_S)[0]:
+            pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        _end_tree(engine.pid)
+        copier.join(GRACE_S)
+    return 128 - status if status and status < 0 else status or 0
+
+
+def _copy_log(output: IO[bytes], secrets: Sequence[str]) -> None:
+    for line in output:
+        with suppress(OSError):  # a full disk must not block the engine on its pipe
+            os.write(sys.stdout.fileno(), os.fsencode(redact(os.fsdecode(line), secrets)))
+
+
+def _end_tree(process_group: int) -> None:
+    for request in (signal.SIGTERM, signal.SIGKILL):
+        descendants = psutil.Process().children(recursive=True)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process_group, request)
+        for process in descendants:
+            with suppress(psutil.Error, OSError):
+                # Only once each: to many servers a second signal means "skip the clean-up".
+                if os.getpgid(process.pid) != process_group:
+                    process.send_signal(request)
+        psutil.wait_procs(descendants, GRACE_S)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

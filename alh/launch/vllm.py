@@ -1,0 +1,99 @@
+"""The command for real vLLM. The user's own arguments come last, so they win."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from alh.canary import MODEL_NAME, PAIR_NAMES, pair_paths
+from alh.errors import UsageError
+from alh.launch.command import LOOPBACK, EngineCommand, free_port
+from alh.launch.target import Target
+from alh.workload.spec import EngineSettings
+
+_EXACT_COUNTS = "--per-request-spec-decode-metrics"  # from 0.29
+_FIND_PACKAGE = "import importlib.util as u; print(*u.find_spec('vllm').submodule_search_locations)"
+_ASK_TIMEOUT_S = 180
+
+
+def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
+    executable = _find_executable(target.vllm)
+    model, port = target.model or MODEL_NAME, free_port()
+    defaults = {
+        "VLLM_NO_USAGE_STATS": "1",
+        "DO_NOT_TRACK": "1",
+        "VLLM_HOST_IP": LOOPBACK,
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "VLLM_SERVER_DEV_MODE": "1",  # for /reset_prefix_cache
+    }
+    argv = [executable, "serve", *(_canary_arguments(model, settings) if model in PAIR_NAMES else [model])]
+    if model in PAIR_NAMES:
+        # More threads only slow a model this small, and pinning them would fight the load generator.
+        defaults |= {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    environment = defaults | dict(os.environ)
+    argv += [
+        "--host",
+        LOOPBACK,
+        "--port",
+        str(port),
+        "--enable-prefix-caching",
+        "--enable-prompt-tokens-details",
+    ]
+    if settings.max_sequences:
+        argv += ["--max-num-seqs", str(settings.max_sequences)]
+    speculating = any(re.match("--spec|-sc", argument) for argument in (*argv, *target.engine_args))
+    if speculating and _has_flag(executable, _EXACT_COUNTS, environment):
+        argv += [_EXACT_COUNTS, "summary"]
+    return EngineCommand(
+        argv=(*argv, *target.engine_args), environment=environment, url=f"http://{LOOPBACK}:{port}"
+    )
+
+
+def _find_executable(given: Path | None) -> str:
+    """`given` is the program or the virtual environment that holds it."""
+    if given is None:
+        beside_alh = Path(sys.executable).with_name("vllm")
+        if found := shutil.which("vllm") or shutil.which(beside_alh):
+            return str(found)
+        raise UsageError("there is no `vllm` on PATH; name it, or its virtual environment, with --vllm")
+    for candidate in (given / "bin" / "vllm", given.absolute(), given):
+        if found := shutil.which(candidate):
+            return str(Path(found).absolute())
+    raise UsageError(f"--vllm {given} is neither a program nor a virtual environment with bin/vllm")
+
+
+def _canary_arguments(name: str, settings: EngineSettings) -> list[str]:
+    target, draft = pair_paths(name)
+    speculation = {"method": "eagle3", "model": str(draft), "num_speculative_tokens": settings.draft_tokens}
+    return [
+        str(target),
+        *("--served-model-name", name),
+        *("--speculative-config", json.dumps(speculation)),
+        *("--block-size", "32"),  # the CPU build refuses 16
+        *("--kv-cache-memory-bytes", "1G"),
+        *("--gpu-memory-utilization", "0.1"),
+        "--enforce-eager",
+    ]
+
+
+def _has_flag(executable: str, flag: str, environment: Mapping[str, str]) -> bool:
+    """Asks the source, since a build from a branch has no telling version and `--help` takes many seconds."""
+
+    def ask(*argv: str | Path) -> str:
+        try:
+            done = subprocess.run(
+                argv, env=environment, capture_output=True, timeout=_ASK_TIMEOUT_S, check=False
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        return done.stdout.decode(errors="replace").strip()
+
+    package = ask(Path(executable).resolve().with_name("python"), "-c", _FIND_PACKAGE)
+    arguments = Path(package, "engine", "arg_utils.py")
+    if package and arguments.is_file():
+        return flag.encode() in arguments.read_bytes()
+    return flag in ask(executable, "serve", "--help=all")

@@ -1,0 +1,50 @@
+"""Servers that several tests share. Each is launched by alh itself, on loopback, and ends with the session."""
+
+import asyncio
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from alh.launch.server import open_server
+from alh.launch.target import Target
+from alh.workload.spec import load_spec
+
+ROOT = Path(__file__).parents[1]
+
+
+@contextmanager
+def launched(target, folder):
+    """The URL of `target`, running with the canary workload's settings."""
+    opening = open_server(target, load_spec("canary"), folder)
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        server = runner.run(opening.__aenter__())
+        try:
+            yield server.transport.endpoint.url
+        finally:
+            runner.run(opening.__aexit__(None, None, None))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_key():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("ALH_API_KEY", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def engine_url(tmp_path_factory):
+    with launched(Target(), tmp_path_factory.mktemp("engine")) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def vllm_url(tmp_path_factory):
+    target = Target(
+        vllm=Path(os.environ.get("ALH_TEST_VLLM", ROOT / ".venv-vllm" / "0.32.0")),
+        engine_args=("--per-request-spec-decode-metrics", "detailed"),
+    )
+    with launched(target, tmp_path_factory.mktemp("vllm")) as url:
+        yield url

@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from alh.errors import UsageError
+from alh.launch.engine_file import file_command
+from alh.launch.target import Target
+from alh.launch.vllm import vllm_command
+from alh.workload.spec import load_spec
+
+EXACT_COUNTS = "--per-request-spec-decode-metrics"
+
+
+def vllm_with(tmp_path, help_text, **target):
+    program = tmp_path / "bin" / "vllm"
+    program.parent.mkdir()
+    program.write_text(f"#!/bin/sh\necho {help_text}")
+    program.chmod(0o755)
+    return vllm_command(Target(vllm=tmp_path, **target), load_spec("canary").engine)
+
+
+def test_the_canary_gets_the_workloads_settings_and_stays_on_loopback(tmp_path):
+    command = vllm_with(tmp_path, EXACT_COUNTS, engine_args=("--max-num-seqs", "1"))
+    value = dict(zip(command.argv[-2::-1], command.argv[::-1], strict=False))
+    assert json.loads(value["--speculative-config"])["num_speculative_tokens"] == 5
+    assert (value["--host"], value["--max-num-seqs"], value[EXACT_COUNTS]) == ("127.0.0.1", "4", "summary")
+    assert command.argv[-2:] == ("--max-num-seqs", "1")
+    assert command.environment["VLLM_NO_USAGE_STATS"] == "1"
+
+
+@pytest.mark.parametrize(("help_text", "model"), [("--older-flags", None), (EXACT_COUNTS, "org/plain-model")])
+def test_exact_counts_are_not_asked_of_a_vllm_that_would_refuse_to_start(tmp_path, help_text, model):
+    assert EXACT_COUNTS not in vllm_with(tmp_path, help_text, model=model).argv
+
+
+def test_an_engine_file_gets_its_port_and_keeps_its_words_whole(tmp_path):
+    path = tmp_path / "engine.yaml"
+    path.write_text("""
+command: |
+  serve --port {port} \\
+    --config '{"a": "$HOME; b"}'
+environment: {THREADS: 4, FAST: true}
+""")
+    command = file_command(path, Target(engine=str(path), engine_args=("--more",)))
+    port = command.url.rpartition(":")[2]
+    assert command.argv == ("serve", "--port", port, "--config", '{"a": "$HOME; b"}', "--more")
+    assert (command.environment["THREADS"], command.environment["FAST"]) == ("4", "true")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("command: serve", "pass {port}"),
+        ("command: ''", "is empty"),
+        ("command: a\nenv: {}", "unknown key `env`"),
+    ],
+)
+def test_a_mistake_in_an_engine_file_is_named(tmp_path, text, message):
+    (tmp_path / "engine.yaml").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        file_command(tmp_path / "engine.yaml", Target())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"url": "x", "engine": "vllm"}, "--engine is for an engine that alh launches"),
+        ({"url": "x", "patches": ("auto",)}, "--patch is for an engine that alh launches"),
+        ({"url": "x", "engine_args": ("90s",)}, "90s is for an engine that alh launches"),
+        ({"patches": ("lookahead",)}, "--patch is for real vLLM"),
+        ({"engine": "vllm", "faults": ("x",)}, "--fault is for the embedded engine"),
+        ({"engine": "file.yaml", "vllm": Path("x")}, "--vllm goes with --engine vllm"),
+        ({"metrics_url": "x"}, "--metrics-url goes with --url"),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        Target(**options)
