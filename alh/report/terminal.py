@@ -48,11 +48,15 @@ def types_table(verdict: Verdict) -> Table:
 
 def print_summary(verdict: Verdict) -> None:
     console = Console(highlight=False)
-    colour = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}[verdict.verdict]
+    colour = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}[
+        verdict.verdict
+    ]
     counts = verdict.requests
     lines = [finding_line(finding) for finding in verdict.findings[:_FINDINGS_SHOWN]]
     if len(verdict.findings) > _FINDINGS_SHOWN:
-        lines.append(Text(f"and {len(verdict.findings) - _FINDINGS_SHOWN} more alerts; --json lists them all"))
+        lines.append(
+            Text(f"and {len(verdict.findings) - _FINDINGS_SHOWN} more alerts; --json lists them all")
+        )
     lines += [plain(f"note: {note}", "dim") for note in verdict.notes]
     lines.append(Text(f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed"))
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))

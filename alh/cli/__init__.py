@@ -1,0 +1,41 @@
+"""The `alh` command: a file per subcommand, and one place where failures become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from alh import __version__
+from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
+from alh.errors import NotReadyError, UsageError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"alh {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Is this LLM server getting worse while it runs, for which prompts, and why?"""
+
+
+def main() -> None:
+    app = typer.Typer(
+        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    import importlib
+    import importlib.util
+
+    for name in ("soak", "ablate", "analyze", "export", "serve"):
+        if importlib.util.find_spec(f"alh.cli.{name}"):
+            app.command()(getattr(importlib.import_module(f"alh.cli.{name}"), name))
+    try:
+        app(prog_name="alh")
+    except (UsageError, NotReadyError) as error:
+        print(f"alh: {error}", file=sys.stderr)
+        sys.exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_INCONCLUSIVE)

@@ -1,0 +1,36 @@
+"""How a judging command ends: the verdict on standard output, and its exit code."""
+
+from typing import NoReturn
+
+import msgspec
+import typer
+
+from alh.analysis.verdict import Outcome, Verdict
+from alh.report.terminal import print_summary
+
+EXIT_PASS = 0
+EXIT_REGRESSION = 1
+EXIT_USAGE = 2
+EXIT_INCONCLUSIVE = 3
+
+
+def exit_code(outcome: Outcome) -> int:
+    match outcome:
+        case Outcome.PASS:
+            return EXIT_PASS
+        case Outcome.REGRESSION:
+            return EXIT_REGRESSION
+        case Outcome.INCONCLUSIVE:
+            return EXIT_INCONCLUSIVE
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def finish(verdict: Verdict, as_json: bool) -> NoReturn:
+    if as_json:
+        print_json(verdict)
+    else:
+        print_summary(verdict)
+    raise typer.Exit(exit_code(verdict.verdict))
