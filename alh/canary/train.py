@@ -1,0 +1,86 @@
+"""Trains a canary pair from nothing: `python -m alh.canary.train --out FOLDER`.
+
+Exits 1 if the saved pair gives too few exact answers. Acceptance length is no gate, since a head can learn to
+follow a target that is wrong.
+"""
+
+import argparse
+import logging
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from alh.canary import MODEL_NAME, PAIR_NAMES
+from alh.canary.training import export
+from alh.canary.training.fit import Schedule, fit
+from alh.canary.training.forward import predict_answers, predict_drafts
+from alh.canary.training.score import DRAFT_TOKENS, report
+from alh.canary.vocabulary import DRAFT_TOKEN_IDS
+from alh.engine.models import EagleHead, Llama, load_target
+from alh.engine.models.config import Json, parse_draft, parse_target
+
+_MIN_EXACT_SHARE = 0.99
+_SCORED_DOCUMENTS = 2000
+
+
+def train_target(config: Json, folder: Path, schedule: Schedule, device: str) -> None:
+    target = Llama(parse_target(config)).to(device)
+    torch.nn.init.normal_(target.embed_tokens.weight, std=0.5)
+    fit(target, lambda batch: [predict_answers(target, batch)], schedule)
+    export.save_target(target, config, folder / "target")
+
+
+def train_draft(folder: Path, schedule: Schedule, device: str) -> None:
+    target = load_target(folder / "target", device)  # as it was rounded for saving
+    head = EagleHead(parse_draft(export.draft_config(), target.config), target.config).to(device)
+    head.embed_tokens = target.embed_tokens
+    head.d2t.copy_(torch.tensor(DRAFT_TOKEN_IDS) - torch.arange(len(DRAFT_TOKEN_IDS)))
+    fit(head, lambda batch: predict_drafts(target, head, batch, DRAFT_TOKENS), schedule)
+    export.save_draft(head, folder / "draft")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Train a canary target and its EAGLE-3 head.")
+    parser.add_argument("--out", type=Path, required=True, help="a new folder, for target/ and draft/")
+    parser.add_argument("--pair", choices=PAIR_NAMES, default=MODEL_NAME)
+    parser.add_argument("--target-steps", type=int, default=5000)
+    parser.add_argument("--draft-steps", type=int, default=1500)
+    parser.add_argument("--batch-tokens", type=int, default=49_152)
+    parser.add_argument("--workers", type=int, default=(os.cpu_count() or 1) // 2, help="that write rows")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    options = parser.parse_args()
+    if min(options.target_steps, options.draft_steps, options.batch_tokens) < 1 or options.workers < 0:
+        parser.error("steps and --batch-tokens must be at least 1, and --workers at least 0")
+    try:
+        options.out.mkdir(parents=True)
+    except OSError as error:
+        parser.error(f"cannot create {options.out}: {error.strerror}")
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    torch.manual_seed(options.seed)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and shapes change every step
+    schedule = Schedule(
+        steps=options.target_steps,
+        pass_accuracy=0.95,
+        batch_tokens=options.batch_tokens,
+        workers=options.workers,
+        seed=f"{options.seed}/target",
+    )
+    train_target(export.target_config(options.pair), options.out, schedule, options.device)
+    schedule = replace(schedule, steps=options.draft_steps, pass_accuracy=0.85, seed=f"{options.seed}/draft")
+    train_draft(options.out, schedule, options.device)
+    if (
+        min(score.exact_share for score in report(options.out, options.device, _SCORED_DOCUMENTS))
+        < _MIN_EXACT_SHARE
+    ):
+        sys.exit(
+            f"fewer than {_MIN_EXACT_SHARE:.0%} of the answers are exact; try more steps or another seed"
+        )
+
+
+if __name__ == "__main__":
+    main()

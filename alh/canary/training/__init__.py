@@ -1,0 +1,1 @@
+"""How the shipped pairs are made. Needs torch, numpy and safetensors, and no more."""

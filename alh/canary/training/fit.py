@@ -1,0 +1,90 @@
+"""The training loop: short rows until the task is learnt, then rows of every length."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from alh.canary.training.forward import UNSCORED, Prediction
+from alh.canary.training.muon import Muon
+from alh.canary.training.rows import Batch, Batches
+
+_log = logging.getLogger(__name__)
+
+_MATRIX_RATE, _OTHER_RATE = 0.01, 0.004
+_WARMUP_STEPS = 50
+_DECAY_SHARE = 0.6
+_DEPTH_DISCOUNT = 0.8  # a draft token counts only if those before it were accepted
+_LOG_STEPS = 250
+
+Predict = Callable[[Batch], Sequence[Prediction]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    steps: int  # after the lessons; it also caps each of them
+    pass_accuracy: float  # ends a lesson
+    batch_tokens: int
+    workers: int
+    seed: str
+    lesson_lengths: Sequence[int] = (128, 256, 512, 1024)
+    row_lengths: Sequence[int] = (256, 512, 768, 1024, 1536, 2048, 2560, 3072, 3328, 3584, 4096)
+
+
+def fit(model: nn.Module, predict: Predict, schedule: Schedule) -> None:
+    """Trains the parameters of `model` that require gradients."""
+    trainer = _Trainer(model, predict)
+    for length in schedule.lesson_lengths:
+        for batch in _batches(schedule, [length]):
+            if trainer.step(batch, 1.0) >= schedule.pass_accuracy:
+                break
+        _log.info("step %d: done with rows of %d tokens", trainer.steps, length)
+    for step, batch in enumerate(_batches(schedule, schedule.row_lengths)):
+        trainer.step(batch, min(1.0, (1 - step / schedule.steps) / _DECAY_SHARE))
+
+
+def _batches(schedule: Schedule, row_lengths: Sequence[int]) -> Iterator[Batch]:
+    batches = Batches(f"{schedule.seed}/{row_lengths}", row_lengths, schedule.batch_tokens)
+    return islice(DataLoader(batches, batch_size=None, num_workers=schedule.workers), schedule.steps)
+
+
+class _Trainer:
+    """Muon on the hidden matrices, and AdamW on the rest."""
+
+    def __init__(self, model: nn.Module, predict: Predict) -> None:
+        self.steps = 0
+        self._predict = predict
+        named = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
+        self._parameters = list(named.values())
+        matrices = [named.pop(name) for name in list(named) if name.endswith(("proj.weight", "fc.weight"))]
+        self._muon = Muon(matrices)
+        self._adam = torch.optim.AdamW(named.values(), betas=(0.9, 0.95), weight_decay=0)
+
+    def step(self, batch: Batch, rate_share: float) -> Tensor:
+        """Returns the share of scored tokens that the first prediction got right."""
+        self.steps += 1
+        device = self._parameters[0].device
+        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+            predictions = self._predict(batch.to(device))
+            losses = [
+                _DEPTH_DISCOUNT**depth * functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+                for depth, (logits, labels) in enumerate(predictions)
+            ]
+        torch.autograd.backward(losses)
+        nn.utils.clip_grad_norm_(self._parameters, 1.0)
+        rate_share *= min(1.0, self.steps / _WARMUP_STEPS)
+        self._muon.step(_MATRIX_RATE * rate_share)
+        self._adam.param_groups[0]["lr"] = _OTHER_RATE * rate_share
+        self._adam.step()
+        for parameter in self._parameters:
+            parameter.grad = None
+        logits, labels = predictions[0]
+        accuracy = (logits.argmax(-1) == labels).sum() / (labels != UNSCORED).sum()
+        if self.steps % _LOG_STEPS == 0:
+            _log.info("step %d: loss %.5f, accuracy %.5f", self.steps, losses[0].item(), accuracy.item())
+        return accuracy

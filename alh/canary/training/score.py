@@ -1,0 +1,87 @@
+"""Scores a pair on documents that it never saw: `python -m alh.canary.training.score FOLDER`.
+
+Greedy decoding gives an answer exactly when each of its tokens is the likeliest after the right ones, so one
+pass over prompt and answer decides it, and likewise which draft tokens a server would accept.
+"""
+
+import argparse
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import torch
+
+from alh.canary.documents import RARE_SHARE
+from alh.canary.training.forward import predict_answers, predict_drafts
+from alh.canary.training.rows import Batch, Row, add_round, encode, random_document
+from alh.engine.models import EagleHead, Llama, load_draft, load_target
+
+DRAFT_TOKENS = 5
+_OUTPUT_TOKENS = 40
+_DOCUMENT_TOKENS = (24, 300, 1000, 2000, 2900)
+_BATCH_TOKENS = 16_384
+
+
+@dataclass(frozen=True)
+class Score:
+    exact_share: float
+    acceptance_length: float
+
+
+@torch.no_grad()
+def score(
+    target: Llama, head: EagleHead, tokens: int, documents: int, rare_share: float = RARE_SHARE
+) -> Score:
+    rng = Random(f"unseen/{tokens}")
+    exact, accepted = 0, []
+    batch_rows = _BATCH_TOKENS // tokens
+    for done in range(0, documents, batch_rows):
+        rows = [_row(rng, tokens, rare_share) for _ in range(min(batch_rows, documents - done))]
+        batch = Batch.of(rows).to(head.d2t.device)
+        logits, labels = predict_answers(target, batch)
+        exact += int(
+            (logits.argmax(-1) == labels)[:, -(_OUTPUT_TOKENS + DRAFT_TOKENS) : -DRAFT_TOKENS].all(1).sum()
+        )
+        drafts = predict_drafts(target, head, batch, DRAFT_TOKENS)
+        right = torch.stack([draft.logits.argmax(-1) == draft.labels for draft in drafts])
+        for accepted_by_slot in right.cumprod(0).sum(0).tolist():
+            slot = 0
+            while slot + 1 < _OUTPUT_TOKENS:
+                accepted.append(accepted_by_slot[slot])
+                slot += accepted[-1] + 1
+    return Score(exact / documents, 1 + sum(accepted) / len(accepted))
+
+
+def report(folder: Path, device: str, documents: int, rare_share: float = RARE_SHARE) -> list[Score]:
+    """Prints a line for each length of document."""
+    target = load_target(folder / "target", device)
+    head = load_draft(folder / "draft", target)
+    scores = []
+    for tokens in _DOCUMENT_TOKENS:
+        scores.append(result := score(target, head, tokens, documents, rare_share))
+        print(f"{tokens:5} tokens: {result.exact_share:.2%} exact, AL {result.acceptance_length:.3f}")
+    return scores
+
+
+def _row(rng: Random, tokens: int, rare_share: float) -> Row:
+    text, document = random_document(rng, tokens, rare_share)
+    question, answer = document.ask(rng, _OUTPUT_TOKENS + DRAFT_TOKENS)  # the last step drafts past the end
+    row: Row = [], []
+    add_round(row, encode(text + question), encode(answer))
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Score a canary pair on unseen documents.")
+    parser.add_argument("folder", type=Path, help="holds target/ and draft/")
+    parser.add_argument("--documents", type=int, default=2000, help="of each length")
+    parser.add_argument("--rare-share", type=float, default=RARE_SHARE)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    options = parser.parse_args()
+    if options.documents < 1:
+        parser.error("--documents must be at least 1")
+    report(options.folder, options.device, options.documents, options.rare_share)
+
+
+if __name__ == "__main__":
+    main()
