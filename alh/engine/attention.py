@@ -8,12 +8,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from alh.engine.cache.groups import blocks_for
 from alh.engine.models import ModelConfig
+
+_TILE_TOKENS = 128  # queries that attend in one call: it bounds the mask, and skips most masked scores
 
 
 class Span(NamedTuple):
@@ -24,16 +27,21 @@ class Span(NamedTuple):
     block_table: list[int]
 
 
-class _Read(NamedTuple):
-    queries: slice
+class _Tile(NamedTuple):
+    queries: int
     blocks: Tensor
-    slots: slice  # within those blocks
-    mask: Tensor | None
+    first_slot: int  # within those blocks
+    keys: int  # the queries are the last of these
 
 
 def kv_shape(config: ModelConfig, block_size: int) -> tuple[int, int, int]:
     """One layer's block: for each slot, the key heads and then the value heads."""
     return block_size, 2 * config.num_kv_heads, config.head_dim
+
+
+def indices(values: Sequence[int], like: Tensor) -> Tensor:
+    """On the device of `like`. Going through numpy takes a quarter of the time of `torch.tensor`."""
+    return torch.from_numpy(np.array(values, np.int64)).to(like.device)
 
 
 class PagedAttention:
@@ -48,43 +56,60 @@ class PagedAttention:
     ) -> None:
         size = memory.shape[1]
         slot_mapping: list[int] = []
-        self._reads = []
+        last_rows = []
+        self._tiles = []
         for start, end, table in spans:
             slot_mapping += [
                 table[position // size] * size + position % size for position in range(start, end)
             ]
-            count = 1 if last_only else end - start
-            oldest = 0 if lookback is None else max(0, end - count - lookback)
-            self._reads.append(
-                _Read(
-                    queries=slice(len(slot_mapping) - count, len(slot_mapping)),
-                    blocks=torch.tensor(table[oldest // size : blocks_for(end, size)], device=memory.device),
-                    slots=slice(oldest % size, oldest % size + end - oldest),
-                    mask=_mask(count, end - oldest, lookback, memory),
-                )
-            )
-        self._slot_mapping = torch.tensor(slot_mapping, device=memory.device)
+            last_rows.append(len(slot_mapping) - 1)
+            for first in range(end - 1 if last_only else start, end, _TILE_TOKENS):
+                stop = min(end, first + _TILE_TOKENS)
+                oldest = 0 if lookback is None else max(0, first - lookback)
+                blocks = indices(table[oldest // size : blocks_for(stop, size)], memory)
+                self._tiles.append(_Tile(stop - first, blocks, oldest % size, stop - oldest))
+        self._slot_mapping = indices(slot_mapping, memory)
+        self._rows = indices(last_rows, memory) if last_only and len(slot_mapping) > len(spans) else None
+        self._lookback = lookback
+        self._masks: list[Tensor | None] = []
 
     def __call__(self, memory: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """`memory` is one layer's, [blocks, *kv_shape]."""
         memory.flatten(0, 1).index_copy_(0, self._slot_mapping, torch.cat((keys, values), 1))
-        output = torch.zeros_like(queries)
-        by_head, output_by_head = queries.transpose(0, 1)[None], output.transpose(0, 1)[None]
-        for read in self._reads:
-            seen = memory.index_select(0, read.blocks).flatten(0, 1)[None, read.slots]
-            seen_keys, seen_values = seen.transpose(1, 2).chunk(2, 1)
-            output_by_head[:, :, read.queries] = functional.scaled_dot_product_attention(
-                by_head[:, :, read.queries], seen_keys, seen_values, read.mask, enable_gqa=True
-            )
-        return output
+        if self._rows is None:
+            return self._attend(memory, queries)
+        attended = self._attend(memory, queries.index_select(0, self._rows))
+        return torch.zeros_like(queries).index_copy_(0, self._rows, attended)
 
+    def _attend(self, memory: Tensor, queries: Tensor) -> Tensor:
+        tokens, heads, width = queries.shape
+        kv_heads = memory.shape[2] // 2
+        sharing = heads // kv_heads
+        # Heads that share keys go in as more queries of one head, so that the keys are read once.
+        folded = (
+            queries.view(tokens, kv_heads, sharing, width).transpose(0, 1).reshape(1, kv_heads, -1, width)
+        )
+        self._masks = self._masks or self._make_masks(sharing, queries)
+        parts = folded.split_with_sizes([tile.queries * sharing for tile in self._tiles], 2)
+        outputs = []
+        for tile, part, mask in zip(self._tiles, parts, self._masks, strict=True):
+            seen = memory.index_select(0, tile.blocks).view(1, -1, 2 * kv_heads, width)
+            keys, values = seen.narrow(1, tile.first_slot, tile.keys).transpose(1, 2).chunk(2, 1)
+            outputs.append(functional.scaled_dot_product_attention(part, keys, values, mask))
+        output = torch.cat(outputs, 2) if len(outputs) > 1 else outputs[0]
+        return output.reshape(kv_heads, tokens, sharing, width).transpose(0, 1).reshape(tokens, heads, width)
 
-def _mask(queries: int, keys: int, lookback: int | None, like: Tensor) -> Tensor | None:
-    """What to add to the scores, where the queries are the last of the keys."""
-    if queries == 1:
-        return None
-    past = keys - queries
-    mask = like.new_full((queries, keys), -math.inf).triu_(past + 1)
-    if lookback is not None:
-        mask += like.new_full((queries, keys), -math.inf).tril_(past - lookback - 1)
-    return mask
+    def _make_masks(self, sharing: int, like: Tensor) -> list[Tensor | None]:
+        """What to add to each tile's scores. Every mask is a window on one band matrix."""
+        rows = max(tile.queries for tile in self._tiles)
+        if rows == 1:
+            return [None] * len(self._tiles)
+        past = max(tile.keys - tile.queries for tile in self._tiles)
+        band = like.new_full((rows, past + rows), -math.inf).triu_(past + 1)
+        if self._lookback is not None:
+            band += torch.full_like(band, -math.inf).tril_(past - self._lookback - 1)
+        band = band[:, None].expand(-1, sharing, -1).reshape(rows * sharing, -1)
+        return [
+            band[: tile.queries * sharing, past + tile.queries - tile.keys : past + tile.queries]
+            for tile in self._tiles
+        ]

@@ -6,7 +6,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from alh.engine.attention import PagedAttention, Span, kv_shape
+from alh.engine.attention import PagedAttention, Span, indices, kv_shape
 from alh.engine.cache.groups import DRAFT_GROUP
 from alh.engine.models import EagleHead
 from alh.engine.options import Limits
@@ -38,7 +38,7 @@ class Drafter:
         going_on = [index for index, chunk in enumerate(chunks) if chunk.proposes]
         if not going_on:
             return [[] for _ in chunks]
-        drafts = self._guess([spans[index] for index in going_on], hidden[going_on])
+        drafts = self._guess([spans[index] for index in going_on], hidden[self._ids(going_on)])
         by_index = dict(zip(going_on, drafts, strict=True))
         return [by_index.get(index, []) for index in range(len(chunks))]
 
@@ -78,4 +78,4 @@ class Drafter:
         return self._head.forward(token_ids, positions, hidden, lambda _, *qkv: attention(self.memory, *qkv))
 
     def _ids(self, values: list[int]) -> Tensor:
-        return torch.tensor(values, device=self.memory.device)
+        return indices(values, self.memory)

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from alh.engine.attention import PagedAttention, Span, kv_shape
-from alh.engine.cache.groups import FULL_ATTENTION, Group, sliding_window
+from alh.engine.attention import PagedAttention, Span, indices, kv_shape
+from alh.engine.cache.groups import FULL_ATTENTION, RECURRENT, Group, sliding_window
 from alh.engine.drafter import Drafter
 from alh.engine.models import Llama, ModelConfig
 from alh.engine.options import Limits
+from alh.engine.recurrence import PagedRecurrence
 from alh.engine.request import Chunk, ChunkResult
 from alh.engine.sampler import sampled_positions, verify
 
 
 def layer_groups(config: ModelConfig) -> list[Group]:
-    return [FULL_ATTENTION if window is None else sliding_window(window) for window in config.windows]
+    attending = [FULL_ATTENTION if window is None else sliding_window(window) for window in config.windows]
+    return [RECURRENT if layer in config.recurrent_layers else group for layer, group in enumerate(attending)]
 
 
 def kv_groups(config: ModelConfig) -> list[Group]:
@@ -24,7 +26,10 @@ def kv_groups(config: ModelConfig) -> list[Group]:
 
 def block_shapes(config: ModelConfig, block_size: int) -> list[tuple[int, ...]]:
     """What each layer stores in a block."""
-    return [kv_shape(config, block_size) for _ in config.windows]
+    return [
+        (config.state_size,) if group.recurrent else kv_shape(config, block_size)
+        for group in layer_groups(config)
+    ]
 
 
 class Runner:
@@ -36,39 +41,52 @@ class Runner:
             for shape in block_shapes(target.config, limits.block_size)
         ]
         self._target = target
+        self._block_size = limits.block_size
         self._groups = kv_groups(target.config)
-        self._group_of_layer = [self._groups.index(group) for group in layer_groups(target.config)]
+        self._layer_groups = layer_groups(target.config)
 
     @torch.inference_mode()
     def execute(self, chunks: Sequence[Chunk]) -> list[ChunkResult]:
-        hidden, aux = self._forward(chunks)
-        rows: list[int] = []
-        offset = 0
-        for chunk in chunks:
-            offset += len(chunk.tokens)
-            rows += range(offset - len(sampled_positions(chunk)), offset)
-        sampled = verify(chunks, self._target.logits(hidden[self._ids(rows)]))
+        spans = {
+            group: [Span(chunk.start, chunk.end, chunk.block_tables[index]) for chunk in chunks]
+            for index, group in enumerate(self._groups)
+        }
+        recurrence = PagedRecurrence(spans.get(RECURRENT, []), self._block_size)
+        hidden, aux = self._forward(chunks, spans, recurrence)
+        sampled = verify(chunks, self._target.logits(hidden[indices(_sampled_rows(chunks), hidden)]))
+        if RECURRENT in spans:
+            pairs = zip(chunks, sampled, strict=True)
+            recurrence.store([len(sampled_positions(chunk)) - len(own) for chunk, own in pairs])
         drafts = self.drafter.propose(chunks, sampled, aux) if self.drafter else [[] for _ in chunks]
         return [ChunkResult(*pair) for pair in zip(sampled, drafts, strict=True)]
 
-    def _forward(self, chunks: Sequence[Chunk]) -> tuple[Tensor, Tensor]:
-        attention = {
-            index: PagedAttention(
-                [Span(chunk.start, chunk.end, chunk.block_tables[index]) for chunk in chunks],
-                self.memory[self._group_of_layer.index(index)],
-                self._groups[index].lookback,
-            )
-            for index in set(self._group_of_layer)
-        }
+    def _forward(
+        self, chunks: Sequence[Chunk], spans: dict[Group, list[Span]], recurrence: PagedRecurrence
+    ) -> tuple[Tensor, Tensor]:
+        attention: dict[Group, PagedAttention] = {}
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            return attention[self._group_of_layer[layer]](self.memory[layer], queries, keys, values)
+            group, memory = self._layer_groups[layer], self.memory[layer]
+            if group not in attention:
+                attention[group] = PagedAttention(spans[group], memory, group.lookback)
+            return attention[group](memory, queries, keys, values)
 
-        token_ids = self._ids([token for chunk in chunks for token in chunk.tokens])
-        positions = self._ids([position for chunk in chunks for position in range(chunk.start, chunk.end)])
+        def recur(layer: int, decay: Tensor, drive: Tensor) -> Tensor:
+            return recurrence(self.memory[layer], decay, drive)
+
+        token_ids = [token for chunk in chunks for token in chunk.tokens]
+        positions = [position for chunk in chunks for position in range(chunk.start, chunk.end)]
+        aux_layers = self.drafter.aux_layers if self.drafter else ()
+        like = self.memory[0]
         return self._target.forward(
-            token_ids, positions, attend, self.drafter.aux_layers if self.drafter else ()
+            indices(token_ids, like), indices(positions, like), attend, aux_layers, recur
         )
 
-    def _ids(self, values: list[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int64, device=self.memory[0].device)
+
+def _sampled_rows(chunks: Sequence[Chunk]) -> list[int]:
+    rows: list[int] = []
+    end = 0
+    for chunk in chunks:
+        end += len(chunk.tokens)
+        rows += range(end - len(sampled_positions(chunk)), end)
+    return rows

@@ -79,6 +79,8 @@ class Scheduler:
             return None
         request = self.waiting[0]
         lease = self.cache.look_up(request)
+        if not self.cache.has_room_for(request, lease):
+            return None
         chunk = self._plan(request, lease, lease.hit_tokens, [], budget)
         if chunk is None:
             return None
