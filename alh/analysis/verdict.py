@@ -55,6 +55,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     fresh_twin: float | None = None  # the same prompts' value under a new cache salt
     cache_damaged: bool | None = None  # whether fresh twins are well while the aged cache is not
     follows_volume: bool | None = None  # whether busier types lose more
+    source: str | None = None  # the replica, for findings from its metrics
 
 
 class RequestCounts(Struct, frozen=True, kw_only=True):
@@ -80,3 +81,5 @@ class Verdict(Struct, frozen=True, kw_only=True):
     types: dict[str, TypeSummary]
     findings: list[Finding]
     notes: list[str]
+    started_at: float | None = None  # epoch seconds: the moment that the findings' times count from
+    ruled_out_loss: float | None = None  # the share of a hot type's AL whose loss would have been caught

@@ -1,0 +1,46 @@
+"""The one detector behind `soak`, `watch` and `analyze`: records in, findings out. docs/detector.md has the method.
+
+It reads no clock, file or random number, and how the records are batched changes nothing.
+"""
+
+import math
+from copy import deepcopy
+
+from alh.analysis.baseline import Baseline
+from alh.analysis.conclusion import conclude
+from alh.analysis.judges import Judges
+from alh.analysis.policy import Policy
+from alh.analysis.ticks import first_moment
+from alh.analysis.verdict import Finding, Verdict
+from alh.batch import Batch
+
+
+class Detector:
+    def __init__(self, policy: Policy, baseline: Baseline | None = None) -> None:
+        self._policy = policy
+        self._baseline = baseline
+        self._judges: Judges | None = None
+
+    def feed(self, batch: Batch) -> list[Finding]:
+        """Take the next records, and return the alerts that they raise.
+
+        Raises `UsageError` if they show that the run cannot be compared with its baseline.
+        """
+        if (origin := first_moment(batch)) is None:
+            return []
+        self._judges = self._judges or Judges(self._policy, self._baseline, origin)
+        self._judges.feed(batch)
+        return self._judges.journal.take_unread()
+
+    def verdict(self) -> Verdict:
+        """The verdict if the run ended here. Asking changes nothing.
+
+        It may hold findings that `feed` has not returned, since at the end nothing waits for more evidence.
+        """
+        ended = deepcopy(self._judges) if self._judges else Judges(self._policy, None, math.nan)
+        ended.finish()
+        return conclude(ended, self._policy)
+
+    def wants_twins(self) -> list[str]:
+        """The types whose sentinels fell and that await a fresh twin, the worst first."""
+        return self._judges.sentinels.wants_twins() if self._judges else []

@@ -1,0 +1,113 @@
+"""Requests that fail, or give the wrong answer. Both are rare events, so the tests are exact binomial tails."""
+
+import numpy as np
+from scipy.special import betainc
+
+from alh.analysis import alpha
+from alh.analysis.history import History
+from alh.analysis.journal import Journal
+from alh.analysis.policy import Policy
+from alh.analysis.table import Bools, ratio
+from alh.analysis.ticks import Tick
+from alh.analysis.verdict import Finding, Shape, Signal
+from alh.batch import Floats
+from alh.durations import format_duration
+
+_TESTS_PER_TICK = 4  # the windows overlap
+_MAX_TYPES_TESTED = 16
+_CONCENTRATED = 10  # a type is named when it fails this many times as often as the others
+_MESSAGE_CHARACTERS = 200
+
+
+def at_least(events: Floats, trials: Floats, chance: Floats | float) -> Floats:
+    """The binomial probability of so many events or more."""
+    tail: Floats = np.where(events > 0, betainc(np.maximum(events, 1), trials - events + 1, chance), 1.0)
+    return tail
+
+
+class Failures:
+    """Errors are judged against the policy's limit, wrong answers against the run's own earlier rate."""
+
+    def __init__(self, signal: Signal, policy: Policy, journal: Journal) -> None:
+        self.trials = self.events = 0
+        self.example = ""
+        self._signal = signal
+        self._policy = policy
+        self._journal = journal
+        self._history = History(2)
+        self._ticks = 0
+
+    def add(self, tick: Tick, tried: Bools, failed: Bools) -> None:
+        if not tried.any():
+            return
+        self._history.add(
+            tick, [(name, 0) for name in tick.names], np.array([tick.by_type(tried), tick.by_type(failed)])
+        )
+        self._ticks += 1
+        self.trials += int(tried.sum())
+        self.events += int(failed.sum())
+        if failed.any():
+            self.example = str(tick.requests.error[failed][-1] or "")[:_MESSAGE_CHARACTERS]
+            self._judge(tick)
+
+    def _judge(self, tick: Tick) -> None:
+        named = {finding.prompt_type for finding in self._journal.about(self._signal)}
+        if None in named:
+            return
+        keys = self._history.table.keys
+        cells = self._history.cells() * np.array([name not in named for name, _ in keys])
+        # Trials and events from each bin on: for the types that failed most, and last for all together.
+        tested = np.argsort(-cells[-1, 1], kind="stable")[
+            : min(_MAX_TYPES_TESTED, np.count_nonzero(cells[-1, 1]))
+        ]
+        counts = np.concatenate([cells[..., tested], cells.sum(axis=2, keepdims=True)], axis=2)
+        trials, events = counts[::-1].cumsum(axis=0)[::-1].transpose(1, 0, 2)
+        rates = ratio(events, trials)
+        earlier = ratio(events[0] - events, trials[0] - trials)
+        if self._signal is Signal.ERRORS:
+            chances = at_least(events, trials, self._policy.minimum_effect.errors)
+        else:
+            # Given all the events, how many fall after the split is binomial (Przyborowski and Wilenski, 1940).
+            chances = at_least(events, events[:1], ratio(trials, trials[:1]))
+            chances[rates - earlier < self._policy.minimum_effect.output] = 1
+        allowed = alpha.at_look(self._policy, alpha.FAILURES, self._ticks) / _TESTS_PER_TICK / 2
+        other_trials = trials[:, -1:] - trials
+        others = ratio(events[:, -1:] - events + 1, other_trials, 1.0)
+        alone = (chances < allowed / len(keys)) & (rates > _CONCENTRATED * others)
+        columns = np.flatnonzero(alone.any(axis=0)).tolist() or (
+            [-1] if chances[:, -1].min() < allowed else []
+        )
+        for column in columns:
+            # Chances underflow to a tie in a bad outage; then the likeliest start has the highest excess.
+            start = int(np.lexsort((-events[:, column] * rates[:, column], chances[:, column]))[0])
+            name = None if column < 0 else keys[tested[column]][0]
+            self._report(
+                name, tick, start, earlier[start, column], events[start, column], trials[start, column]
+            )
+
+    def _report(
+        self, name: str | None, tick: Tick, start: int, before: float, events: float, trials: float
+    ) -> None:
+        onset_s = float(self._history.timeline().start_s[start])
+        is_error = self._signal is Signal.ERRORS
+        is_level = start == 0 or (is_error and before >= events / trials / 2)
+        since = (
+            f"since {format_duration(onset_s)}, against {before:.1%} before" if start else "from the start"
+        )
+        self._journal.report(
+            Finding(
+                signal=self._signal,
+                prompt_type=name,
+                shape=Shape.LEVEL if is_level else Shape.STEP,
+                alerted_at_s=tick.end_s,
+                baseline=float(before) if start else None,
+                current=float(events / trials),
+                message=f"{'All traffic' if name is None else name}: {events:,.0f} of {trials:,.0f} "
+                + (
+                    f"requests failed {since}. The last: {self.example}"
+                    if is_error
+                    else f"answers were wrong {since}."
+                ),
+                onset_s=onset_s,
+            )
+        )

@@ -1,0 +1,85 @@
+"""A whole run in a fixed number of bins: narrow ones for the recent past, wide ones for the distant."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from alh.analysis.samples import Key
+from alh.analysis.table import Table
+from alh.analysis.ticks import Span
+from alh.batch import Floats
+
+MAX_BINS = 48
+_WIDTH_BY_AGE = 0.75  # the exponent; at 1, old bins would be too wide to tell one load from another
+_KNOTS_PER_DOUBLING = 8
+_KNOTS = np.arange(-10 * _KNOTS_PER_DOUBLING, 18 * _KNOTS_PER_DOUBLING)  # 0.001 to 260,000 a second
+_MAX_LOAD_COLUMNS = 10
+_RARE_LOAD = 0.02  # of a bin
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One entry for each bin, oldest first."""
+
+    start_s: Floats
+    end_s: Floats
+    time_s: Floats  # the mean over its observations
+    uptime_s: Floats  # the mean time since the engine or its cache last started afresh
+    # Ramps that together make any piecewise linear curve in log load, each averaged over the bin. A column
+    # is scaled by the root of its width in doublings, so equal priors on them make the curve a random walk.
+    loads: Floats
+    load_errors: Floats  # how far one standard error of a bin's measured rate moves each of them
+
+
+class History:
+    def __init__(self, amounts: int) -> None:
+        self.table: Table[Key] = Table(MAX_BINS + 1, amounts)
+        self.order: list[int] = []  # the rows of `table` that are bins, oldest first
+        self._free = 0
+        self._edges_s = np.zeros((MAX_BINS + 1, 2))
+        self._sums = np.zeros((MAX_BINS + 1, 3 + len(_KNOTS)))  # count, time, uptime, and the load's ramps
+
+    def add(self, span: Span, keys: list[Key], amounts: Floats, reset_s: float = 0.0) -> None:
+        row = self._free
+        self.table.add(keys, amounts, row)
+        middle_s = (span.start_s + span.end_s) / 2
+        ramps = (math.log2(max(span.load, 1e-9)) * _KNOTS_PER_DOUBLING - _KNOTS).clip(0, 1)
+        self._sums[row, :3] = 1, middle_s, max(middle_s - reset_s, 0)
+        self._sums[row, 3:] = ramps
+        self._sums[row] *= amounts[0].sum()
+        self._edges_s[row] = span.start_s, span.end_s
+        self.order.append(row)
+        self._free = self._merge() if len(self.order) > MAX_BINS else len(self.order)
+
+    def cells(self, amounts: slice = slice(None)) -> Floats:
+        """Bins by amounts by keys."""
+        return self.table.cells[self.order, amounts]
+
+    def timeline(self) -> Timeline:
+        sums = self._sums[self.order]
+        means = sums[:, 1:] / sums[:, :1]
+        ramps = means[:, 2:]
+        varied = np.flatnonzero(np.ptp(ramps, axis=0) > _RARE_LOAD)
+        width = max(1, math.ceil(len(varied) / _MAX_LOAD_COLUMNS))
+        columns = np.zeros((len(_KNOTS), math.ceil(len(varied) / width)))
+        columns[varied, np.arange(len(varied)) // width] = 1 / math.sqrt(width * _KNOTS_PER_DOUBLING)
+        loads = ramps @ columns
+        start_s, end_s = self._edges_s[self.order].T
+        rates = 2 ** ((_KNOTS[0] + ramps.sum(axis=1)) / _KNOTS_PER_DOUBLING)
+        error_knots = _KNOTS_PER_DOUBLING / math.log(2) / np.sqrt(np.maximum(rates * (end_s - start_s), 1))
+        errors = error_knots[:, None] * ((ramps[:, :-2] - ramps[:, 2:]) / 2 @ columns[1:-1])
+        return Timeline(start_s, end_s, means[:, 0], means[:, 1], loads - loads.mean(axis=0), errors)
+
+    def _merge(self) -> int:
+        """Join the two neighbours that are narrowest for their age. Returns the row that this frees."""
+        start_s, end_s = self._edges_s[self.order].T
+        age_s = end_s[-1] - start_s[1:] + 1
+        first = int(np.argmin((end_s[1:] - start_s[:-1]) / age_s**_WIDTH_BY_AGE))
+        kept, freed = self.order[first], self.order.pop(first + 1)
+        cells = self.table.cells
+        cells[kept] += cells[freed]
+        cells[freed] = 0
+        self._sums[kept] += self._sums[freed]
+        self._edges_s[kept, 1] = self._edges_s[freed, 1]
+        return freed

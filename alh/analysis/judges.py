@@ -1,0 +1,212 @@
+"""Every judge of one run, and which records each of them gets."""
+
+import math
+from collections import deque
+
+from alh.analysis import levels, measures
+from alh.analysis.baseline import Baseline
+from alh.analysis.counters import Counters
+from alh.analysis.failures import Failures
+from alh.analysis.journal import Journal
+from alh.analysis.policy import Policy
+from alh.analysis.readings import Answer
+from alh.analysis.resets import Resets
+from alh.analysis.samples import Sampler
+from alh.analysis.schedule import Schedule
+from alh.analysis.sentinels import Sentinels
+from alh.analysis.stalls import LoggedStalls
+from alh.analysis.tally import Tally
+from alh.analysis.ticks import Tick, Ticker, has_role, last_moment
+from alh.analysis.trend import Trend
+from alh.analysis.verdict import Evidence, Finding, Shape, Signal
+from alh.analysis.versus import Versus
+from alh.batch import Batch, Requests
+from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+
+
+class Judges:
+    """Traffic is judged a tick at a time; every other record at once, in the order of `observed_at`."""
+
+    def __init__(self, policy: Policy, baseline: Baseline | None, origin: float) -> None:
+        self.origin = self.now = origin
+        self.journal = journal = Journal(policy)
+        self.tally = Tally()
+        self.sentinels = Sentinels(policy, journal)
+        self.counters = Counters(policy, journal, origin)
+        self.errors = Failures(Signal.ERRORS, policy, journal)
+        self.answers = Failures(Signal.OUTPUT, policy, journal)
+        followed = [
+            measures.acceptance_length(policy),
+            measures.cache_hit_rate(policy),
+            measures.time_to_first_token(policy),
+            measures.time_per_step(policy),
+        ]
+        self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
+        self.versus = Versus(baseline, followed, policy, journal) if baseline else None
+        self.counts_unusable = False
+        self._baseline = baseline
+        self._ticker = Ticker(origin)
+        self._sampler = Sampler()
+        self._stalls = LoggedStalls(policy, journal, origin)
+        self._resets = Resets(journal, origin)
+        self._level_schedule = Schedule()
+
+    def feed(self, batch: Batch) -> None:
+        self.now = max(self.now, last_moment(batch))
+        requests = batch.requests
+        if self._baseline:
+            for estimated in set(requests.counts_estimated[requests.spec_steps > 0].tolist()) & {0, 1}:
+                self._baseline.check_counts(bool(estimated))
+        is_traffic = has_role(requests, Role.TRAFFIC)
+        others: list[Record] = [
+            *_fixed_prompts(requests[~is_traffic]),
+            *batch.scrapes,
+            *batch.pulses,
+            *batch.events,
+        ]
+        waiting = deque(sorted(others, key=lambda record: record.observed_at))
+        for tick in self._ticker.cut(requests if is_traffic.all() else requests[is_traffic], self.now):
+            while waiting and waiting[0].observed_at - self.origin < tick.end_s:
+                self._take(waiting.popleft())
+            self._take_tick(tick)
+        for record in waiting:
+            self._take(record)
+
+    def finish(self) -> None:
+        """Judge what the last records show. Nothing can be fed afterwards."""
+        now_s = self.now - self.origin
+        if tick := self._ticker.flush(self.now):
+            self._take_tick(tick)
+        self.sentinels.finish(now_s)
+        self._judge_levels(now_s)
+        for trend in self.trends.values():
+            trend.finish(now_s)
+        if self.versus:
+            self.versus.judge(now_s, self.answers)
+        self.counters.finish(now_s)
+
+    def _take_tick(self, tick: Tick) -> None:
+        self.counters.judges_acceptance = False
+        self.tally.add(tick)
+        self.errors.add(tick, tick.ok | ~tick.ok, ~tick.ok)
+        answers = tick.requests.answer_correct
+        self.answers.add(tick, tick.ok & (answers >= 0), tick.ok & (answers == 0))
+        if not self.counters.has_pulses:
+            self._stalls.add(tick)
+        if (restarted_s := self._resets.restart_in(tick)) is not None:
+            self._reset(restarted_s)
+        self._resets.follow(tick)
+        samples = self._sampler.samples(tick)
+        for signal, trend in self.trends.items():
+            if signal in samples:
+                trend.add(tick, samples[signal])
+        if self._level_schedule.is_due(tick, len(tick.codes)):
+            self._judge_levels(tick.end_s)
+        if self.versus:
+            self.versus.add(tick, samples, self.answers)
+
+    def _judge_levels(self, now_s: float) -> None:
+        if not self.counts_unusable:
+            levels.judge_acceptance(self.tally, self.journal, now_s)
+        levels.judge_hits(self.tally, self.counters.totals, self.journal, now_s)
+
+    def _reset(self, at_s: float) -> None:
+        self._resets.record(at_s)
+        self._sampler.forget_cache()
+        for trend in self.trends.values():
+            trend.reset(at_s)
+
+    def _take(self, record: Record) -> None:
+        now_s = record.observed_at - self.origin
+        match record:
+            case Pulse():
+                self.counters.add_pulse(record)
+            case Scrape():
+                self.counters.add_scrape(record)
+            case Event():
+                self._take_event(record, now_s)
+            case RequestRecord(sweep=int(sweep), prompt_id=int(prompt)):
+                self.counters.judges_acceptance = False
+                answer = Answer(record.spec_steps or 0, record.accepted_tokens or 0, record.text_crc)
+                self.sentinels.add(record.prompt_type, record.role is Role.TWIN, sweep, prompt, answer, now_s)
+
+    def _take_event(self, event: Event, now_s: float) -> None:
+        match event.kind:
+            case EventKind.TRAFFIC_STARTED | EventKind.TRAFFIC_ENDED:
+                self.sentinels.quiet = event.kind is EventKind.TRAFFIC_ENDED
+            case EventKind.INTERRUPTED:
+                self.journal.note("The run was interrupted; the verdict covers what was recorded.")
+            case EventKind.CACHE_RESET:
+                self._reset(now_s)
+            case EventKind.ENGINE_EXITED:
+                self._report_event(Signal.ERRORS, now_s, event.message or "The engine exited.")
+            case EventKind.KV_DAMAGED:
+                self._report_event(
+                    Signal.ACCEPTANCE_LENGTH, now_s, event.message or "Cached KV blocks changed."
+                )
+            case EventKind.PREFIX_HITS_FAILED:
+                self._report_event(Signal.CACHE_HIT_RATE, now_s, event.message, Shape.LEVEL, Evidence.PROBE)
+            case EventKind.COUNTS_UNUSABLE:
+                self._void_acceptance(event.message)
+            case EventKind.NOTICE if event.message:
+                self.journal.note(event.message)
+
+    def _report_event(
+        self,
+        signal: Signal,
+        now_s: float,
+        message: str,
+        shape: Shape = Shape.STEP,
+        evidence: Evidence = Evidence.ENGINE,
+    ) -> None:
+        self.journal.report(
+            Finding(
+                signal=signal,
+                prompt_type=None,
+                shape=shape,
+                alerted_at_s=now_s,
+                baseline=None,
+                current=None,
+                message=message,
+                evidence=evidence,
+                onset_s=now_s,
+                cache_damaged=True if signal is Signal.ACCEPTANCE_LENGTH else None,
+            )
+        )
+
+    def _void_acceptance(self, reason: str) -> None:
+        self.counts_unusable = True
+        self.sentinels.judges_acceptance = False
+        self.journal.note(reason or "The estimated acceptance counts disagree with the server's counters.")
+        # The time per step is divided by the same counts.
+        for signal in (Signal.ACCEPTANCE_LENGTH, Signal.TIME_PER_OUTPUT_TOKEN):
+            self.trends.pop(signal, None)
+            if self.versus:
+                self.versus.drop(signal)
+            for finding in self.journal.about(signal):
+                if finding.evidence is not Evidence.ENGINE:
+                    self.journal.withdraw(finding)
+                    self.journal.note(f"Alerts on {signal} were withdrawn: they rested on unusable counts.")
+
+
+def _fixed_prompts(requests: Requests) -> list[RequestRecord]:
+    """The sentinels and twins that were answered, with the fields that are judged."""
+
+    def whole(value: float) -> int | None:
+        return int(value) if math.isfinite(value) and value >= 0 else None
+
+    r = requests
+    return [
+        RequestRecord(
+            timestamp=float(observed_at),
+            role=Role(r.role[i]),
+            prompt_type=r.prompt_type[i],
+            prompt_id=whole(r.prompt_id[i]),
+            sweep=whole(r.sweep[i]),
+            spec_steps=whole(r.spec_steps[i]) if r.accepted_tokens[i] >= 0 else None,
+            accepted_tokens=whole(r.accepted_tokens[i]),
+            text_crc=whole(r.text_crc[i]),
+        )
+        for i, observed_at in enumerate(r.observed_at)
+        if r.role[i] in (Role.SENTINEL, Role.TWIN) and r.error[i] is None
+    ]

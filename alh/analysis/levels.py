@@ -1,0 +1,120 @@
+"""What is wrong from the first request, which no trend can show. The limits are far from any healthy server."""
+
+import numpy as np
+
+from alh.analysis.counters import CounterTotals
+from alh.analysis.journal import Journal
+from alh.analysis.table import ratio
+from alh.analysis.tally import Sum, Tally
+from alh.analysis.verdict import Evidence, Finding, Shape, Signal
+
+_USELESS_AL = 1.05
+_LEAST_STEPS = 1000
+_LEAST_REQUESTS = 100
+_LEAST_OF_A_TYPE = 20
+_HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same types' on uncached ones
+# Rounding to blocks, less the block that EAGLE drops, leaves a third of a prefix or none of it.
+_BROKEN_CACHE = 0.2
+_POOR_CACHE = 0.6
+
+
+def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
+    def report(name: str | None, baseline: float | None, current: float, message: str) -> None:
+        journal.report(_level(Signal.ACCEPTANCE_LENGTH, name, now_s, baseline, current, message))
+
+    cells, names = tally.types.cells, tally.types.keys
+    untouched = not journal.about(Signal.ACCEPTANCE_LENGTH)
+    overall = 1 + tally[Sum.ACCEPTED] / max(tally[Sum.STEPS], 1)
+    if tally[Sum.STEPS] < _LEAST_STEPS or tally[Sum.DRAFTED] < _LEAST_REQUESTS:
+        return
+    if overall < _USELESS_AL and untouched:
+        report(None, None, overall, f"All traffic: {_useless(overall)}")
+    lengths = 1 + ratio(cells[Sum.ACCEPTED], cells[Sum.STEPS])
+    judged = (cells[Sum.STEPS] >= _LEAST_STEPS) & (cells[Sum.DRAFTED] >= _LEAST_OF_A_TYPE)
+    for column in np.flatnonzero(judged & (lengths < _USELESS_AL) & (overall >= _USELESS_AL)):
+        report(names[column], None, lengths[column], f"{names[column]}: {_useless(lengths[column])}")
+
+    # Only types with both hits and misses, each weighted alike on the two sides.
+    weights = np.minimum(cells[Sum.HIT_REQUESTS], cells[Sum.MISS_REQUESTS])
+    if untouched and weights.sum() >= _LEAST_OF_A_TYPE:
+        on_hits = np.average(ratio(cells[Sum.HIT_ACCEPTED], cells[Sum.HIT_STEPS]), weights=weights)
+        on_misses = np.average(ratio(cells[Sum.MISS_ACCEPTED], cells[Sum.MISS_STEPS]), weights=weights)
+        if on_hits < _HIT_TO_MISS * on_misses and on_misses - on_hits > 0.5:
+            message = (
+                f"All traffic: acceptance length is {1 + on_hits:.2f} on cached prefixes and "
+                f"{1 + on_misses:.2f} on the same types uncached, so drafting from the cache is broken."
+            )
+            report(None, 1 + on_misses, 1 + on_hits, message)
+
+
+def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: float) -> None:
+    if tally[Sum.CACHEABLE_REQUESTS] < _LEAST_REQUESTS or journal.about(Signal.CACHE_HIT_RATE):
+        return
+    if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS:
+        # A small cache misses its cold types by design, so the busiest type has to miss as well.
+        cells = tally.types.cells
+        busiest = cells[:, cells[Sum.CHECKED_REQUESTS].argmax()]
+        served = tally[Sum.SERVED_TOKENS] / tally[Sum.CHECKED_TOKENS]
+        best = max(served, busiest[Sum.SERVED_TOKENS] / max(busiest[Sum.CHECKED_TOKENS], 1))
+        evidence = Evidence.TRAFFIC
+    elif counters.cache_queried_tokens and counters.cache_hit_tokens is not None:
+        # Older releases leave `cached_tokens` out when it is zero, so only the counters can tell.
+        served = best = counters.cache_hit_tokens / tally[Sum.CACHEABLE_TOKENS]
+        evidence = Evidence.METRICS
+        if counters.cache_queried_tokens < tally[Sum.CACHEABLE_TOKENS] / 2:
+            return  # they have not seen this traffic
+    else:
+        return
+    if not served and counters.cache_queried_tokens == 0 and counters.output_tokens:
+        journal.note("Prefix caching is off: the server never looks in its cache.", "hit level")
+    elif best < _BROKEN_CACHE:
+        told_by = ", by the server's counters" if evidence is Evidence.METRICS else ""
+        message = (
+            f"All traffic: only {served:.1%} of the cacheable tokens hit the cache{told_by}, from the start."
+        )
+        journal.report(_level(Signal.CACHE_HIT_RATE, None, now_s, 1.0, served, message, evidence))
+
+
+def hit_notes(tally: Tally, counters: CounterTotals) -> list[str]:
+    notes = []
+    served = tally[Sum.SERVED_TOKENS] / max(tally[Sum.CHECKED_TOKENS], 1)
+    if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS and _BROKEN_CACHE <= served < _POOR_CACHE:
+        notes.append(
+            f"Only {served:.0%} of the cacheable tokens hit the cache; it may be too small for them."
+        )
+    if tally[Sum.PROMPT_TOKENS] and not tally[Sum.CACHED_TOKENS] and not tally[Sum.CACHEABLE_TOKENS]:
+        notes.append(
+            "No request hit the cache. Without cacheable_tokens, alh cannot tell whether any should have."
+        )
+    counter_is_dead = counters.cache_hit_tokens == 0 and counters.output_tokens
+    if counter_is_dead and tally[Sum.CACHED_TOKENS] and tally[Sum.OK] >= _LEAST_REQUESTS:
+        notes.append(
+            "Responses report cache hits while the server's hit counter stays at 0: the counter is wrong."
+        )
+    return notes
+
+
+def _useless(length: float) -> str:
+    return f"acceptance length has been {length:.2f} from the start, so almost no draft token is accepted."
+
+
+def _level(
+    signal: Signal,
+    name: str | None,
+    now_s: float,
+    baseline: float | None,
+    current: float,
+    message: str,
+    evidence: Evidence = Evidence.TRAFFIC,
+) -> Finding:
+    return Finding(
+        signal=signal,
+        prompt_type=name,
+        shape=Shape.LEVEL,
+        alerted_at_s=now_s,
+        baseline=None if baseline is None else float(baseline),
+        current=float(current),
+        message=message,
+        evidence=evidence,
+        onset_s=0.0,
+    )

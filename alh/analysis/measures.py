@@ -1,0 +1,155 @@
+"""The quantities that are followed over time: which way is worse, on what scale, and how noisy at least."""
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from alh.analysis import alpha
+from alh.analysis.policy import Policy
+from alh.analysis.verdict import Signal
+from alh.batch import Floats
+
+
+class Scale(Enum):
+    RELATIVE = auto()  # a change is a share of the level
+    ABSOLUTE = auto()
+    LOG = auto()  # the values are logarithms
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure:
+    """A *loss* is a change for the worse on the measure's scale. Effects and spreads are losses."""
+
+    signal: Signal
+    label: str
+    template: str  # formats a value
+    display_factor: float = 1.0
+    bounds: tuple[float, float] = (0.0, math.inf)
+    scale: Scale
+    worse: int  # +1 where a rise is worse, -1 where a fall is
+    min_effect: float
+    least_sd: float  # of one observation
+    slow_sd: float  # of the wander that a healthy series is always taken to have
+    load_sd: float  # of what doubling the load may cost, before the data say more
+    alpha_part: float = alpha.OTHER_TREND
+    hold_s: float = 0.0  # how long a change must last
+    engine_wide: bool = False  # a type is named only where it differs from the others
+    leaks_only: bool = False  # only steady growth counts
+
+    def unit(self, levels: Floats) -> Floats:
+        """How far a value at each level moves for a loss of one."""
+        return self.worse * (levels if self.scale is Scale.RELATIVE else np.ones_like(levels))
+
+    def value(self, level: float, loss: float = 0.0) -> float:
+        moved = level + loss * float(self.unit(np.array(level)))
+        low, high = self.bounds
+        return min(max(math.exp(min(moved, 700)) if self.scale is Scale.LOG else moved, low), high)
+
+    def show(self, value: float) -> str:
+        return self.template.format(value * self.display_factor)
+
+    def show_change(self, before: float, after: float) -> str:
+        relative = f" ({after / before - 1:+.1%})" if self.scale is not Scale.ABSOLUTE and before else ""
+        return f"{self.show(before)} to {self.show(after)}{relative}"
+
+
+def acceptance_length(policy: Policy) -> Measure:
+    return Measure(
+        signal=Signal.ACCEPTANCE_LENGTH,
+        label="acceptance length",
+        template="{:.2f}",
+        bounds=(1.0, math.inf),
+        scale=Scale.RELATIVE,
+        worse=-1,
+        min_effect=policy.minimum_effect.acceptance_length,
+        least_sd=0.02,
+        slow_sd=0.005,
+        load_sd=0.15,
+        alpha_part=alpha.ACCEPTANCE_TREND,
+    )
+
+
+def blended_acceptance_length(policy: Policy) -> Measure:
+    """From an engine's counters, where a change in the mix of prompts looks like a change in the engine."""
+    exact = acceptance_length(policy)
+    return replace(exact, min_effect=max(exact.min_effect, 0.1), slow_sd=0.02, engine_wide=True)
+
+
+def cache_hit_rate(policy: Policy) -> Measure:
+    return Measure(
+        signal=Signal.CACHE_HIT_RATE,
+        label="cache hit rate",
+        template="{:.1%}",
+        bounds=(0.0, 1.0),
+        scale=Scale.ABSOLUTE,
+        worse=-1,
+        min_effect=policy.minimum_effect.cache_hit_rate,
+        # Misses are rare and total, far from normal. The widest spread that a share can have keeps the
+        # normal tail a true bound (Hoeffding, 1963).
+        least_sd=0.5,
+        slow_sd=0.01,
+        load_sd=0.15,
+    )
+
+
+def time_to_first_token(policy: Policy) -> Measure:
+    return Measure(
+        signal=Signal.TIME_TO_FIRST_TOKEN,
+        label="time to first token",
+        template="{:,.1f} ms",
+        display_factor=1000,
+        scale=Scale.LOG,
+        worse=1,
+        min_effect=math.log1p(policy.minimum_effect.time_to_first_token),
+        least_sd=0.05,
+        slow_sd=0.015,
+        load_sd=1.5,
+        hold_s=300,
+        engine_wide=True,
+    )
+
+
+def time_per_step(policy: Policy) -> Measure:
+    """Per step rather than per token, so that a loss of AL is not reported a second time as slowness."""
+    return replace(
+        time_to_first_token(policy),
+        signal=Signal.TIME_PER_OUTPUT_TOKEN,
+        label="time per decode step",
+        min_effect=math.log1p(policy.minimum_effect.time_per_output_token),
+    )
+
+
+def memory(policy: Policy) -> Measure:
+    return Measure(
+        signal=Signal.MEMORY,
+        label="memory",
+        template="{:.2f} GiB",
+        display_factor=2**-30,
+        scale=Scale.LOG,
+        worse=1,
+        min_effect=math.log1p(policy.minimum_effect.memory),
+        least_sd=0.002,
+        slow_sd=0.005,
+        load_sd=0.1,
+        hold_s=1200,
+        engine_wide=True,
+        leaks_only=True,
+    )
+
+
+def preemptions(policy: Policy) -> Measure:
+    return Measure(
+        signal=Signal.PREEMPTIONS,
+        label="preemptions per request",
+        template="{:.3f}",
+        scale=Scale.ABSOLUTE,
+        worse=1,
+        min_effect=policy.minimum_effect.preemptions,
+        least_sd=0.05,
+        slow_sd=0.01,
+        load_sd=1.0,
+        hold_s=300,
+        engine_wide=True,
+    )

@@ -1,0 +1,68 @@
+"""How well a server repeats itself, measured on the run's own sentinels."""
+
+import numpy as np
+
+from alh.batch import Floats
+
+_SIZES = np.arange(101) / 100  # of a deviation in log AL
+_TILTS = np.geomspace(1, 600, 48)
+_REPEATABLE_SHARE = 0.9
+
+
+class Noise:
+    """The spread of one prompt's log AL around its baseline.
+
+    Damage only lowers AL, and noise goes both ways. So rises alone measure the noise, and are mirrored.
+    """
+
+    def __init__(self, usual_size: float) -> None:
+        """Starts as if one deviation of `usual_size` had been seen, so no server is ever taken to be exact."""
+        self._readings = 1.1
+        self._deviations = np.zeros(len(_SIZES))
+        self._deviations[round(100 * usual_size)] = 1.0
+        self._deviations[round(200 * usual_size)] = 0.1
+
+    def add(self, deviation: float) -> None:
+        self._readings += 1
+        if deviation > 0:
+            self._deviations[min(round(100 * deviation), 100)] += 2
+
+    def least_fall(self, prompts: int, readings: float, references: float, chance: float) -> float:
+        """The fall of the mean log AL that noise exceeds with at most this chance (Chernoff, 1952).
+
+        Each prompt's `readings` are averaged, and so are the `references` that they are compared with.
+        """
+        cumulant = sum(prompts * count * self._cumulant(_TILTS / count) for count in (readings, references))
+        return float(np.min((cumulant - np.log(chance)) / _TILTS)) / prompts
+
+    def _cumulant(self, tilts: Floats) -> Floats:
+        shares = self._deviations / max(self._readings, self._deviations.sum())
+        cumulant: Floats = np.log1p((np.cosh(np.outer(tilts, _SIZES)) - 1) @ shares)
+        return cumulant
+
+
+class TextRepeats:
+    """Whether sweeps give the text of the sweep before. A GPU may do so when quiet, and not under load."""
+
+    def __init__(self) -> None:
+        self._sweep = self._same = self._compared = 0
+        self._good_sweeps = self._bad_sweeps = 0
+
+    def add(self, sweep: int, same: bool) -> None:
+        if sweep != self._sweep and self._compared:
+            good = self._same >= _REPEATABLE_SHARE * self._compared
+            self._good_sweeps += good
+            self._bad_sweeps += not good
+            self._same = self._compared = 0
+        self._sweep = sweep
+        self._same += same
+        self._compared += 1
+
+    @property
+    def repeatable(self) -> bool:
+        """Two sweeps at least, so one of them was under load."""
+        return self._good_sweeps >= max(2, self._bad_sweeps + 1)
+
+    @property
+    def varies(self) -> bool:
+        return self._bad_sweeps > self._good_sweeps

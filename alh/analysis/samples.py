@@ -1,0 +1,131 @@
+"""Turns a tick's requests into weighted observations of each measure, grouped so that like meets like."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from alh.analysis.table import Bools, Ints, Table
+from alh.analysis.ticks import Tick
+from alh.analysis.verdict import Signal
+from alh.batch import Floats
+from alh.records import ALL_TRAFFIC
+
+Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
+
+MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
+_STRATA = 256
+_COLD_REQUESTS = 2  # on hybrid models a prefix first hits on its third request
+_USUALLY_DRAFTS = 0.95
+
+
+@dataclass(frozen=True)
+class Sample:
+    keys: list[Key]
+    moments: Floats  # MOMENTS rows, a column for each key
+
+    @classmethod
+    def of(cls, keys: list[Key], codes: Ints, values: Floats, weights: Floats) -> Sample:
+        weighted = weights * values
+        terms = (None, weights, weighted, weights**2, weights * weighted, weighted**2)
+        return cls(keys, np.array([np.bincount(codes, term, len(keys)) for term in terms], dtype=np.float64))
+
+    @classmethod
+    def single(cls, value: float, weight: float = 1.0) -> Sample:
+        return cls.of([(ALL_TRAFFIC, 0)], np.zeros(1, np.intp), np.array([value]), np.array([weight]))
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._since_reset: Table[str] = Table(1)
+        self._counted = self._drafted = 0
+        self._always_drafts = False
+
+    def forget_cache(self) -> None:
+        self._since_reset = Table(1)
+
+    def samples(self, tick: Tick) -> dict[Signal, Sample]:
+        with np.errstate(all="ignore"):  # what is not finite is dropped
+            samples = {
+                Signal.ACCEPTANCE_LENGTH: self._acceptance(tick),
+                Signal.CACHE_HIT_RATE: self._hits(tick),
+                Signal.TIME_TO_FIRST_TOKEN: _first_token(tick),
+                Signal.TIME_PER_OUTPUT_TOKEN: _step_time(tick),
+            }
+        return {signal: sample for signal, sample in samples.items() if sample}
+
+    def _acceptance(self, tick: Tick) -> Sample | None:
+        r = tick.requests
+        steps = r.spec_steps
+        undrafted = tick.ok & (steps == 0) & (r.output_tokens > 2)
+        if self._always_drafts:
+            # On a server that drafted for every request, one without drafts ran at one token a step.
+            steps = np.where(undrafted, r.output_tokens - 1, steps)
+        elif self._counted < 1000:
+            drafted = int((steps > 0).sum())
+            self._drafted += drafted
+            self._counted += drafted + int(undrafted.sum())
+            self._always_drafts = self._drafted >= max(100, _USUALLY_DRAFTS * self._counted)
+        usable = tick.ok & (r.accepted_tokens >= 0)
+        return sample_of(tick, usable, 1 + r.accepted_tokens / steps, steps, _lengths_if_untyped(tick))
+
+    def _hits(self, tick: Tick) -> Sample | None:
+        r = tick.requests
+        known = r.cacheable_tokens >= 0
+        possible = np.where(known, r.cacheable_tokens, r.prompt_tokens)
+        strata = 2 * _lengths_if_untyped(tick) + known
+        share = np.clip(r.cached_tokens / possible, 0, 1)
+        return sample_of(tick, tick.ok & self._warm(tick), share, possible, strata)
+
+    def _warm(self, tick: Tick) -> Bools:
+        """Leaves out each type's first requests to an empty cache."""
+        counts = tick.by_type(tick.ok)
+        columns = self._since_reset.add(tick.names, counts[None])
+        before = np.where(columns >= 0, np.append(self._since_reset.cells[0], 0)[columns] - counts, np.inf)
+        warm = np.ones(len(tick.codes), dtype=bool)
+        for code in np.flatnonzero(before < _COLD_REQUESTS):
+            first = np.flatnonzero(tick.ok & (tick.codes == code))
+            warm[first[: _COLD_REQUESTS - int(before[code])]] = False
+        return warm
+
+
+def sample_of(
+    tick: Tick, usable: Bools, values: Floats, weights: Floats, strata: Ints | int = 0
+) -> Sample | None:
+    usable = usable & np.isfinite(values) & np.isfinite(weights) & (weights > 0)
+    if not usable.any():
+        return None
+    cells, codes = np.unique((tick.codes * _STRATA + strata)[usable], return_inverse=True)
+    names = tick.names
+    keys = [(names[cell // _STRATA], cell % _STRATA) for cell in cells.tolist()]
+    return Sample.of(keys, codes, values[usable], weights[usable])
+
+
+def _first_token(tick: Tick) -> Sample | None:
+    """By the size of the prefill, so that a miss or a longer prompt is not taken for a slower engine."""
+    r = tick.requests
+    computed = r.prompt_tokens - np.fmax(r.cached_tokens, 0)
+    return sample_of(tick, tick.ok, np.log(r.ttft_s), np.ones(len(r)), _size_class(computed, 3))
+
+
+def _step_time(tick: Tick) -> Sample | None:
+    r = tick.requests
+    drafted = (r.spec_steps > 0) & (r.accepted_tokens >= 0)
+    # Steps without a draft are not among the verify steps, but each gave one token.
+    steps = np.where(
+        drafted, np.fmax(r.spec_steps, r.output_tokens - 1 - r.accepted_tokens), r.output_tokens - 1
+    )
+    strata = 2 * _size_class(r.prompt_tokens, 1) + drafted
+    return sample_of(
+        tick, tick.ok & (steps > 0), np.log((r.latency_s - r.ttft_s) / steps), np.ones(len(r)), strata
+    )
+
+
+def _lengths_if_untyped(tick: Tick) -> Ints | int:
+    """Where a log names no types, a prompt's length is the only sign of its kind."""
+    return _size_class(tick.requests.prompt_tokens, 2) if tick.names == [ALL_TRAFFIC] else 0
+
+
+def _size_class(tokens: Floats, per_doubling: int) -> Ints:
+    return (per_doubling * np.log2(np.fmin(np.fmax(tokens, 1), 2**30))).astype(np.intp)

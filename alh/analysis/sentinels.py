@@ -1,0 +1,298 @@
+"""Judges sentinels against their own baseline, and asks fresh twins whether the cache is to blame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from alh.analysis import alpha
+from alh.analysis.journal import Journal
+from alh.analysis.policy import Policy
+from alh.analysis.readings import Answer, Comparison, Reading, compare, pooled_length
+from alh.analysis.repeatability import Noise, TextRepeats
+from alh.analysis.table import MAX_KEYS
+from alh.analysis.verdict import Evidence, Finding, Shape, Signal
+
+_MAX_PROMPTS = 100
+_READINGS_KEPT = 3  # more would average away a noise that may belong to the prompt, not to the reading
+_SUSPICION = 0.01  # the chance below which a fall is worth a twin
+_TWIN_PATIENCE_SWEEPS = 3
+_TWIN_RETRY_SWEEPS = 5
+_LEAST_LEVEL_LOSS = 0.1
+_GROSS_LOSS = 0.4
+_STEP_LOSS = 0.15
+_CHANGED_SHARE = 0.75
+
+
+@dataclass
+class _Type:
+    baseline: list[Reading] = field(default_factory=list)
+    recent: list[Reading] = field(default_factory=list)
+    open: dict[bool, Reading] = field(default_factory=dict)  # by whether it is a twin
+    twin: Reading | None = None
+    well_at_s: float = 0.0
+    loss: float = 0.0
+    last_drop: float = 0.0  # the largest loss from one reading to the next
+    fell_in_sweep: int | None = None
+    explained: bool = False  # a finding carries its twin
+
+
+class Sentinels:
+    def __init__(self, policy: Policy, journal: Journal) -> None:
+        self.quiet = True
+        self.judges_acceptance = True
+        self._policy = policy
+        self._min_effect = policy.minimum_effect.acceptance_length
+        self._journal = journal
+        self._types: dict[str, _Type] = {}
+        self._noise = {True: Noise(0.08), False: Noise(0.2)}  # by whether the text was the same
+        self._texts = TextRepeats()
+        self._sweep = self._looks = 0
+
+    def add(self, name: str, is_twin: bool, sweep: int, prompt: int, answer: Answer, now_s: float) -> None:
+        if name not in self._types and sweep == 0 and len(self._types) < MAX_KEYS:
+            self._types[name] = _Type()
+        if (kind := self._types.get(name)) is None:
+            return
+        if sweep > self._sweep:
+            self._sweep = sweep
+            self._judge_overdue(now_s, sweep - _TWIN_PATIENCE_SWEEPS)
+        if not is_twin:
+            self._measure_noise(kind, sweep, prompt, answer)
+        if sweep == 0 and not is_twin:
+            if not kind.baseline or prompt in kind.baseline[-1].answers:
+                kind.baseline = [*kind.baseline[-_READINGS_KEPT + 1 :], Reading(0, now_s, True)]
+            if len(kind.baseline[-1].answers) < _MAX_PROMPTS:
+                kind.baseline[-1].answers[prompt] = answer
+            kind.well_at_s = now_s
+        elif kind.baseline and prompt in kind.baseline[0].answers:
+            reading = kind.open.get(is_twin)
+            if reading is None or reading.sweep != sweep:
+                reading = kind.open[is_twin] = Reading(sweep, now_s, self.quiet)
+            reading.answers[prompt] = answer
+            if len(reading.answers) == len(kind.baseline[0].answers):
+                del kind.open[is_twin]
+                (self._take_twin if is_twin else self._take_reading)(name, kind, reading, now_s)
+
+    def finish(self, now_s: float) -> None:
+        self._judge_overdue(now_s, self._sweep)
+        if self._texts.varies:
+            self._journal.note(
+                "The server does not repeat its sentinels' text, so a change in it is not judged."
+            )
+
+    def wants_twins(self) -> list[str]:
+        """The worst first, since the budget may not reach them all."""
+        waiting = [
+            (-kind.loss, name)
+            for name, kind in self._types.items()
+            if kind.fell_in_sweep is not None and not kind.explained and self._twin_is_due(kind)
+        ]
+        return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
+
+    def lengths(self, name: str) -> tuple[float | None, float | None]:
+        """A type's sentinel AL at the baseline, and at its last sweep."""
+        if (kind := self._types.get(name)) is None or not self.judges_acceptance:
+            return None, None
+        before, after = (
+            pooled_length([answer for reading in readings for answer in reading.answers.values()])
+            for readings in (kind.baseline, kind.recent[-1:])
+        )
+        return before, after
+
+    def ruled_out(self, name: str, since_s: float) -> float | None:
+        """The loss that this type's last sweep would have shown, if there was one after `since_s`."""
+        kind = self._types.get(name)
+        if not kind or not kind.recent or kind.recent[-1].at_s < since_s:
+            return None
+        if not (seen := compare(kind.baseline, kind.recent[-1:])):
+            return None
+        fall = self._least_fall(seen, len(kind.recent), len(kind.baseline), self._chance)
+        # A loss that just reaches the limit is caught half the time; the noise's own reach makes it nine in ten.
+        fall += self._least_fall(seen, len(kind.recent), len(kind.baseline), 0.45)
+        return max(self._min_effect, -math.expm1(-fall))
+
+    @property
+    def _chance(self) -> float:
+        return alpha.at_look(self._policy, alpha.SENTINELS, self._looks)
+
+    def _twin_is_due(self, kind: _Type) -> bool:
+        if kind.twin is None or kind.twin.sweep < (kind.fell_in_sweep or 0):
+            return True
+        age = kind.recent[-1].sweep - kind.twin.sweep
+        return age >= _TWIN_RETRY_SWEEPS or (age > 0 and kind.recent[-1].quiet)
+
+    def _measure_noise(self, kind: _Type, sweep: int, prompt: int, answer: Answer) -> None:
+        earlier = [r.answers[prompt] for r in (*kind.baseline, *kind.recent) if prompt in r.answers]
+        if not earlier:
+            return
+        if answer.text_crc is not None:
+            self._texts.add(sweep, answer.text_crc == earlier[-1].text_crc)
+        if answer.steps and earlier[0].steps:
+            same_text = answer.text_crc == earlier[0].text_crc
+            deviation = answer.log_length - earlier[0].log_length
+            # A difference of two readings has twice the variance of one.
+            self._noise[same_text].add(deviation / math.sqrt(2))
+
+    def _least_fall(self, seen: Comparison, readings: int, references: int, chance: float) -> float:
+        return self._noise[seen.same_text].least_fall(seen.prompts, readings, references, chance)
+
+    def _fell(self, kind: _Type, references: Sequence[Reading], chance: float, excused: float = 0.0) -> bool:
+        """Whether the last reading, or the last few together, are below the references beyond doubt."""
+        for count in range(1, len(kind.recent) + 1):
+            seen = compare(references, kind.recent[-count:])
+            large = seen and seen.loss - excused >= self._min_effect
+            if (
+                seen
+                and large
+                and seen.fall - excused > self._least_fall(seen, count, len(references), chance)
+            ):
+                return True
+        return False
+
+    def _common_loss(self, kind: _Type) -> float:
+        """What the least affected types lost in the same sweep. Under load, the load may have caused that."""
+        last = kind.recent[-1]
+        losses = sorted(k.loss for k in self._types.values() if k.recent and k.recent[-1].sweep == last.sweep)
+        return 0.0 if last.quiet else min(max(losses[len(losses) // 4], 0.0), _GROSS_LOSS)
+
+    def _take_reading(self, name: str, kind: _Type, reading: Reading, now_s: float) -> None:
+        self._looks += 1
+        kind.recent = [*kind.recent[-_READINGS_KEPT + 1 :], reading]
+        self._judge_text(name, kind, now_s)
+        if not self.judges_acceptance or not (seen := compare(kind.baseline, [reading])):
+            return
+        kind.last_drop, kind.loss = max(kind.last_drop, seen.loss - kind.loss), seen.loss
+        if seen.loss < self._min_effect / 4:
+            kind.well_at_s, kind.last_drop = now_s, 0.0
+        if seen.loss < self._min_effect or not self._fell(kind, kind.baseline, _SUSPICION):
+            kind.fell_in_sweep = None
+        elif kind.fell_in_sweep is None:
+            kind.fell_in_sweep = reading.sweep
+        else:
+            self._judge_fall(name, kind, now_s, patient=True)
+
+    def _take_twin(self, name: str, kind: _Type, twin: Reading, now_s: float) -> None:
+        kind.twin = twin
+        if self.judges_acceptance and twin.sweep == 0:
+            self._judge_level(name, kind, twin, now_s)
+        elif self.judges_acceptance and kind.fell_in_sweep is not None:
+            self._judge_fall(name, kind, now_s, patient=True)
+
+    def _judge_overdue(self, now_s: float, fell_by_sweep: int) -> None:
+        for name, kind in self._types.items():
+            if (
+                self.judges_acceptance
+                and kind.fell_in_sweep is not None
+                and kind.fell_in_sweep <= fell_by_sweep
+            ):
+                self._judge_fall(name, kind, now_s, patient=False)
+
+    def _judge_fall(self, name: str, kind: _Type, now_s: float, patient: bool) -> None:
+        seen = compare(kind.baseline, kind.recent[-1:])
+        if kind.explained or not seen:
+            return
+        twin = kind.twin if kind.twin and kind.twin.sweep >= (kind.fell_in_sweep or 0) else None
+        fresh = compare(kind.baseline, [twin]) if twin else None
+        excused = self._common_loss(kind)
+        moved = f"{name}: the sentinels' acceptance length fell from {seen.before:.2f} to {seen.after:.2f}"
+        if twin is None or fresh is None:
+            if not patient and self._fell(kind, kind.baseline, self._chance, excused):
+                self._report(name, kind, seen, now_s, f"{moved}; no fresh twin has tested the cache yet.")
+            return
+        twin_length = seen.before * (1 - fresh.loss)  # on the same prompts as the other two figures
+        if fresh.loss <= seen.loss / 2:
+            if self._fell(kind, [*kind.baseline, twin], self._chance, excused):
+                message = f"{moved}; a fresh cache gives {twin_length:.2f}, so the cached prefix is damaged."
+                self._report(name, kind, seen, now_s, message, twin_length, damaged=True)
+        elif (kind.recent[-1].quiet or not patient) and self._fell(
+            kind, kind.baseline, self._chance, excused
+        ):
+            damaged = False if fresh.loss > 0.8 * seen.loss else None
+            blame = "the cache is not the cause" if damaged is False else "the cache is not the whole cause"
+            message = f"{moved}; a fresh cache gives {twin_length:.2f}, so {blame}."
+            if kind.recent[-1].quiet or seen.loss >= _GROSS_LOSS:
+                self._report(name, kind, seen, now_s, message, twin_length, damaged)
+
+    def _judge_level(self, name: str, kind: _Type, twin: Reading, now_s: float) -> None:
+        # Only a twin's first prompt finds the cache empty; the others hit what that one left.
+        first = Reading(0, twin.at_s, True, dict(list(twin.answers.items())[:1]))
+        for fresh, least_loss in ((twin, _LEAST_LEVEL_LOSS), (first, _GROSS_LOSS)):
+            seen = compare([fresh], kind.baseline[-1:])
+            if not seen or seen.loss < least_loss or kind.explained:
+                continue
+            if seen.fall > self._least_fall(seen, 1, 1, self._chance) or (seen.same_text and fresh is first):
+                message = (
+                    f"{name}: acceptance length is {seen.after:.2f} on the cached prefix from the start; "
+                    f"a fresh cache gives {seen.before:.2f}, so drafting from the cache is broken."
+                )
+                self._report(name, kind, seen, now_s, message, seen.before, damaged=True, is_level=True)
+
+    def _report(
+        self,
+        name: str,
+        kind: _Type,
+        seen: Comparison,
+        now_s: float,
+        message: str,
+        twin_length: float | None = None,
+        damaged: bool | None = None,
+        is_level: bool = False,
+    ) -> None:
+        kind.explained = twin_length is not None
+        is_step = seen.loss >= _STEP_LOSS and kind.last_drop >= 0.8 * seen.loss
+        shape = Shape.LEVEL if is_level else Shape.STEP if is_step else Shape.DRIFT
+        rate = interval = None
+        if shape is Shape.DRIFT:
+            hours = max(kind.recent[-1].at_s - kind.well_at_s, 1.0) / 3600
+            rate = (seen.after - seen.before) / hours
+            reach = seen.before * self._least_fall(seen, 1, len(kind.baseline), 0.15) / hours  # 1.96 sd
+            interval = (rate - reach, rate + reach)
+        self._journal.report(
+            Finding(
+                signal=Signal.ACCEPTANCE_LENGTH,
+                prompt_type=name,
+                shape=shape,
+                alerted_at_s=now_s,
+                baseline=seen.before,
+                current=seen.after,
+                message=message,
+                evidence=Evidence.SENTINELS,
+                onset_s=0.0 if is_level else kind.well_at_s,
+                rate_per_hour=rate,
+                rate_interval=interval,
+                fresh_twin=twin_length,
+                cache_damaged=damaged,
+            )
+        )
+
+    def _judge_text(self, name: str, kind: _Type, now_s: float) -> None:
+        """Most of a type's texts have changed, twice running or on a quiet server."""
+        last = kind.recent[-1]
+        readings = [last] if last.quiet else kind.recent[-2:]
+        changed = sum(
+            all(
+                r.answers[prompt].text_crc != b.answers[prompt].text_crc
+                for r in readings
+                for b in kind.baseline
+                if prompt in b.answers
+            )
+            for prompt in last.answers
+        )
+        confirmed = last.quiet or len(readings) == 2
+        if confirmed and self._texts.repeatable and changed >= max(3, _CHANGED_SHARE * len(last.answers)):
+            self._journal.report(
+                Finding(
+                    signal=Signal.OUTPUT,
+                    prompt_type=name,
+                    shape=Shape.STEP,
+                    alerted_at_s=now_s,
+                    baseline=0.0,
+                    current=changed / len(last.answers),
+                    message=f"{name}: the text of {changed} of {len(last.answers)} greedy sentinels changed, "
+                    "on a server that otherwise repeats itself.",
+                    evidence=Evidence.SENTINELS,
+                    onset_s=readings[0].at_s,
+                )
+            )

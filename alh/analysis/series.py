@@ -1,0 +1,107 @@
+"""From sums per stratum to series of losses: one for each type, or for any group of types.
+
+Every stratum is measured against its own level before it is pooled, so a change in the mix moves nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from alh.analysis.history import History
+from alh.analysis.measures import Measure
+from alh.analysis.table import Bools, Ints, number, ratio
+from alh.batch import Floats
+
+_PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
+_LEAST_OBSERVATIONS = 3
+_COMMON_WANDER = 0.25  # the share of slow variance that all types have in common
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Each key's mean, the variance of one observation's loss, and the number of observations."""
+
+    mean: Floats
+    variance: Floats
+    count: Floats
+
+    @classmethod
+    def of(cls, totals: Floats, measure: Measure) -> Levels:
+        count, w, wy, ww, wwy, wwyy = totals
+        mean = ratio(wy, w)
+        # The linearised variance of a ratio of sums (Cochran, Sampling Techniques, chapter 6).
+        spread = ratio(np.maximum(wwyy - 2 * mean * wwy + mean**2 * ww, 0), ww * measure.unit(mean) ** 2)
+        freedom = np.maximum(count - 1, 0)
+        pooled = (spread * count).sum() / max(freedom.sum(), 1)
+        variance = (spread * count + _PRIOR_OBSERVATIONS * pooled) / (freedom + _PRIOR_OBSERVATIONS)
+        return cls(mean, np.maximum(variance, measure.least_sd**2), count)
+
+
+@dataclass(frozen=True)
+class Series:
+    """Arrays of bins by series, or one entry for each series."""
+
+    loss: Floats
+    variance: Floats  # from sampling alone; infinite for an empty bin
+    count: Floats
+    slow_variance: Floats
+    level: Floats
+
+    def only(self, index: int) -> Series:
+        return Series(*(array[..., index : index + 1] for array in vars(self).values()))
+
+
+class TypeSums:
+    """What is needed to pool any set of types."""
+
+    def __init__(self, history: History, measure: Measure) -> None:
+        cells = history.cells()
+        totals = cells.sum(axis=0)
+        levels = Levels.of(totals, measure)
+        count, w, wy, ww = (cells[:, moment] for moment in range(4))
+        usable = levels.count >= _LEAST_OBSERVATIONS
+        precision = usable * ratio(totals[1], totals[3] * levels.variance)  # for each unit of weight
+        unit = np.where(usable, measure.unit(levels.mean), 1)
+        parts = np.array([
+            precision / unit * (wy - levels.mean * w),
+            precision * w,
+            precision**2 * levels.variance * ww,
+            count * usable,
+        ])  # fmt: skip
+        self.names, codes = number([name for name, _ in history.table.keys])
+        by_name = np.argsort(codes, kind="stable")
+        firsts = codes[by_name].searchsorted(np.arange(len(self.names)))
+        self._parts = np.add.reduceat(parts[..., by_name], firsts, axis=-1)
+        self.counts: Floats = self._parts[3].sum(axis=0)
+        self._level_sums = np.bincount(codes, levels.mean * levels.count * usable)
+        self._slow_variance = measure.slow_sd**2
+        self._common = 1.0 if measure.engine_wide else _COMMON_WANDER
+
+    def by_volume(self) -> Ints:
+        return np.argsort(-self.counts, kind="stable")[: np.count_nonzero(self.counts)]
+
+    def pooled(self, members: Bools) -> Series:
+        """A series for each row of `members`, which marks types."""
+        membership = members.T.astype(np.float64)
+        loss, weight, variance, count = self._parts @ membership
+        weights = self._parts[1].sum(axis=0)
+        concentration = ratio(weights**2 @ membership, (weights @ membership) ** 2, 1.0)
+        return Series(
+            loss=ratio(loss, weight),
+            variance=ratio(variance, weight**2, np.inf),
+            count=count,
+            slow_variance=self._slow_variance * (self._common + (1 - self._common) * concentration),
+            level=ratio(self._level_sums @ membership, self.counts @ membership),
+        )
+
+    def screen(self) -> Floats:
+        """Each type's largest z for "later is worse than earlier", with no regard to load or wander."""
+        running = self._parts[:3].cumsum(axis=1)
+        before, after = running[:, :-1], running[:, -1:] - running[:, :-1]
+        # The difference of two means, multiplied through by both weights.
+        gap = after[0] * before[1] - before[0] * after[1]
+        variance = np.maximum(after[2] * before[1] ** 2 + before[2] * after[1] ** 2, 0)
+        z: Floats = ratio(gap, np.sqrt(variance)).max(axis=0, initial=0)
+        return z

@@ -1,0 +1,146 @@
+"""Cuts traffic into ticks: the short stretches that are summed up and judged.
+
+Where a tick ends depends only on the records, never on how they were batched. That is what makes a replay
+give the live run's findings.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from alh.analysis.table import Bools, Ints, number
+from alh.batch import Batch, Floats, Requests
+from alh.records import Role
+
+_SHORTEST_S = 5.0
+_LONGEST_BUSY_S = 60.0
+_SHARE_OF_RUN = 1 / 40
+_BUSY_REQUESTS = 300
+_RATE_REQUESTS = 600  # enough to know a rate within 4%
+_COLUMNS = (
+    "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
+    "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
+    "engine_started_at", "answer_correct", "error",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of the run, in seconds from its first record."""
+
+    start_s: float
+    end_s: float
+    load: float  # requests a second
+
+
+@dataclass(frozen=True)
+class Tick(Span):
+    """The traffic that ended in a span."""
+
+    requests: Requests
+    names: list[str]
+    codes: Ints  # each request's type, as an index into `names`
+
+    @cached_property
+    def ok(self) -> Bools:
+        return np.asarray(np.equal(self.requests.error, np.array(None)))
+
+    def by_type(self, amounts: Floats | Bools) -> Floats:
+        return np.bincount(self.codes, amounts, len(self.names)).astype(np.float64, copy=False)
+
+
+def has_role(requests: Requests, role: Role) -> Bools:
+    return np.asarray(requests.role == np.array(role, dtype=object))
+
+
+class Ticker:
+    """A tick lasts a fortieth of the run so far; once that is over a minute, 300 requests end it sooner."""
+
+    def __init__(self, origin: float) -> None:
+        self._origin = origin
+        self._first_at: float | None = None
+        self._start_at = self._check_at = math.inf
+        self._pending: list[Requests] = []
+        self._pending_count = 0
+        self._remembered = (0.0, 0.0)  # requests and seconds behind the last rate
+
+    def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
+        """The ticks that have ended by `now`, the time of the newest record of any kind."""
+        times = traffic.observed_at
+        taken = 0
+        while True:
+            if self._start_at == math.inf and taken < len(times):
+                self._open(float(times[taken]))
+            if self._check_at > now:
+                break
+            reached = max(taken, int(times.searchsorted(self._check_at)))
+            busy = self._pending_count + reached - taken >= _BUSY_REQUESTS
+            if busy or self._check_at >= self._start_at + self._full_length_s:
+                self._hold(traffic, taken, reached)
+                taken = reached
+                yield self._close(self._check_at)
+            else:
+                self._check_at += _LONGEST_BUSY_S
+        self._hold(traffic, taken, len(times))
+
+    def flush(self, now: float) -> Tick | None:
+        """The last tick, cut short by the end of the records."""
+        return self._close(now) if self._pending else None
+
+    @property
+    def _full_length_s(self) -> float:
+        assert self._first_at is not None
+        return max(_SHORTEST_S, (self._start_at - self._first_at) * _SHARE_OF_RUN)
+
+    def _open(self, at: float) -> None:
+        self._first_at = at if self._first_at is None else self._first_at
+        self._start_at = at
+        self._check_at = at + min(self._full_length_s, _LONGEST_BUSY_S)
+
+    def _hold(self, traffic: Requests, start: int, stop: int) -> None:
+        if stop > start:
+            self._pending.append(traffic[start:stop])
+            self._pending_count += stop - start
+
+    def _close(self, end_at: float) -> Tick:
+        requests = self._pending[0]
+        if len(self._pending) > 1:
+            requests = Requests.from_columns(
+                {name: np.concatenate([getattr(part, name) for part in self._pending]) for name in _COLUMNS}
+            )
+        load = self._rate(requests.observed_at, end_at - self._start_at)
+        start_s = self._start_at - self._origin
+        self._pending, self._pending_count = [], 0
+        self._start_at = self._check_at = math.inf
+        return Tick(start_s, end_at - self._origin, load, requests, *number(requests.prompt_type.tolist()))
+
+    def _rate(self, times: Floats, length_s: float) -> float:
+        """A small tick borrows from earlier ones, unless its own count shows that the rate has changed."""
+        count = len(times)
+        # Traffic may have stopped before the tick's end, and that silence is no part of its load.
+        seconds = max(float(times[-1] - times[0]) if count >= 10 else length_s, 1.0)
+        earlier, earlier_s = self._remembered
+        expected = earlier * seconds / earlier_s if earlier_s else 0.0
+        changed = abs(count - expected) > 3 * math.sqrt(expected + 1)
+        kept = 0.0 if changed or not earlier else min(1.0, max(0, _RATE_REQUESTS - count) / earlier)
+        self._remembered = (count + kept * earlier, seconds + kept * earlier_s)
+        return self._remembered[0] / self._remembered[1]
+
+
+def first_moment(batch: Batch) -> float | None:
+    """When the batch's first record began; None for an empty batch."""
+    firsts = [(part[0].observed_at,) * 2 for part in (batch.scrapes, batch.pulses, batch.events) if part]
+    if len(batch.requests):
+        first = batch.requests[:1]
+        firsts.append((float(first.observed_at[0]), float(first.timestamp[0])))
+    return min(firsts)[1] if firsts else None
+
+
+def last_moment(batch: Batch) -> float:
+    lasts = [part[-1].observed_at for part in (batch.scrapes, batch.pulses, batch.events) if part]
+    return float(max([*lasts, *batch.requests[-1:].observed_at]))
