@@ -33,7 +33,7 @@ class CellReader:
 
     def read(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         """Only the columns that hold something."""
-        self._numbers.learn_decimal_mark(chunk)
+        self._numbers.learn_decimal_marks(chunk)
         columns = {
             n: self._column(chunk, n) for n, cells in chunk.cells.items() if cells.null_count < len(cells)
         }
@@ -94,7 +94,7 @@ def _parse_distinct(chunk: Chunk, name: str, parse: Callable[[str], object]) -> 
             parsed[code] = parse((unguard(text) or text.strip()) if chunk.separator else text)
         except ValueError as problem:
             raise chunk.refuse(int((codes == code).argmax()), name, str(problem)) from None
-    return parsed[codes]
+    return parsed.take(codes)
 
 
 def _error(text: str) -> str | None:

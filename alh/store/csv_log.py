@@ -124,7 +124,9 @@ def _holds_a_request(header: _Header, row: list[str]) -> bool:
 def _fit(header: _Header, row: list[str], where: str) -> list[str]:
     """Some programs end each row with a separator, and some leave out the empty cells at its end."""
     width = len(header.headings)
-    if "".join(row[width:]).strip():
+    # An unquoted decimal comma pushes its digits into an empty `error`, and looks like a closing separator.
+    spilled = len(row) > width and header.positions.get("error") == width - 1 and row[width - 1].isdigit()
+    if spilled or "".join(row[width:]).strip():
         raise UsageError(
             f"{where}, column {width + 1}: the row has {len(row)} cells and the header {width}; "
             f"put quotes around cells that contain {header.separator!r}"

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from alh.analysis.ticks import first_moment, last_moment
 from alh.batch import Batch, Requests
 from alh.errors import UsageError
 from alh.records import Event, Pulse, Scrape
@@ -88,8 +89,7 @@ def merged(inputs: Sequence[Input]) -> Iterator[Batch]:
 
 
 def _end(batch: Batch) -> float:
-    ends = [part[-1].observed_at for part in (batch.scrapes, batch.pulses, batch.events) if part]
-    return max([*ends, *batch.requests[-1:].observed_at], default=-math.inf)
+    return -math.inf if first_moment(batch) is None else last_moment(batch)
 
 
 def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:

@@ -40,8 +40,11 @@ def _decode_each(path: Path, lines: range, block: str) -> tuple[list[int], list[
     """The standard library is slower, but accepts the NaN that it also writes."""
     places, rows = [], []
     for line, text in zip(lines, io.StringIO(block, newline=""), strict=True):
-        if not text.strip(" \t\r\n\x1a") or text.startswith("#"):
+        if not text.strip(" \t\r\n\x1a") or text.startswith(("#", "//")):
             continue
+        if text.lstrip().startswith("["):
+            advice = "not an array; `jq -c '.[]'` converts one"
+            raise UsageError(f"{path}, line {line}, column 1: each line must hold one JSON object, {advice}")
         try:
             row = json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
         except json.JSONDecodeError as error:
@@ -80,5 +83,9 @@ def _array(name: str, values: list[Any]) -> pa.Array:
 def as_text(value: object) -> str | None:
     if value is None or value in ([], {}):
         return None
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return text.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+    try:
+        return msgspec.json.encode(value, enc_hook=str).decode()
+    except (UnicodeError, RecursionError):
+        return "(unreadable)"

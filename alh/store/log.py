@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -79,13 +79,15 @@ def _starts_with(stream: IO[bytes], *magics: bytes) -> bool:
 
 def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
     if _starts_with(stream, b"PAR1"):
-        return read_parquet(path, stream)
+        yield from read_parquet(path, stream)
+        return
     if _starts_with(stream, b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"):
         raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
     named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
     start = first_character(stream)
-    is_json = start == "{" or (named_json and start in ("", "[", "#"))
-    return (read_jsonl if is_json else read_csv)(TextFile(path, stream))
+    is_json = start == "{" or (named_json and start in ("", "[", "#", "/", "`"))
+    with closing(TextFile(path, stream)) as file:
+        yield from read_jsonl(file) if is_json else read_csv(file)
 
 
 def _joined(pieces: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:

@@ -1,5 +1,7 @@
 """Reads numbers as people's programs spell them, with either decimal mark and with grouped digits."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,30 +27,24 @@ def matches(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 class NumberReader:
-    """Reads one file's numbers. The first cell that can be read only one way fixes the decimal mark."""
+    """Reads one file's numbers.
+
+    A column's first cell that can be read only one way fixes its decimal mark. A column with no such cell
+    follows the others, where they agree.
+    """
 
     def __init__(self) -> None:
-        self._mark: str | None = None
+        self._marks: dict[str, str] = {}
 
-    def learn_decimal_mark(self, chunk: Chunk) -> None:
-        if self._mark:
-            return
-        columns = {
-            name: cells
-            for name, cells in chunk.cells.items()
-            if COLUMNS[name] in (Kind.TIME, Kind.SECONDS, Kind.COUNT) and pa.types.is_string(cells.type)
-        }
-        for mark in ".,":
-            for name, cells in columns.items():
-                decimal = matches(
-                    cells, rf"^\s*[+-]?[\d{mark.translate(_OTHER_MARK)}{_SPACERS}]*[{mark}]\d+\s*$"
-                )
-                if (decimal & ~matches(cells, _grouped_by(mark))).any():
-                    self._mark = mark
-                    return
-                if COLUMNS[name] is Kind.COUNT and (decimal & ~matches(cells, r"000\s*$")).any():
-                    self._mark = mark.translate(_OTHER_MARK)  # counts are whole, so this mark groups digits
-                    return
+    def learn_decimal_marks(self, chunk: Chunk) -> None:
+        for name, cells in chunk.cells.items():
+            may_have_marks = COLUMNS[name] not in (Kind.TEXT, Kind.FLAG) and pa.types.is_string(cells.type)
+            if name in self._marks or not may_have_marks or not _has(cells, ".,"):
+                continue
+            for mark in ",.":
+                decimal = matches(cells, rf"^\s*[+-]?[\d{_grouping(mark)}]*[{mark}]\d+([eE][+-]?\d+)?\s*$")
+                if (decimal & ~matches(cells, _undecided(mark))).any():
+                    self._marks[name] = mark
 
     def read(self, chunk: Chunk, name: str) -> Floats:
         cells = chunk.cells[name]
@@ -63,31 +59,50 @@ class NumberReader:
 
     def _parse(self, chunk: Chunk, name: str) -> pa.Array:
         cells = chunk.cells[name]
-        # Where commas separate cells, and in JSON, an undecided point is a decimal point.
-        mark = self._mark or ("." if chunk.separator != ";" else None)
-        if mark == "." or not matches(cells, "[.]").any():
-            try:
+        mark = self._mark(chunk, name)
+        if mark == "." or not _has(cells, "."):
+            with suppress(pa.ArrowInvalid):
                 return cells.cast(pa.float64())
-            except pa.ArrowInvalid:
-                pass
         cells = tidy(cells)
-        if not self._mark:
-            undecided = matches(cells, _grouped_by("," if mark else ".,"))
-            advice = "could be a decimal or a thousands mark; save the file without thousands separators"
-            chunk.refuse_first(undecided, name, f"has a mark that {advice}, or with more decimals")
+        # No latency is written in thousands of seconds, so a mark that says so is more likely a mistake.
+        if not mark or COLUMNS[name] is Kind.SECONDS:
+            undecided = matches(cells, _undecided(mark.translate(_OTHER_MARK) if mark else ".,"))
+            advice = "write decimal points, separate cells with commas and leave digits ungrouped"
+            chunk.refuse_first(undecided, name, f"could have a decimal or a thousands mark; {advice}")
         mark = mark or "."
-        grouping = f"[{mark.translate(_OTHER_MARK)}{_SPACERS}]"
+        grouping = f"[{_grouping(mark)}]"
         whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{2,3}})*{grouping}\d{{3}})"
         valid = matches(cells, rf"^[+-]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?$")
         wrong = to_numpy(cells.is_valid(), null=False) & ~valid
         chunk.refuse_first(wrong & ~matches(cells, NUMBER), name, "is not a number")
-        chunk.refuse_first(wrong, name, f"is not a number in a file whose decimal mark is `{mark}`")
-        return pc.replace_substring(pc.replace_substring_regex(cells, grouping, ""), ",", ".").cast(
-            pa.float64()
-        )
+        chunk.refuse_first(wrong, name, f"is not a number in a column whose decimal mark is `{mark}`")
+        ungrouped = pc.replace_substring_regex(cells, grouping, "")
+        return pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
+
+    def _mark(self, chunk: Chunk, name: str) -> str | None:
+        marks = {self._marks[name]} if name in self._marks else set(self._marks.values())
+        if marks:
+            return marks.pop() if len(marks) == 1 else None
+        if chunk.separator != ";":  # semicolons are what spreadsheets use where the comma is taken
+            return "."
+        if COLUMNS[name] is Kind.COUNT:  # whole, so a mark before anything but zeros groups digits
+            for mark in ".,":
+                if matches(chunk.cells[name], rf"[{mark}]\d*[1-9]").any():
+                    return mark.translate(_OTHER_MARK)
+        return None
 
 
-def _grouped_by(marks: str) -> str:
+def _has(cells: pa.Array, characters: str) -> bool:
+    text = bytes(cells.buffers()[2] or b"")
+    return any(character.encode() in text for character in characters)
+
+
+def _grouping(decimal_mark: str) -> str:
+    return decimal_mark.translate(_OTHER_MARK) + _SPACERS
+
+
+def _undecided(marks: str) -> str:
+    """Such as `1.234`."""
     return rf"^\s*[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*$"
 
 

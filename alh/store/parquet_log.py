@@ -33,6 +33,8 @@ def read_parquet(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
 
 def _plain(name: str, cells: pa.Array) -> pa.Array:
     """Arrow has many types for text, and one for lengths of time."""
+    if cells.null_count == len(cells):
+        return cells
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_duration(cells.type) and COLUMNS[name] is Kind.SECONDS:

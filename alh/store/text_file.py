@@ -20,6 +20,9 @@ class TextFile:
         stream.seek(0)
         self._text = io.TextIOWrapper(stream, _encoding(start), errors="surrogateescape", newline="")
 
+    def close(self) -> None:
+        self._text.close()
+
     def blocks(self) -> Iterator[tuple[range, str]]:
         """Each block with the numbers of its lines. Lines that `lines` takes meanwhile are not repeated."""
         while block := self._text.read(MAX_LINE_CHARS):

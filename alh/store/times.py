@@ -85,7 +85,10 @@ class TimeReader:
 
 
 def _seconds(times: pa.Array) -> Floats:
-    return to_numpy(times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64())) / 1e6
+    microseconds: Floats = to_numpy(
+        times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64())
+    )
+    return microseconds / 1e6
 
 
 def _parse_date(text: str) -> datetime:

@@ -1,0 +1,38 @@
+"""`alh analyze`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alh.cli.output import finish
+
+
+def analyze(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RUN|LOG...",
+            help="Run folders and request logs (CSV, JSON Lines, Parquet), merged by time.",
+        ),
+    ],
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="RUN", help="An earlier run or log that this one must be no worse than."),
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(metavar="WORKLOAD", help="Judge by this workload's policy, instead of the run's own."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as one JSON object.")] = False,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report with charts.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a summary, as for GITHUB_STEP_SUMMARY.")
+    ] = None,
+) -> None:
+    """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive."""
+    from alh.analyze import ReportFiles, analyze, load_policy
+
+    files = ReportFiles(html, junit, markdown)
+    finish(analyze(inputs, baseline, load_policy(policy) if policy else None, files), as_json)

@@ -1,0 +1,86 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+from itertools import islice
+
+import jinja2
+import msgspec
+import yaml
+
+from alh import __version__
+from alh.analysis.verdict import Verdict
+from alh.durations import format_duration
+from alh.records import EventKind, RunInfo
+from alh.report import wording
+from alh.report.charts import Charts, chart_style, position_bars
+from alh.report.panels import Colour, acceptance_by_position, overall_panels, sentinel_panel, type_panel
+from alh.report.timeline import Timeline
+
+_MOST_CHARTS = 6  # of each kind
+_MOST_TILES = 120
+_MOST_MARKS = 50
+_MARKED_EVENTS = (EventKind.CACHE_RESET, EventKind.ENGINE_EXITED)
+
+
+def render_html(
+    verdict: Verdict, timeline: Timeline, runs: Sequence[RunInfo], settings: Mapping[str, object]
+) -> str:
+    names = wording.ranked_types(verdict)
+    start = timeline.started_at or 0.0
+    events = sorted(
+        [(event.observed_at - start, str(event.kind), event.message) for event in timeline.events]
+        + [(time_s, "engine_started", "") for time_s in timeline.restarts_s],
+        key=lambda event: event[0],
+    )
+    marks_s = [time_s for time_s, kind, _ in events if kind in (*_MARKED_EVENTS, "engine_started")][
+        :_MOST_MARKS
+    ]
+    type_panels = list(islice(filter(None, (type_panel(n, timeline, verdict) for n in names)), _MOST_TILES))
+    sentinel_panels = list(
+        islice(filter(None, (sentinel_panel(n, timeline, verdict) for n in names)), _MOST_CHARTS)
+    )
+    configuration = {**({"runs": runs} if len(runs) > 1 else {"run": runs[0]} if runs else {}), **settings}
+    with chart_style():
+        return _template().render(
+            verdict=verdict,
+            run=runs[0] if runs else None,
+            started=timeline.started_at and f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC",
+            length_s=timeline.bins.end_s,
+            names=names,
+            alerted={finding.prompt_type for finding in verdict.findings},
+            charts=Charts(timeline.bins.end_s, marks_s),
+            has_marks=bool(marks_s),
+            type_panels=type_panels,
+            most_charts=_MOST_CHARTS,
+            sentinel_panels=sentinel_panels,
+            overall_panels=overall_panels(timeline, verdict),
+            positions=acceptance_by_position(timeline.bins),
+            events=events,
+            events_left_out=timeline.event_count - len(timeline.events),
+            configuration=yaml.safe_dump(
+                msgspec.json.decode(msgspec.json.encode(configuration, enc_hook=str)),
+                sort_keys=False,
+                allow_unicode=True,
+                default_flow_style=False,
+            ),
+        )
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(duration=format_duration, text=wording.printable)
+    folder = files("alh.report")
+    return environment.from_string(
+        folder.joinpath("report.html.jinja").read_text("utf-8"),
+        {
+            "stylesheet": folder.joinpath("report.css").read_text("utf-8"),
+            "wording": wording,
+            "position_bars": position_bars,
+            "Colour": Colour,
+            "version": __version__,
+        },
+    )

@@ -1,0 +1,40 @@
+"""The verdict as GitHub's Markdown, short enough for a step summary, which may not pass 1 MiB."""
+
+import re
+from collections.abc import Sequence
+
+from alh.analysis.verdict import Verdict
+from alh.durations import format_duration
+from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
+
+_MOST_ROWS = 60
+_MOST_CHARS = 600  # of one cell
+# Inline markup, table bars, mathematics, and what would become a link or an emoji.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )", re.IGNORECASE)
+
+
+def render_markdown(verdict: Verdict) -> str:
+    blocks = [f"## alh: {verdict.verdict}", _text(verdict.summary), f"{request_counts(verdict)}."]
+    if verdict.findings:
+        alerts = [(format_duration(f.alerted_at_s), kind(f), f.message) for f in verdict.findings]
+        blocks.append(_table(("Alert at", "Signal", "What happened"), alerts))
+    if verdict.notes:
+        blocks.append(_table(("Notes",), [(note,) for note in verdict.notes]))
+    if figures := {name: type_figures(verdict.types[name]) for name in ranked_types(verdict)}:
+        headings = ("prompt type", *next(iter(figures.values())))
+        table = _table(headings, [(name, *row.values()) for name, row in figures.items()])
+        blocks += [f"<details><summary>Prompt types ({len(figures):,})</summary>", table, "</details>"]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *([_text(cell) for cell in row] for row in rows[:_MOST_ROWS])]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return table + (f"\n\nand {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else "")
+
+
+def _text(text: str) -> str:
+    text = printable(text)
+    if len(text) > _MOST_CHARS:
+        text = f"{text[:_MOST_CHARS]}..."
+    return text if text == "-" else _MARKUP.sub(r"\\\g<0>", text)

@@ -1,0 +1,165 @@
+"""Chooses what each chart of the HTML report shows. A chart whose data the run lacks is left out."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from alh.analysis.verdict import Evidence, Finding, Signal, Verdict
+from alh.records import Role
+from alh.report.bins import Bins, Series, middles, points_for
+from alh.report.timeline import LATENCY_EDGES_S, Table, Timeline
+
+_EARLY_SHARE = 0.2
+
+
+class Colour(StrEnum):
+    MAIN = "#2563a8"
+    SECOND = "#d98a1f"
+    ALERT = "#c62f3e"
+    MUTED = "#7b8594"
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    series: Series
+    colour: Colour = Colour.MAIN
+    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    lines: Sequence[Line]
+    alerts: Sequence[Finding] = ()
+    baseline: float | None = None
+    baseline_label: str = "baseline"
+    unit: str = ""  # "%" for shares, "s" and "B" with SI prefixes
+    from_zero: bool = True
+
+
+def type_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | None:
+    return _acceptance(name, (Table.ACCEPTANCE, name), timeline.bins, _alerts(verdict, name))
+
+
+def sentinel_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | None:
+    sentinels, twins = (_sweeps(timeline, name, role) for role in (Role.SENTINEL, Role.TWIN))
+    if sentinels is None:
+        return None
+    lines = [
+        Line("sentinels", sentinels),
+        *([Line("fresh twins", twins, Colour.SECOND, True)] if twins else []),
+    ]
+    return Panel(
+        name, lines, _alerts(verdict, name), float(sentinels.values[0]), "first round", from_zero=False
+    )
+
+
+def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
+    bins = timeline.bins
+
+    def panel(title: str, unit: str, signals: Sequence[Signal], lines: dict[str, Series | None]) -> Panel:
+        styles = zip(lines.items(), ((Colour.MAIN, False), (Colour.SECOND, True)), strict=False)
+        drawn = [Line(label, series, *style) for (label, series), style in styles if series]
+        return Panel(title, drawn, [f for f in verdict.findings if f.signal in signals], unit=unit)
+
+    def latency(table: Table, scraped: Table) -> dict[str, Series | None]:
+        if table not in bins:
+            return {"mean": bins.ratio(scraped, 1, 2)}
+        return {"median": _quantile(bins, table, 0.5), "95th percentile": _quantile(bins, table, 0.95)}
+
+    table = Table.ACCEPTANCE if Table.ACCEPTANCE in bins else Table.SCRAPED_ACCEPTANCE
+    acceptance = _acceptance("Acceptance length", table, bins, _alerts(verdict, None))
+    hits = {
+        "cached": bins.ratio(Table.HITS, 1, 2, noisy=True) or bins.ratio(Table.SCRAPED_HITS, 1, 2),
+        "cacheable": bins.ratio(Table.CACHEABLE, 1, 2, noisy=True),
+    }
+    load = _load(bins) if Table.REQUESTS in bins else {"per engine": bins.ratio(Table.SCRAPED_REQUESTS, 1, 2)}
+    queue = (
+        {"in flight": bins.ratio(Table.IN_FLIGHT), "waiting, per engine": bins.ratio(Table.SCRAPED_QUEUE, 2)}
+        if Table.IN_FLIGHT in bins
+        else {"running": bins.ratio(Table.SCRAPED_QUEUE), "waiting": bins.ratio(Table.SCRAPED_QUEUE, 2)}
+    )
+    memory = {"all processes": bins.ratio(Table.TREE_MEMORY), "API process": bins.ratio(Table.SCRAPED_MEMORY)}
+    panels = [
+        panel("Prefix-cache hit rate", "%", [Signal.CACHE_HIT_RATE], hits),
+        panel("Requests per second", "", [Signal.ERRORS], load),
+        panel(
+            "Time to first token", "s", [Signal.TIME_TO_FIRST_TOKEN], latency(Table.TTFT, Table.SCRAPED_TTFT)
+        ),
+        panel(
+            "Time per output token",
+            "s",
+            [Signal.TIME_PER_OUTPUT_TOKEN],
+            latency(Table.TPOT, Table.SCRAPED_TPOT),
+        ),
+        panel("Open requests", "", [Signal.STALL], queue),
+        panel("KV cache in use", "%", [Signal.PREEMPTIONS], {"mean": bins.ratio(Table.SCRAPED_KV_USAGE)}),
+        panel("Engine memory", "B", [Signal.MEMORY], memory),
+    ]
+    return [panel for panel in (acceptance, *panels) if panel and panel.lines]
+
+
+def acceptance_by_position(bins: Bins) -> dict[str, list[float]]:
+    """The share of steps that accepted each draft position, early and late in the traffic."""
+    if Table.POSITIONS not in bins:
+        return {}
+    table = bins.table(Table.POSITIONS)
+    requests = table[0]
+    before = (np.cumsum(requests) - requests) / requests.sum()
+    shares = {}
+    for label, columns in (("first third", before < 1 / 3), ("last third", before >= 2 / 3)):
+        at_least = np.cumsum(table[:0:-1, columns].sum(axis=1))[::-1]
+        if len(at_least) > 1 and at_least[0]:
+            shares[label] = (at_least[1:] / at_least[0]).tolist()
+    return shares
+
+
+def _alerts(verdict: Verdict, name: str | None) -> list[Finding]:
+    return [f for f in verdict.findings if f.signal is Signal.ACCEPTANCE_LENGTH and f.prompt_type == name]
+
+
+def _acceptance(title: str, table: Hashable, bins: Bins, alerts: list[Finding]) -> Panel | None:
+    series = bins.ratio(table, 1, 2, noisy=table is not Table.SCRAPED_ACCEPTANCE)
+    if series is None:
+        return None
+    lines = [Line("traffic", series)]
+    # An alert's baseline may be that of other prompts than this line's: of sentinels, or of a group of types.
+    for alert in alerts:
+        of_type = alert.prompt_type is not None and alert.evidence in (
+            Evidence.TRAFFIC,
+            Evidence.BASELINE_RUN,
+        )
+        if alert.baseline and of_type:
+            return Panel(title, lines, alerts, alert.baseline, from_zero=False)
+    _, yielded, steps = np.cumsum(bins.table(table), axis=1)
+    early = int(np.argmax(steps >= _EARLY_SHARE * steps[-1]))
+    return Panel(title, lines, alerts, yielded[early] / steps[early], "early level", from_zero=False)
+
+
+def _sweeps(timeline: Timeline, name: str, role: Role) -> Series | None:
+    """Whole rounds only: the prompts differ in AL, so a round that lacks one would look like a change."""
+    sweeps = [
+        sweep for sweep in timeline.sweeps.get((name, role), {}).values() if np.isfinite(sweep.accepted)
+    ]
+    prompts = max((sweep.prompts for sweep in sweeps), default=0)
+    points = sorted((s.time_s, 1 + s.accepted / s.steps) for s in sweeps if s.prompts == prompts)
+    return Series(*np.array(points).T) if points else None
+
+
+def _quantile(bins: Bins, table: Table, share: float) -> Series:
+    edges_s, counts = bins.pooled(table, points_for(bins.table(table).sum()))
+    below = np.cumsum(counts, axis=0)
+    values = middles(LATENCY_EDGES_S)[np.argmax(below >= share * below[-1], axis=0)]
+    return Series(middles(edges_s), np.where(below[-1] > 0, values, np.nan))
+
+
+def _load(bins: Bins) -> dict[str, Series | None]:
+    edges_s, (sent, failed) = bins.pooled(Table.REQUESTS, points_for(bins.table(Table.REQUESTS)[0].sum()))
+    times_s, widths_s = middles(edges_s), np.diff(edges_s)
+    return {
+        "sent": Series(times_s, sent / widths_s),
+        "failed": Series(times_s, failed / widths_s) if failed.any() else None,
+    }

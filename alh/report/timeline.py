@@ -1,0 +1,160 @@
+"""What the HTML report draws, gathered in one pass and in memory that does not grow with the run.
+
+Nothing here judges: alerts and their baselines come from the verdict.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import zip_longest
+
+import numpy as np
+
+from alh.analysis.ticks import first_moment, last_moment
+from alh.batch import Batch, Floats, Requests
+from alh.records import Event, Role, Scrape
+from alh.report.bins import Bins
+
+LATENCY_EDGES_S = np.geomspace(1e-5, 1e4, 901)  # 2.3% apart
+_MOST_EVENTS = 100  # from each end of the run
+_MOST_SWEEPS = 400
+_MOST_RESTARTS = 50
+_MOST_DRAFT_POSITIONS = 32
+
+
+class Table(Enum):
+    """The rows of each, after the number of records. `(ACCEPTANCE, type)` is one type's."""
+
+    ACCEPTANCE = auto()  # tokens yielded, steps
+    HITS = auto()  # cached tokens, prompt tokens
+    CACHEABLE = auto()  # cacheable tokens, prompt tokens
+    REQUESTS = auto()  # failures
+    POSITIONS = auto()  # steps that accepted 0, 1, ... draft tokens
+    IN_FLIGHT = auto()  # requests
+    TREE_MEMORY = auto()  # bytes
+    TTFT = auto()  # no first row: a histogram over `LATENCY_EDGES_S`
+    TPOT = auto()  # the same
+    SCRAPED_ACCEPTANCE = auto()  # tokens yielded, steps
+    SCRAPED_HITS = auto()  # hit tokens, queried tokens
+    SCRAPED_TTFT = auto()  # seconds, count
+    SCRAPED_TPOT = auto()  # seconds, count
+    SCRAPED_REQUESTS = auto()  # finished requests, seconds
+    SCRAPED_QUEUE = auto()  # running, waiting
+    SCRAPED_KV_USAGE = auto()  # share
+    SCRAPED_MEMORY = auto()  # bytes
+
+
+@dataclass
+class Sweep:
+    """One type's sentinels, or their twins, in one round."""
+
+    time_s: float
+    prompts: int = 0
+    steps: float = 0
+    accepted: float = 0
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.started_at: float | None = None
+        self.bins = Bins()
+        self.sweeps: dict[tuple[str, Role], dict[float, Sweep]] = {}
+        self.restarts_s: set[float] = set()
+        self.event_count = 0
+        self._first_events: list[Event] = []
+        self._last_events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        self._last_scrapes: dict[tuple[str, str], Scrape] = {}
+
+    @property
+    def events(self) -> list[Event]:
+        return [*self._first_events, *self._last_events]
+
+    def feed(self, batch: Batch) -> None:
+        requests = batch.requests
+        if (first := first_moment(batch)) is None:
+            return
+        start = self.started_at = first if self.started_at is None else self.started_at
+        self.bins.extend_to(last_moment(batch) - start)
+
+        is_traffic, succeeded = requests.role == Role.TRAFFIC, np.equal(requests.error, np.array(None))
+        self.bins.add(Table.REQUESTS, requests.timestamp[is_traffic] - start, ~succeeded[is_traffic])
+        self._add_traffic(requests[is_traffic & succeeded], start)
+        self._add_sweeps(requests[(requests.sweep >= 0) & (requests.spec_steps > 0) & succeeded], start)
+        self._add_scrapes([scrape for scrape in batch.scrapes if scrape.error is None], start)
+        pulses = np.array([(p.observed_at, p.in_flight, p.engine_memory_bytes) for p in batch.pulses], float)
+        if len(pulses):
+            self.bins.add(Table.IN_FLIGHT, pulses[:, 0] - start, pulses[:, 1])
+            self.bins.add(Table.TREE_MEMORY, pulses[:, 0] - start, pulses[:, 2])
+        starts = np.append(requests.engine_started_at, [s.engine_started_at or np.nan for s in batch.scrapes])
+        restarts_s = np.unique(np.round(starts[starts > start + 1] - start))
+        self.restarts_s.update(restarts_s[: _MOST_RESTARTS - len(self.restarts_s)].tolist())
+        for event in batch.events:
+            (self._first_events if self.event_count < _MOST_EVENTS else self._last_events).append(event)
+            self.event_count += 1
+
+    def _add_traffic(self, traffic: Requests, start: float) -> None:
+        times_s = traffic.observed_at - start
+        steps = traffic.spec_steps
+        yielded = np.where(steps > 0, steps + traffic.accepted_tokens, np.nan)
+        self.bins.add(Table.ACCEPTANCE, times_s, yielded, steps)
+        rows_by_type: dict[str, list[int]] = {}
+        for row, name in enumerate(traffic.prompt_type):
+            rows_by_type.setdefault(name, []).append(row)
+        for name, rows in rows_by_type.items():
+            self.bins.add((Table.ACCEPTANCE, name), times_s[rows], yielded[rows], steps[rows])
+        self.bins.add(Table.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
+        self.bins.add(Table.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
+        later_tokens = np.where(traffic.output_tokens > 1, traffic.output_tokens - 1, np.nan)
+        self._add_latencies(Table.TTFT, times_s, traffic.ttft_s)
+        self._add_latencies(Table.TPOT, times_s, (traffic.latency_s - traffic.ttft_s) / later_tokens)
+        counted = traffic.acceptance_histogram.astype(bool)
+        positions = list(zip_longest(*traffic.acceptance_histogram[counted], fillvalue=0))
+        self.bins.add(Table.POSITIONS, times_s[counted], *positions[: _MOST_DRAFT_POSITIONS + 1])
+
+    def _add_latencies(self, table: Table, times_s: Floats, latencies_s: Floats) -> None:
+        known = latencies_s >= 0
+        rows = np.digitize(latencies_s[known], LATENCY_EDGES_S[1:-1])
+        self.bins.tally(table, times_s[known], rows, len(LATENCY_EDGES_S) - 1)
+
+    def _add_sweeps(self, rows: Requests, start: float) -> None:
+        for name, role, number, time_s, steps, accepted in zip(
+            rows.prompt_type,
+            rows.role,
+            rows.sweep,
+            rows.observed_at - start,
+            rows.spec_steps,
+            rows.accepted_tokens,
+            strict=True,
+        ):
+            sweeps = self.sweeps.setdefault((name, role), {})
+            sweep = sweeps.setdefault(number, Sweep(time_s))
+            sweep.prompts += 1
+            sweep.steps += steps
+            sweep.accepted += accepted
+            if len(sweeps) > _MOST_SWEEPS:  # thin out where they lie closest, sparing the first and the last
+                numbers = list(sweeps)
+                del sweeps[numbers[1 + int(np.argmin(np.subtract(numbers[2:], numbers[:-2])))]]
+
+    def _add_scrapes(self, scrapes: Sequence[Scrape], start: float) -> None:
+        earlier = []
+        for scrape in scrapes:
+            earlier.append(self._last_scrapes.get((scrape.source, scrape.engine), scrape))
+            self._last_scrapes[scrape.source, scrape.engine] = scrape
+
+        def read(field: str, records: Sequence[Scrape] = scrapes) -> Floats:
+            return np.array([getattr(record, field) for record in records], dtype=np.float64)
+
+        def growth(field: str) -> Floats:
+            change = read(field) - read(field, earlier)
+            return np.where(change >= 0, change, np.nan)  # a counter that fell was reset
+
+        add, times_s, steps = self.bins.add, read("observed_at") - start, growth("spec_steps")
+        add(Table.SCRAPED_ACCEPTANCE, times_s, steps + growth("accepted_tokens"), steps)
+        add(Table.SCRAPED_HITS, times_s, growth("cache_hit_tokens"), growth("cache_queried_tokens"))
+        add(Table.SCRAPED_TTFT, times_s, growth("ttft_sum_s"), growth("ttft_count"))
+        add(Table.SCRAPED_TPOT, times_s, growth("tpot_sum_s"), growth("tpot_count"))
+        add(Table.SCRAPED_REQUESTS, times_s, growth("finished_requests"), growth("observed_at"))
+        add(Table.SCRAPED_QUEUE, times_s, read("running"), read("waiting"))
+        add(Table.SCRAPED_KV_USAGE, times_s, read("kv_cache_usage"))
+        add(Table.SCRAPED_MEMORY, times_s, read("memory_bytes"))

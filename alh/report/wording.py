@@ -1,0 +1,37 @@
+"""The words and numbers that the HTML, JUnit and Markdown reports share."""
+
+from alh.analysis.verdict import Finding, TypeSummary, Verdict
+from alh.report.terminal import plain
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, since XML cannot hold them and a line break would end a table's row."""
+    return text if text.isprintable() else plain(text).plain
+
+
+def kind(finding: Finding) -> str:
+    return f"{finding.signal.replace('_', ' ')}, {finding.shape}"
+
+
+def request_counts(verdict: Verdict) -> str:
+    counts = verdict.requests
+    return f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed"
+
+
+def ranked_types(verdict: Verdict) -> list[str]:
+    """The types that alerted, then the busiest."""
+    alerted = {finding.prompt_type for finding in verdict.findings}
+    return sorted(verdict.types, key=lambda name: (name not in alerted, -verdict.types[name].requests, name))
+
+
+def type_figures(summary: TypeSummary) -> dict[str, str]:
+    def figure(value: float | None, spec: str = ".2f") -> str:
+        return "-" if value is None else format(value, spec)
+
+    sentinels = f"{figure(summary.sentinel_baseline)} to {figure(summary.sentinel_current)}"
+    return {
+        "requests": f"{summary.requests:,}",
+        "AL": figure(summary.acceptance_length),
+        "hit rate": figure(summary.cache_hit_rate, ".1%"),
+        "sentinel AL": "-" if summary.sentinel_baseline is None else sentinels,
+    }

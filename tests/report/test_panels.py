@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from alh.analysis.verdict import Evidence
+from alh.records import Event, EventKind, Role, Scrape
+from alh.report.bins import BINS
+from alh.report.panels import acceptance_by_position, overall_panels, sentinel_panel, type_panel
+from alh.report.timeline import Table
+from tests.report.sample_verdicts import full_run, timeline_of, verdict_on
+from tests.store.sample_runs import START, traffic
+
+VERDICT = verdict_on(["a", "b"], ["a"])
+[REQUEST] = traffic(1)
+
+
+def lines(timeline):
+    panels = overall_panels(timeline, VERDICT)
+    return {(panel.title, line.label): line.series.values for panel in panels for line in panel.lines}
+
+
+def test_charts_show_the_runs_own_figures():
+    timeline = timeline_of(full_run(["a", "b"]))
+    drawn = lines(timeline)
+    assert drawn["Prefix-cache hit rate", "cached"] == pytest.approx(0.8)
+    assert drawn["Time to first token", "median"] == pytest.approx(0.05, rel=0.015)
+    assert drawn["Time per output token", "95th percentile"] == pytest.approx(0.2 / 40, rel=0.015)
+    assert drawn["Requests per second", "sent"] == pytest.approx(5, rel=0.1)
+    assert drawn["Engine memory", "all processes"] == pytest.approx(1e9)
+    assert acceptance_by_position(timeline.bins)["last third"] == pytest.approx(np.array([10, 7, 5, 4]) / 13)
+    assert type_panel("a", timeline, VERDICT).lines[0].series.values[[0, -1]] == pytest.approx(
+        [3, 2.55], abs=0.1
+    )
+    sentinels, twins = sentinel_panel("a", timeline, VERDICT).lines
+    assert sentinels.series.values == pytest.approx(3 - np.arange(6) / 13)
+    assert twins.series.values == pytest.approx(3)
+
+
+def test_acceptance_pools_counts_of_successful_traffic_only():
+    records = [
+        replace(REQUEST, spec_steps=1, accepted_tokens=4),
+        replace(REQUEST, spec_steps=9, accepted_tokens=6),
+        replace(REQUEST, role=Role.WARMUP),
+        replace(REQUEST, error="cut short"),
+    ]
+    assert type_panel("a", timeline_of(records), VERDICT).lines[0].series.values.tolist() == [2.0]
+
+
+def test_a_sentinel_alert_does_not_lend_its_baseline_to_the_traffic():
+    timeline = timeline_of([replace(REQUEST, accepted_tokens=13)])
+    by_sentinels = replace(VERDICT, findings=[replace(VERDICT.findings[0], evidence=Evidence.SENTINELS)])
+    assert type_panel("a", timeline, VERDICT).baseline == 3.0
+    assert type_panel("a", timeline, by_sentinels).baseline == 2.0
+
+
+def test_a_round_that_lacks_a_prompt_is_not_drawn():
+    rounds = [(0, 13), (0, 39), (1, 13)]
+    records = [replace(REQUEST, role=Role.SENTINEL, sweep=n, accepted_tokens=count) for n, count in rounds]
+    assert sentinel_panel("a", timeline_of(records), VERDICT).lines[0].series.values.tolist() == [3.0]
+
+
+def test_a_gap_stays_a_gap():
+    records = [record for record in traffic(3000) if not 200 < record.timestamp - START < 400]
+    series = type_panel("a", timeline_of(records), VERDICT).lines[0].series
+    assert np.isnan(series.values[(series.times_s > 240) & (series.times_s < 360)]).all()
+    assert np.isfinite(series.values[series.times_s < 160]).all()
+
+
+def test_scrapes_alone_are_drawn_across_a_counter_reset():
+    scrapes = [
+        Scrape(
+            observed_at=START + 15 * i, engine=engine, spec_steps=i % 20 * steps, accepted_tokens=i % 20 * 20
+        )
+        for i in range(40)
+        for engine, steps in (("0", 10), ("1", 30))
+    ]
+    values = lines(timeline_of(scrapes[:31], scrapes[31:]))["Acceptance length", "traffic"]
+    assert values[np.isfinite(values)] == pytest.approx(2.0)
+
+
+def test_a_long_run_takes_bounded_memory_and_loses_no_request():
+    def hour(number):
+        at = START + 3600 * number
+        return [
+            replace(REQUEST, timestamp=at),
+            replace(REQUEST, timestamp=at, role=Role.SENTINEL, sweep=number),
+            Event(observed_at=at, kind=EventKind.NOTICE),
+        ]
+
+    timeline = timeline_of(
+        *([r for n in range(24 * day, 24 * day + 24) for r in hour(n)] for day in range(30))
+    )
+    table = timeline.bins.table((Table.ACCEPTANCE, "a"))
+    assert table.shape[1] <= BINS
+    assert table[0].sum() == timeline.event_count == 720
+    assert len(timeline.events) == 200
+    sweeps = list(timeline.sweeps["a", Role.SENTINEL])
+    assert (len(sweeps), sweeps[0], sweeps[-1]) == (400, 0, 719)
