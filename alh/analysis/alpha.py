@@ -13,7 +13,7 @@ SENTINELS = 0.2
 FAILURES = 0.05  # each of: errors, wrong answers
 BASELINE_RUN = 0.1
 
-_HALF_SPENT_LOOKS = 500
+_HALF_SPENT_LOOKS = 300
 
 
 def at_look(policy: Policy, part: float, look: int) -> float:

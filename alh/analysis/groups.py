@@ -19,7 +19,7 @@ _MAX_SUSPECTS = 40
 _SUSPECT_Z = 3.0
 _GROUP_SIZES = (2, 3, 5, 8, 16)
 _MAX_HOT = 10
-_SINGLES_SHARE = 0.7
+_SINGLES_SHARE = 0.5
 
 
 @dataclass(frozen=True)

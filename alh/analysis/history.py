@@ -52,9 +52,14 @@ class History:
         self.order.append(row)
         self._free = self._merge() if len(self.order) > MAX_BINS else len(self.order)
 
-    def cells(self, amounts: slice = slice(None)) -> Floats:
+    def newest(self) -> Floats:
+        """Amounts by keys, of the newest bin."""
+        newest: Floats = self.table.cells[self.order[-1]]
+        return newest
+
+    def cells(self) -> Floats:
         """Bins by amounts by keys."""
-        return self.table.cells[self.order, amounts]
+        return self.table.cells[self.order]
 
     def timeline(self) -> Timeline:
         sums = self._sums[self.order]
@@ -73,7 +78,7 @@ class History:
 
     def _merge(self) -> int:
         """Join the two neighbours that are narrowest for their age. Returns the row that this frees."""
-        start_s, end_s = self._edges_s[self.order].T
+        start_s, end_s = self._edges_s.take(self.order, axis=0).T
         age_s = end_s[-1] - start_s[1:] + 1
         first = int(np.argmin((end_s[1:] - start_s[:-1]) / age_s**_WIDTH_BY_AGE))
         kept, freed = self.order[first], self.order.pop(first + 1)

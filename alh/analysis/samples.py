@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.table import Bools, Ints, Table
+from alh.analysis.table import MAX_KEYS, Bools, Ints
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Signal
 from alh.batch import Floats
@@ -15,7 +15,6 @@ from alh.records import ALL_TRAFFIC
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
 
 MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
-_STRATA = 256
 _COLD_REQUESTS = 2  # on hybrid models a prefix first hits on its third request
 _USUALLY_DRAFTS = 0.95
 
@@ -38,12 +37,12 @@ class Sample:
 
 class Sampler:
     def __init__(self) -> None:
-        self._since_reset: Table[str] = Table(1)
+        self._since_reset: dict[str, int] = {}
         self._counted = self._drafted = 0
         self._always_drafts = False
 
     def forget_cache(self) -> None:
-        self._since_reset = Table(1)
+        self._since_reset = {}
 
     def samples(self, tick: Tick) -> dict[Signal, Sample]:
         with np.errstate(all="ignore"):  # what is not finite is dropped
@@ -80,13 +79,13 @@ class Sampler:
 
     def _warm(self, tick: Tick) -> Bools:
         """Leaves out each type's first requests to an empty cache."""
-        counts = tick.by_type(tick.ok)
-        columns = self._since_reset.add(tick.names, counts[None])
-        before = np.where(columns >= 0, np.append(self._since_reset.cells[0], 0)[columns] - counts, np.inf)
         warm = np.ones(len(tick.codes), dtype=bool)
-        for code in np.flatnonzero(before < _COLD_REQUESTS):
-            first = np.flatnonzero(tick.ok & (tick.codes == code))
-            warm[first[: _COLD_REQUESTS - int(before[code])]] = False
+        for code, name in enumerate(tick.names):
+            seen = self._since_reset.get(name, 0)
+            if seen < _COLD_REQUESTS and (seen or len(self._since_reset) < MAX_KEYS):
+                first = np.flatnonzero(tick.ok & (tick.codes == code))[: _COLD_REQUESTS - seen]
+                warm[first] = False
+                self._since_reset[name] = seen + len(first)
         return warm
 
 
@@ -96,10 +95,17 @@ def sample_of(
     usable = usable & np.isfinite(values) & np.isfinite(weights) & (weights > 0)
     if not usable.any():
         return None
-    cells, codes = np.unique((tick.codes * _STRATA + strata)[usable], return_inverse=True)
-    names = tick.names
-    keys = [(names[cell // _STRATA], cell % _STRATA) for cell in cells.tolist()]
-    return Sample.of(keys, codes, values[usable], weights[usable])
+    cells = tick.codes * (depth := int(np.max(strata)) + 1) + strata
+    if not usable.all():
+        cells, values, weights = cells[usable], values[usable], weights[usable]
+    # As np.unique, without its sort.
+    places = np.bincount(cells)
+    present = np.flatnonzero(places)
+    places[present] = np.arange(len(present))
+    keys = list(
+        zip(map(tick.names.__getitem__, (present // depth).tolist()), (present % depth).tolist(), strict=True)
+    )
+    return Sample.of(keys, places[cells], values, weights)
 
 
 def _first_token(tick: Tick) -> Sample | None:

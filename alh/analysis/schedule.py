@@ -1,16 +1,17 @@
-"""When to look. Looks cost time, so they come only as fast as the evidence grows."""
+"""When to look. Looks cost time, so they come as fast as the evidence grows, and faster near an alert."""
 
 from alh.analysis.ticks import Span
 
-_GROWTH = 0.05  # of the run so far
-_LONGEST_WAIT_S = 300.0
-_ENOUGH_OBSERVATIONS = 3000
+_GROWTH = 0.16  # of the run so far
+_LONGEST_WAIT_S = 1200.0
+_ENOUGH_OBSERVATIONS = 8000
 _FOLLOW_UPS = 1  # after an urgent look, since a change seldom starts where a span does
 
 
 class Schedule:
     def __init__(self) -> None:
         self.spans = 0
+        self.nearness = 0.0  # how far the last look got towards an alert, from 0 to 1
         self._looked_at_s = 0.0
         self._observations = self._observations_seen = 0.0
         self._follow_ups = 0
@@ -19,9 +20,10 @@ class Schedule:
         """Call it once for each span, and look if it says so."""
         self.spans += 1
         self._observations += observations
-        waited = span.end_s - self._looked_at_s >= min(_GROWTH * span.end_s, _LONGEST_WAIT_S)
+        haste = 7 if self.nearness > 0.75 else 3 if self.nearness > 0.45 else 1
+        waited = (span.end_s - self._looked_at_s) * haste >= min(_GROWTH * span.end_s, _LONGEST_WAIT_S)
         news = self._observations - self._observations_seen
-        grown = news >= min(_GROWTH * self._observations / 2, _ENOUGH_OBSERVATIONS)
+        grown = news * haste >= min(_GROWTH * self._observations / 2, _ENOUGH_OBSERVATIONS)
         due = urgent or self._follow_ups > 0 or (waited and grown)
         self._follow_ups = _FOLLOW_UPS if urgent else max(self._follow_ups - 1, 0)
         if due:

@@ -59,7 +59,7 @@ class TypeSums:
     def __init__(self, history: History, measure: Measure) -> None:
         cells = history.cells()
         totals = cells.sum(axis=0)
-        levels = Levels.of(totals, measure)
+        self.levels = levels = Levels.of(totals, measure)
         count, w, wy, ww = (cells[:, moment] for moment in range(4))
         usable = levels.count >= _LEAST_OBSERVATIONS
         precision = usable * ratio(totals[1], totals[3] * levels.variance)  # for each unit of weight

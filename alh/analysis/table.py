@@ -1,6 +1,7 @@
 """An array with one column for each key, in bounded memory however many keys there are."""
 
 from collections.abc import Hashable, Sequence
+from itertools import repeat
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -36,19 +37,18 @@ class Table(Generic[_Key]):
 
         Returns each key's column, or -1 where it was left out.
         """
-        columns = self.find(keys)
-        if (columns < 0).any():
+        kept = columns = self.find(keys)
+        if columns.min() < 0:
             self._admit(keys, amounts[0], columns)
-        kept = columns >= 0
+            kept, amounts = columns[columns >= 0], amounts[:, columns >= 0]
         target = self._cells if at is None else self._cells[at]
-        target[:, columns[kept]] += amounts[:, kept]
+        target[:, kept] += amounts
         self._activity *= _ACTIVITY_KEPT
-        self._activity[columns[kept]] += amounts[0, kept]
+        self._activity[kept] += amounts[0]
         return columns
 
     def find(self, keys: Sequence[_Key]) -> Ints:
-        column_of = self.index.get
-        return np.array([column_of(key, -1) for key in keys], dtype=np.intp)
+        return np.fromiter(map(self.index.get, keys, repeat(-1)), dtype=np.intp, count=len(keys))
 
     def _admit(self, keys: Sequence[_Key], counts: Floats, columns: Ints) -> None:
         newcomers = np.flatnonzero((columns < 0) & (counts > 0))

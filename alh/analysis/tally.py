@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from alh.analysis.table import Table
+from alh.analysis.table import Bools, Table
 from alh.analysis.ticks import Tick
 from alh.batch import Floats
 
@@ -50,28 +50,29 @@ class Tally:
         reported = ok & (r.cached_tokens >= 0) & (r.prompt_tokens > 0)
         cacheable = ok & (r.cacheable_tokens > 0)
         checked = cacheable & (r.cached_tokens >= 0)
-        terms = {
-            Sum.SENT: np.ones(len(r), dtype=bool),
-            Sum.OK: ok,
-            Sum.LATE: r.timestamp - r.due_at > _LATE_S,
-            Sum.DRAFTED: drafted,
-            Sum.STEPS: np.where(drafted, r.spec_steps, 0),
-            Sum.ACCEPTED: np.where(drafted, r.accepted_tokens, 0),
-            Sum.ESTIMATED: drafted & (r.counts_estimated == 1),
-            Sum.HIT_REQUESTS: hit,
-            Sum.HIT_STEPS: np.where(hit, r.spec_steps, 0),
-            Sum.HIT_ACCEPTED: np.where(hit, r.accepted_tokens, 0),
-            Sum.MISS_REQUESTS: miss,
-            Sum.MISS_STEPS: np.where(miss, r.spec_steps, 0),
-            Sum.MISS_ACCEPTED: np.where(miss, r.accepted_tokens, 0),
-            Sum.PROMPT_TOKENS: np.where(reported, r.prompt_tokens, 0),
-            Sum.CACHED_TOKENS: np.where(reported, r.cached_tokens, 0),
-            Sum.CACHEABLE_REQUESTS: cacheable,
-            Sum.CACHEABLE_TOKENS: np.where(cacheable, r.cacheable_tokens, 0),
-            Sum.CHECKED_REQUESTS: checked,
-            Sum.CHECKED_TOKENS: np.where(checked, r.cacheable_tokens, 0),
-            Sum.SERVED_TOKENS: np.where(checked, r.cached_tokens, 0),
-        }
-        amounts = np.array([tick.by_type(terms[which]) for which in Sum])
+        # Which requests each sum covers, and of what; None counts them.
+        terms: list[tuple[Bools, dict[Sum, Floats | None]]] = [
+            (np.ones(len(r), dtype=bool), {Sum.SENT: None}),
+            (ok, {Sum.OK: None}),
+            (r.timestamp - r.due_at > _LATE_S, {Sum.LATE: None}),
+            (drafted, {Sum.DRAFTED: None, Sum.STEPS: r.spec_steps, Sum.ACCEPTED: r.accepted_tokens}),
+            (drafted & (r.counts_estimated == 1), {Sum.ESTIMATED: None}),
+            (hit, {Sum.HIT_REQUESTS: None, Sum.HIT_STEPS: r.spec_steps, Sum.HIT_ACCEPTED: r.accepted_tokens}),
+            (
+                miss,
+                {Sum.MISS_REQUESTS: None, Sum.MISS_STEPS: r.spec_steps, Sum.MISS_ACCEPTED: r.accepted_tokens},
+            ),
+            (reported, {Sum.PROMPT_TOKENS: r.prompt_tokens, Sum.CACHED_TOKENS: r.cached_tokens}),
+            (cacheable, {Sum.CACHEABLE_REQUESTS: None, Sum.CACHEABLE_TOKENS: r.cacheable_tokens}),
+            (checked, {Sum.CHECKED_REQUESTS: None, Sum.CHECKED_TOKENS: r.cacheable_tokens}),
+            (checked, {Sum.SERVED_TOKENS: r.cached_tokens}),
+        ]
+        amounts = np.zeros((len(Sum), len(tick.names)))
+        for covered, sums in terms:
+            if len(codes := tick.codes[covered]):
+                for which, column in sums.items():
+                    amounts[which] = np.bincount(
+                        codes, None if column is None else column[covered], len(tick.names)
+                    )
         self.types.add(tick.names, amounts)
         self.totals = self.totals + amounts.sum(axis=1)

@@ -18,9 +18,10 @@ from alh.batch import Batch, Floats, Requests
 from alh.records import Role
 
 _SHORTEST_S = 5.0
-_LONGEST_BUSY_S = 60.0
-_SHARE_OF_RUN = 1 / 40
-_BUSY_REQUESTS = 300
+_LONGEST_BUSY_S = 100.0
+_SHARE_OF_RUN = 1 / 20
+_BUSY_REQUESTS = 1000
+_BUSY_SHARE = 1 / 150  # of the requests so far
 _RATE_REQUESTS = 600  # enough to know a rate within 4%
 _COLUMNS = (
     "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
@@ -59,14 +60,14 @@ def has_role(requests: Requests, role: Role) -> Bools:
 
 
 class Ticker:
-    """A tick lasts a fortieth of the run so far; once that is over a minute, 300 requests end it sooner."""
+    """A tick lasts a twentieth of the run so far; once that is over 100 s, enough requests end it sooner."""
 
     def __init__(self, origin: float) -> None:
         self._origin = origin
         self._first_at: float | None = None
         self._start_at = self._check_at = math.inf
         self._pending: list[Requests] = []
-        self._pending_count = 0
+        self._pending_count = self._closed_count = 0
         self._remembered = (0.0, 0.0)  # requests and seconds behind the last rate
 
     def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
@@ -79,7 +80,8 @@ class Ticker:
             if self._check_at > now:
                 break
             reached = max(taken, int(times.searchsorted(self._check_at)))
-            busy = self._pending_count + reached - taken >= _BUSY_REQUESTS
+            count = self._pending_count + reached - taken
+            busy = count >= min(_BUSY_REQUESTS, _BUSY_SHARE * self._closed_count)
             if busy or self._check_at >= self._start_at + self._full_length_s:
                 self._hold(traffic, taken, reached)
                 taken = reached
@@ -115,6 +117,7 @@ class Ticker:
             )
         load = self._rate(requests.observed_at, end_at - self._start_at)
         start_s = self._start_at - self._origin
+        self._closed_count += len(requests)
         self._pending, self._pending_count = [], 0
         self._start_at = self._check_at = math.inf
         return Tick(start_s, end_at - self._origin, load, requests, *number(requests.prompt_type.tolist()))

@@ -20,9 +20,10 @@ from alh.analysis.policy import Policy
 from alh.analysis.regression import Changes, Fit, fit
 from alh.analysis.samples import MOMENTS, Sample
 from alh.analysis.schedule import Schedule
-from alh.analysis.series import Levels, Series, TypeSums
+from alh.analysis.series import Series, TypeSums
 from alh.analysis.table import Bools, ratio
 from alh.analysis.ticks import Span
+from alh.analysis.tripwire import Tripwire
 from alh.analysis.verdict import Evidence, Finding
 from alh.batch import Floats
 from alh.records import ALL_TRAFFIC
@@ -30,10 +31,9 @@ from alh.records import ALL_TRAFFIC
 _ONSET_AGES = np.array([1, 2, 3, 5, 8, 12, 17, 23, 29, 35, 41])  # in bins
 _LEAST_BINS = 4
 _LEAST_EACH_SIDE = 8  # observations
-_TESTS_PER_SPAN = 2  # overlapping candidates and looks, as independent tests; the benchmark checks it
+_TESTS_PER_SPAN = 0.5  # overlapping candidates and looks, as independent tests; the benchmark checks it
 _PATIENCE = 1.3  # an unclear shape waits until z is this many times its threshold
 _POWER_Z = 1.28  # "would have been caught" means nine times in ten
-_JOLT_Z = 4.0
 _MAX_NAMED_PER_LOOK = 12  # keeps one look short
 _PEERS = 6
 
@@ -62,6 +62,7 @@ class Trend:
         self._reset_s = 0.0
         self._named: set[str] = set()
         self._backlog = False
+        self._tripwire: Tripwire | None = None
 
     def reset(self, at_s: float) -> None:
         """The engine restarted, or its cache was emptied."""
@@ -69,29 +70,13 @@ class Trend:
             self._reset_s = at_s
 
     def add(self, span: Span, sample: Sample) -> None:
-        jolted = not self.measure.hold_s and self._is_jolt(sample)
         self.history.add(span, sample.keys, sample.moments, self._reset_s)
+        jolted = self._tripwire is not None and self._tripwire.is_tripped(self.history.newest())
         if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted or self._backlog):
             self._judge(span.end_s, last=False)
 
     def finish(self, now_s: float) -> None:
         self._judge(now_s, last=True)
-
-    def _is_jolt(self, sample: Sample) -> bool:
-        """A cheap test for a sudden large loss, which should not wait for the next regular look."""
-        if len(self.history.order) < _LEAST_BINS:
-            return False
-        table = self.history.table
-        columns = table.find(sample.keys)
-        levels = Levels.of(table.cells.sum(axis=0)[:, columns], self.measure)
-        _, w, wy, ww = sample.moments[:4]
-        watched = (columns >= 0) & np.array([name not in self._named for name, _ in sample.keys])
-        excess = (
-            watched * self.measure.worse * ratio(wy - levels.mean * w, abs(self.measure.unit(levels.mean)))
-        )
-        variance = levels.variance * ww
-        excess, w, variance = (np.append(part, part.sum()) for part in (excess, w, variance))
-        return bool((excess > np.maximum(_JOLT_Z * np.sqrt(variance), 3 * self.measure.min_effect * w)).any())
 
     def _judge(self, now_s: float, last: bool) -> None:
         self._backlog = False
@@ -117,9 +102,24 @@ class Trend:
             if change := self._examine(look, row, last):
                 self._report(look, row, change, now_s)
         self._note_load(look)
+        self._plan_next(look)
         margins = (look.thresholds + _POWER_Z) * look.fitted.error[:, 0]
         bounds = np.maximum(margins, self.measure.min_effect + _POWER_Z * look.fitted.error[:, 0])
         self.ruled_out = {look.sums.names[groups.singles[i]]: float(bounds[i]) for i in range(groups.hot)}
+
+    def _plan_next(self, look: _Look) -> None:
+        names = [look.sums.names[i] for i in look.groups.singles]
+        reported = bool(self._journal.about(self.measure.signal, self._source or None))
+        pending = np.full(len(look.scores), not reported)
+        if not self.measure.engine_wide:
+            pending[: len(names)] = [name not in self._named for name in names]
+        fitted = look.fitted
+        nearness = np.minimum(fitted.z / look.thresholds[:, None], fitted.effect / self.measure.min_effect)
+        # Once the alarm is up, naming further types is less pressing.
+        self._schedule.nearness = nearness[pending].max(initial=0) * (0.6 if reported else 1)
+        if not self.measure.hold_s:
+            watched = np.array([name not in self._named for name, _ in self.history.table.keys])
+            self._tripwire = Tripwire(look.sums.levels, watched, self.measure)
 
     def _look(self) -> _Look | None:
         bins = len(self.history.order)
