@@ -1,0 +1,28 @@
+"""`alh ablate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from alh.cli.output import exit_code, print_json
+from alh.cli.soak_options import JsonFlag, takes_soak_options
+from alh.soak.options import SoakOptions
+
+
+@takes_soak_options
+def ablate(
+    options: SoakOptions,
+    arms: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own arms, in place of the usual ones.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the same soak with one thing changed at a time, to see what a drift depends on."""
+    from alh.ablate.run import ablate
+    from alh.ablate.table import print_ablation
+    from alh.report.live import LiveDisplay
+
+    ablation = ablate(options, arms, LiveDisplay())
+    (print_json if as_json else print_ablation)(ablation)
+    raise typer.Exit(exit_code(ablation.verdict))
