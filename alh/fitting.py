@@ -1,7 +1,9 @@
 """Fits a workload to the server that is to take it, and notes what that server will not let alh see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from alh.known_bugs import known_bug_notes
 from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
@@ -18,7 +20,12 @@ class Fit:
     server: Server
     survey: Survey
     plan: Plan
+    tokens_per_word: float
     notices: list[str]
+
+    def known_bugs(self, active_patches: Sequence[str] = ()) -> list[str]:
+        found = self.survey
+        return known_bug_notes(found.version, found.metrics.cache_config, found.speculating, active_patches)
 
     def client(self, sink: Sink) -> Client:
         found = self.survey
@@ -43,7 +50,13 @@ async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
     tokens_per_word = found.tokens_per_word or _USUAL_TOKENS_PER_WORD
     spec, scaled = fit_to_context(spec, context_tokens, tokens_per_word)
     notices = [scaled] if scaled else []
-    return Fit(server, found, Plan(spec, seed, tokens_per_word), notices + _blind_spots(server, found))
+    return Fit(
+        server,
+        found,
+        Plan(spec, seed, tokens_per_word),
+        tokens_per_word,
+        notices + _blind_spots(server, found),
+    )
 
 
 def _blind_spots(server: Server, found: Survey) -> list[str]:

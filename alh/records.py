@@ -96,6 +96,7 @@ class EventKind(StrEnum):
     ENGINE_EXITED = "engine_exited"  # by itself, in the middle of the run
     CACHE_RESET = "cache_reset"
     COUNTS_UNUSABLE = "counts_unusable"  # estimated counts disagree with the server's counters
+    PREFIX_HITS_FAILED = "prefix_hits_failed"  # the check before the traffic
     KV_DAMAGED = "kv_damaged"  # the KV audit saw cached blocks change
     NOTICE = "notice"  # anything else that the reader should know; it becomes a note
 

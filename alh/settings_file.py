@@ -10,6 +10,7 @@ import msgspec
 import yaml
 
 from alh.errors import UsageError
+from alh.text_file import read_text
 
 MAX_BYTES = 256 * 1024
 _MAX_NODES = 100_000  # aliases count each time, so that a small file cannot expand without bound
@@ -40,15 +41,9 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
+    text = read_text(path, MAX_BYTES, "YAML file")
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {MAX_BYTES // 1024} KiB for a YAML file")
-    try:
-        document = yaml.load(_decode(content), _Loader)
+        document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path}{line}: {error.problem}") from None
@@ -61,15 +56,6 @@ def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {_explain(str(error), kind)}") from None
-
-
-def _decode(content: bytes) -> str:
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")
 
 
 def _refuse_expansion(path: Path, document: object) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -21,11 +22,12 @@ def event(**chunk):
 
 @dataclass
 class FakeServer:
-    """Counts two tokens for each word, has no cache, and takes three tokens a step."""
+    """Counts two tokens for each word and takes three tokens a step."""
 
     key: str | None = None
     context: int = 4096
     exact_counts: bool = True
+    cached_tokens: Callable | None = None  # from a request's body and its text
     healthy_requests: float = float("inf")
     then: str = "hang"  # or "refuse", or "die" in mid-stream
     url: str = ""
@@ -58,13 +60,13 @@ class FakeServer:
         if trouble == "refuse":
             echo = request.headers.get("Authorization")
             return web.json_response({"error": {"message": f"no capacity for {echo}"}}, status=503)
-        prompt = body.get("prompt") or body["messages"][0]["content"]
-        events = list(self.stream(2 * prompt.count(" ") + 7, body))
+        events = list(self.stream(str(body.get("prompt") or body["messages"][0]["content"]), body))
         if trouble == "die":
             events[1:] = [event(error={"message": "EngineCore encountered an issue"})]
         return web.Response(body=b"".join(events) + b"data: [DONE]\n\n", content_type="text/event-stream")
 
-    def stream(self, prompt_tokens, body):
+    def stream(self, text, body):
+        prompt_tokens = 2 * text.count(" ") + 7
         wanted = body["max_tokens"]
         totals = [*range(1, wanted, STEP_TOKENS), wanted]
         for total in totals:
@@ -72,6 +74,8 @@ class FakeServer:
             choice = {"text": " word", "finish_reason": "length" if total == wanted else None}
             per_chunk = body["stream_options"].get("continuous_usage_stats")
             yield event(choices=[choice], usage=usage if per_chunk else None)
+        if self.cached_tokens:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cached_tokens(body, text)}
         steps = len(totals) - 1
         counts = {"num_spec_steps": steps, "num_accepted_draft_tokens": steps * (STEP_TOKENS - 1)}
         yield event(

@@ -31,7 +31,7 @@ def main() -> None:
     import importlib
     import importlib.util
 
-    for name in ("soak", "ablate", "analyze", "export", "serve"):
+    for name in ("soak", "probe", "ablate", "analyze", "export", "serve"):
         if importlib.util.find_spec(f"alh.cli.{name}"):
             app.command()(getattr(importlib.import_module(f"alh.cli.{name}"), name))
     try:

@@ -19,8 +19,8 @@ from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.launch.vllm import vllm_command
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, api_key_from, open_session
-from alh.load.survey import Model, complete, find_model
-from alh.load.transport import Request, Transport
+from alh.load.survey import Model, complete, find_model, trial_request
+from alh.load.transport import Transport
 from alh.workload.spec import Spec
 
 LOG_NAME = "engine.log"
@@ -36,14 +36,21 @@ class Server:
 
 
 @asynccontextmanager
+async def attach(target: Target) -> AsyncIterator[Server]:
+    endpoint = Endpoint.parse(target.url or "", api_key_from(os.environ), target.metrics_url)
+    async with open_session() as session:
+        transport = Transport(session, endpoint, Clock())
+        yield Server(transport, await find_model(transport, target.model))
+
+
+@asynccontextmanager
 async def open_server(target: Target, spec: Spec, folder: Path) -> AsyncIterator[Server]:
     """A launched engine keeps its log in `folder`, and ends with the block."""
+    if not target.launches:
+        async with attach(target) as server:
+            yield server
+        return
     async with open_session() as session:
-        if target.url is not None:
-            endpoint = Endpoint.parse(target.url, api_key_from(os.environ), target.metrics_url)
-            transport = Transport(session, endpoint, Clock())
-            yield Server(transport, await find_model(transport, target.model))
-            return
         command, plugin = _command(target, spec), None
         if target.patches or target.request_log or target.kv_audit:
             plugin = PluginSetup(folder, target.patches, target.request_log, target.kv_audit)
@@ -85,7 +92,7 @@ async def _wait_until_ready(process: EngineProcess, transport: Transport, api: s
             while process.exit_status is None:
                 try:
                     model = await find_model(transport, command.model)
-                    await complete(transport, Request(model.id, api, "Hello", 8))
+                    await complete(transport, trial_request(model.id, api, "Hello", 8))
                     return model
                 except NotReadyError as error:
                     problem = str(error)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from alh.load.counts import ChunkEstimator, exact_counts
 from alh.load.transport import Request, Response, Transport
 from alh.records import Record, RequestRecord, Role
-from alh.workload.plan import Prompt
+from alh.workload.prompt import Prompt
 
 Sink = Callable[[Record], None]
 
@@ -49,14 +49,15 @@ class Client:
         due_at: float | None = None,
         sweep: int | None = None,
         cache_salt: str | None = None,
+        rank: int | None = None,
     ) -> RequestRecord:
         request = Request(
             self._model,
-            self._api,
-            prompt.text,
-            prompt.max_tokens,
+            prompt.api or self._api,
+            prompt,
             usage_per_chunk=self.estimator is not None,
             cache_salt=cache_salt,
+            rank=rank,
             # The plugin's request log reads the role and the type from this.
             request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{secrets.token_hex(8)}",
         )
@@ -99,8 +100,13 @@ class Client:
             acceptance_histogram=counts.histogram,
             ttft_s=None if response.first_token_at is None else response.first_token_at - response.sent_at,
             text_crc=zlib.crc32(text.encode()),
-            answer_correct=None if prompt.answer is None else text == prompt.answer,
+            answer_correct=prompt.is_answered_by(text),
         )
+
+
+def new_salt() -> str:
+    # Unseeded: a salt that an earlier run used on this server would not be fresh.
+    return secrets.token_hex(16)
 
 
 def computed_tokens(record: RequestRecord) -> int:

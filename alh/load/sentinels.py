@@ -1,12 +1,11 @@
 """Sends sentinels and their fresh twins. What they show is for the detector to say."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
 from alh.load.budget import SweepBudget, TwinAllowance
-from alh.load.client import Client, computed_tokens
+from alh.load.client import Client, computed_tokens, new_salt
 from alh.records import RequestRecord, Role
 from alh.workload.plan import Plan
 
@@ -104,8 +103,7 @@ class Sentinels:
         if not self._allowance.allows(tokens, self._client.computed_tokens.total()):
             self._refused_twins = True
             return
-        # Unseeded: a salt that an earlier run used on this server would not be fresh.
-        await self._send_all(index, Role.TWIN, secrets.token_hex(16))
+        await self._send_all(index, Role.TWIN, new_salt())
         self._allowance.add(tokens, self._client.computed_tokens.total())
 
     async def _send_all(self, index: int, role: Role, salt: str | None) -> list[RequestRecord]:

@@ -11,6 +11,7 @@ from alh.load.completion import Completion, error_message
 from alh.load.endpoint import KEY_VARIABLES, describe_failure, read_at_most
 from alh.load.metrics import Reading, read_metrics
 from alh.load.transport import Request, Transport
+from alh.workload.prompt import Prompt
 
 _GET_TIMEOUT_S = 10
 _GET_BYTES = 4 * 1024 * 1024
@@ -47,6 +48,17 @@ class Survey:
         return self.metrics.cache_config.get("enable_prefix_caching") != "False"
 
     @property
+    def block_tokens(self) -> int | None:
+        """The steps in which hits come. On hybrid models the largest group's blocks decide."""
+        config = self.metrics.cache_config
+        names = ["block_size", "effective_attention_block_size", "cache_hit_alignment_tokens"]
+        if config.get("mamba_cache_mode", "none") != "none":
+            names.append("mamba_block_size")
+        return (
+            max((int(config[name]) for name in names if config.get(name, "").isdecimal()), default=0) or None
+        )
+
+    @property
     def cache_tokens(self) -> int | None:
         config = self.metrics.cache_config
         try:
@@ -70,8 +82,8 @@ async def find_model(transport: Transport, name: str | None) -> Model:
 
 async def tokens_per_word(transport: Transport, model: str, api: str, sample: str) -> float | None:
     """Counts the sample once and twice over, since the difference leaves out what the template adds."""
-    once = await complete(transport, Request(model, api, sample, 1))
-    twice = await complete(transport, Request(model, api, sample * 2, 1))
+    once = await complete(transport, trial_request(model, api, sample, 1))
+    twice = await complete(transport, trial_request(model, api, sample * 2, 1))
     if not once.prompt_tokens or not twice.prompt_tokens or twice.prompt_tokens <= once.prompt_tokens:
         return None
     return (twice.prompt_tokens - once.prompt_tokens) / sample.count(" ")
@@ -80,7 +92,7 @@ async def tokens_per_word(transport: Transport, model: str, api: str, sample: st
 async def survey(transport: Transport, model: str, api: str, sample: str) -> Survey:
     ratio = await tokens_per_word(transport, model, api, sample)
     # By now its prefix is cached, so this shows whether the server reports hits.
-    trial = await complete(transport, Request(model, api, sample * 2, _TRIAL_TOKENS, usage_per_chunk=True))
+    trial = await complete(transport, trial_request(model, api, sample * 2, _TRIAL_TOKENS))
     metrics = await read_metrics(transport.session, transport.endpoint, transport.clock)
     if any(scrape.error for scrape in metrics.scrapes):
         speculating = max(trial.chunk_tokens, default=0) > 1
@@ -98,6 +110,10 @@ async def survey(transport: Transport, model: str, api: str, sample: str) -> Sur
         gives_exact_counts=trial.speculation is not None,
         reports_cached_tokens=trial.cached_tokens is not None,
     )
+
+
+def trial_request(model: str, api: str, text: str, max_tokens: int) -> Request:
+    return Request(model, api, Prompt("trial", None, text, max_tokens), usage_per_chunk=max_tokens > 1)
 
 
 async def complete(transport: Transport, request: Request) -> Completion:

@@ -1,4 +1,4 @@
-"""Sends one greedy, streamed request and reads the answer. A failure is a result, never an exception."""
+"""Sends one streamed request and reads the answer. A failure is a result, never an exception."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from alh.load.clock import Clock
 from alh.load.completion import Completion, error_message
 from alh.load.endpoint import Endpoint, describe_failure, read_at_most
 from alh.load.sse import EventSplitter, StreamError
+from alh.workload.prompt import Prompt
 
 _ERROR_BODY_BYTES = 64 * 1024
 
@@ -17,15 +18,19 @@ _ERROR_BODY_BYTES = 64 * 1024
 class Request:
     model: str
     api: str
-    text: str
-    max_tokens: int
+    prompt: Prompt
     usage_per_chunk: bool = False
     cache_salt: str | None = None
     request_id: str | None = None
+    rank: int | None = None  # pins it to one of vLLM's data-parallel engines
 
     @property
     def path(self) -> str:
         return "/v1/chat/completions" if self.api == "chat" else "/v1/completions"
+
+    def headers(self) -> dict[str, str]:
+        headers = {"X-Request-Id": self.request_id, "X-data-parallel-rank": self.rank}
+        return {name: str(value) for name, value in headers.items() if value is not None}
 
     def body(self) -> bytes:
         stream_options = {"include_usage": True}
@@ -33,16 +38,20 @@ class Request:
             stream_options["continuous_usage_stats"] = True
         body: dict[str, object] = {
             "model": self.model,
-            "max_tokens": self.max_tokens,
-            "temperature": 0,
+            "max_tokens": self.prompt.max_tokens,
+            "temperature": self.prompt.temperature,
             "ignore_eos": True,
             "stream": True,
             "stream_options": stream_options,
         }
         if self.api == "chat":
-            body["messages"] = [{"role": "user", "content": self.text}]
+            body["messages"] = [
+                {"role": role, "content": text}
+                for role, text in (("system", self.prompt.system), ("user", self.prompt.text))
+                if text is not None
+            ]
         else:
-            body["prompt"] = self.text
+            body["prompt"] = self.prompt.token_ids or self.prompt.text
         if self.cache_salt:
             body["cache_salt"] = self.cache_salt
         return msgspec.json.encode(body)
@@ -75,9 +84,7 @@ class Transport:
     async def send(self, request: Request, timeout_s: float) -> Response:
         """Fails after `timeout_s` in which nothing arrives."""
         body = request.body()
-        headers = (
-            self._headers | {"X-Request-Id": request.request_id} if request.request_id else self._headers
-        )
+        headers = self._headers | request.headers()
         completion, splitter = Completion(), EventSplitter()
         status = error = first_token_at = None
         sent_at = self.clock.now()

@@ -48,24 +48,28 @@ def types_table(verdict: Verdict) -> Table:
 
 def print_summary(verdict: Verdict) -> None:
     console = Console(highlight=False)
+    if verdict.types:
+        console.print(types_table(verdict))
+        console.line()
+    counts = verdict.requests
+    console.print(f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed")
+    print_conclusion(console, verdict)
+
+
+def print_conclusion(console: Console, verdict: Verdict) -> None:
     colour = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}[
         verdict.verdict
     ]
-    counts = verdict.requests
     lines = [finding_line(finding) for finding in verdict.findings[:_FINDINGS_SHOWN]]
     if len(verdict.findings) > _FINDINGS_SHOWN:
         lines.append(
             Text(f"and {len(verdict.findings) - _FINDINGS_SHOWN} more alerts; --json lists them all")
         )
     lines += [plain(f"note: {note}", "dim") for note in verdict.notes]
-    lines.append(Text(f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed"))
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
     lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(_next_step, verdict.findings))]
     if verdict.verdict is Outcome.INCONCLUSIVE:
-        lines.append(Text("Next: remove the cause above, or run for longer, and try again."))
-    if verdict.types:
-        console.print(types_table(verdict))
-        console.line()
+        lines.append(Text("Next: remove the cause above, and try again."))
     for line in lines:
         console.print(line, soft_wrap=True)
 

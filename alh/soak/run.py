@@ -15,7 +15,6 @@ from alh.analysis.verdict import Verdict
 from alh.analyze import keep_baseline, load_baseline, write_reports
 from alh.errors import StartInterruptedError
 from alh.fitting import Fit, fit_workload
-from alh.known_bugs import known_bug_notes
 from alh.launch.server import open_server
 from alh.records import RunInfo
 from alh.report.live import LiveDisplay
@@ -60,8 +59,7 @@ async def _run(options: SoakOptions, display: LiveDisplay) -> SoakResult:
         fit = await fit_workload(server, options.spec(server.model.id), options.seed)
         info = _describe(options, fit, patches)
         display.phase(f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}")
-        notices += fit.notices
-        notices += known_bug_notes(info.server_version, info.cache_config, fit.survey.speculating, patches)
+        notices += fit.notices + fit.known_bugs(patches)
         baseline = load_baseline(options.baseline, info) if options.baseline else None
         if options.baseline:
             keep_baseline(options.out, options.baseline)

@@ -5,10 +5,14 @@ import math
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
+from alh.analysis.verdict import Signal
 from alh.fitting import Fit
 from alh.load.monitor import PULSE_S, keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
 from alh.load.traffic import send_traffic, warm_up
+from alh.probes.lab import Lab
+from alh.probes.prefix_hits import PrefixHits
+from alh.probes.result import CannotCheckError
 from alh.records import Event, EventKind
 from alh.report.live import LiveDisplay
 from alh.soak.recorder import Recorder
@@ -43,6 +47,7 @@ class Schedule:
         self._display = display
         self._duration_s = duration_s
         self._client = fit.client(recorder.add)
+        self._lab = Lab(fit, self._client)
         self._clock = self._client.clock
         # Where the server does not say, the cache is taken to be just large enough for the workload.
         cache_tokens = fit.survey.cache_tokens or fit.plan.prefix_tokens
@@ -76,6 +81,8 @@ class Schedule:
 
     async def _phases(self) -> None:
         await scrape(self._client, self._recorder.add)
+        if not await self._cache_hits():
+            return
         self._display.phase(f"warming up {len(self._plan.type_names)} prompt types")
         await warm_up(self._client, self._plan)
         self._display.phase("taking the sentinels' baseline")
@@ -93,6 +100,21 @@ class Schedule:
         self._display.phase("taking a last look at the sentinels")
         await self._sentinels.close()
         await scrape(self._client, self._recorder.add)
+
+    async def _cache_hits(self) -> bool:
+        """Whether to go on. A cache that never hits should fail in seconds, not after twelve hours."""
+        if not self._lab.fit.survey.caching:
+            return True
+        try:
+            result = await PrefixHits(self._lab).run()
+        except CannotCheckError as reason:
+            self.notice(f"The prefix-hits check could not be made: {reason}.")
+            return True
+        for note in result.notes:
+            self.notice(note)
+        if result.findings:
+            self._event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache misses: {result.message}.")
+        return not result.findings or Signal.CACHE_HIT_RATE in self._plan.spec.policy.warn_only
 
     async def _until_server_is_lost(self) -> None:
         """A hung server gets the whole of the traffic's time to recover, and no more than a stall besides."""

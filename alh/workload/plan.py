@@ -2,27 +2,19 @@
 
 import hashlib
 from bisect import bisect
-from dataclasses import dataclass
 from itertools import accumulate
+from pathlib import Path
 from random import Random
 
 import msgspec
 
 from alh.canary import documents as canary
-from alh.workload import prose
+from alh.workload import prompt_files, prose
+from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec, Types
 
-_RARE_SHARE = 0.42  # of the canary's words that its drafter cannot propose; sets AL near 3
-
-
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    prompt_type: str
-    prompt_id: int | None
-    text: str
-    max_tokens: int
-    cacheable_share: float  # of its tokens, that an earlier request has already sent
-    answer: str | None = None
+_CHARACTERS_PER_TOKEN = 4
+_Document = canary.Document | prose.Document | prompt_files.Document
 
 
 def type_shares(types: Types) -> list[float]:
@@ -33,14 +25,6 @@ def type_shares(types: Types) -> list[float]:
     return [hot_share * weight / sum(weights) for weight in weights] + [
         (1 - hot_share) / cold for _ in range(cold)
     ]
-
-
-def build_corpus(
-    content: str, seed: int, shared_words: int, type_words: list[int]
-) -> canary.Corpus | prose.Corpus:
-    if content == "canary":
-        return canary.Corpus(seed, shared_words, type_words, _RARE_SHARE)
-    return prose.Corpus(seed, shared_words, type_words)
 
 
 class Plan:
@@ -58,7 +42,16 @@ class Plan:
             words.shared + rng.randint(*(words.hot_type if index < spec.types.hot else words.cold_type))
             for index in range(spec.types.count)
         ]
-        self._corpus = build_corpus(spec.content, seed, words.shared, self._prefix_words)
+        self._corpus: canary.Corpus | prose.Corpus | prompt_files.Corpus
+        self._own_texts: list[str] = []
+        if spec.prompts:
+            self._corpus = prompt_files.Corpus(spec.prompts.files, spec.prompts.questions)
+            self._own_texts = self._corpus.texts
+            self.type_names = [Path(file).stem for file in spec.prompts.files]
+        elif spec.content == "canary":
+            self._corpus = canary.Corpus(seed, words.shared, self._prefix_words, canary.RARE_SHARE)
+        else:
+            self._corpus = prose.Corpus(seed, words.shared, self._prefix_words)
 
     def traffic(self, number: int) -> Prompt:
         rng = Random(f"{self.seed}/traffic/{number}")
@@ -71,9 +64,12 @@ class Plan:
         return self._ask(index, self._document(index, rng), rng, None, cacheable_words)
 
     def sentinels(self, index: int) -> list[Prompt]:
-        """Different questions about one document, so that a fresh twin pays for one prefill only."""
         sentinels = self.spec.sentinels
         count = sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
+        return self.questions(index, count)
+
+    def questions(self, index: int, count: int) -> list[Prompt]:
+        """Different questions about one document, so that a fresh twin pays for one prefill only."""
         rng = Random(f"{self.seed}/sentinel/{index}")
         document = self._document(index, rng)
         prompts: dict[str, Prompt] = {}
@@ -87,30 +83,44 @@ class Plan:
     def prefix_tokens(self) -> int:
         """About how much cache it takes to hold every type."""
         lengths = self.spec.tokens
-        return lengths.shared + self.spec.types.count * sum(lengths.cold_type) // 2
+        own_tokens = sum(map(len, self._own_texts)) // _CHARACTERS_PER_TOKEN
+        return own_tokens or lengths.shared + self.spec.types.count * sum(lengths.cold_type) // 2
 
     @property
     def workload_digest(self) -> str:
-        return _digest(self.spec.content, self.spec.api, self.spec.types, self._words)
+        return _digest(self.spec.content, self.spec.api, self.spec.types, self._words, self._own_texts)
 
     @property
     def prompts_digest(self) -> str:
         # A prompt's text is included so that a change to the generator is never taken for the same prompts.
         return _digest(self.workload_digest, self.seed, self.traffic(0).text)
 
-    def _document(self, index: int, rng: Random) -> canary.Document | prose.Document:
+    def _document(self, index: int, rng: Random) -> _Document:
         return self._corpus.document(index, rng, rng.randint(*self._words.fresh))
 
     def _ask(
         self,
         index: int,
-        document: canary.Document | prose.Document,
+        document: _Document,
         rng: Random,
         prompt_id: int | None,
         cacheable_words: int | None = None,
     ) -> Prompt:
         prefix = self._corpus.prefix(index)
         question, answer = document.ask(rng, self._words.output)
+        if files := self.spec.prompts:
+            as_system = files.role == "system" and self.spec.api == "chat"
+            return Prompt(
+                prompt_type=self.type_names[index],
+                prompt_id=prompt_id,
+                system=prefix if as_system else None,
+                text=question if as_system else f"{prefix}\n\n{question}",
+                max_tokens=self._words.output,
+                # In bytes: not every language puts spaces between words.
+                cacheable_share=0.0
+                if cacheable_words == 0
+                else 1 - len(question.encode()) / len((prefix + question).encode()),
+            )
         text = "".join((prefix, document.tail, question))
         prefix_words = prefix.count(" ")
         words = prefix_words + text.count(" ", len(prefix))

@@ -137,6 +137,10 @@ class Corpus:
         return self._types[index]
 
 
+def passage(rng: Random) -> str:
+    return _section(rng).text
+
+
 def _fill(template: str, rng: Random) -> str:
     form = Template(template)
     return form.substitute({slot: rng.choice(_SLOTS[slot]) for slot in form.get_identifiers()})

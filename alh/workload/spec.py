@@ -1,9 +1,11 @@
 """The workload file: what to send, how fast, and the policy that judges it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from alh.analysis.policy import Policy
 from alh.canary import MODEL_NAME
@@ -35,10 +37,10 @@ class Types(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Lengths(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """In the server's tokens. A prompt is the shared part, its type's part, a fresh part and a question."""
 
-    shared: Tokens
-    hot_type: TokenRange
-    cold_type: TokenRange
-    fresh: TokenRange
+    shared: Tokens = 0
+    hot_type: TokenRange = (0, 0)
+    cold_type: TokenRange = (0, 0)
+    fresh: TokenRange = (0, 0)
     output: Annotated[int, Meta(ge=1, le=100_000)] = 40
 
     def __post_init__(self) -> None:
@@ -105,20 +107,38 @@ class EngineSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     max_sequences: Concurrency | None = None
 
 
+class PromptFiles(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The user's own prefixes, in place of generated ones. The hot ones come first."""
+
+    files: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_TYPES)]
+    role: Literal["system", "user"] = "system"  # of the file's text, in a chat
+    questions: tuple[Annotated[str, Meta(min_length=1)], ...] = ()
+
+
 class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     content: Literal["prose", "canary"] = "prose"
     api: Literal["chat", "completions"] = "chat"
     types: Types = Types()
-    tokens: Lengths
-    arrivals: Arrivals
+    prompts: PromptFiles | None = None
+    tokens: Lengths = Lengths()
+    arrivals: Arrivals = Arrivals(clients=1)
     sentinels: Sentinels = Sentinels()
     engine: EngineSettings = EngineSettings()
     policy: Policy = field(default_factory=Policy)
 
+    def __post_init__(self) -> None:
+        if bool(self.prompts) == bool(self.tokens.longest_prompt):
+            raise ValueError("give either `prompts`, or the lengths under `tokens` to generate them")
+
+
+def is_canary(model: str) -> bool:
+    """`model` is a served name or a path."""
+    return MODEL_NAME in model.lower()
+
 
 def default_workload(model: str | None) -> str:
-    """`model` is a served name or a path. With none, alh launches the canary."""
-    return "canary" if model is None or MODEL_NAME in model.lower() else "skewed-30k"
+    """With no model, alh launches the canary."""
+    return "canary" if model is None or is_canary(model) else "skewed-30k"
 
 
 def load_spec(name_or_file: str) -> Spec:
@@ -127,7 +147,30 @@ def load_spec(name_or_file: str) -> Spec:
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.exists():
         raise UsageError(f"{name_or_file!r} is neither a file nor a shipped workload ({', '.join(shipped)})")
-    return read_settings(path, Spec)
+    spec = read_settings(path, Spec)
+    if not spec.prompts:
+        return spec
+    files = _find_files(path, spec.prompts.files)
+    types = replace(spec.types, count=len(files), hot=min(spec.types.hot, len(files)))
+    return replace(spec, prompts=replace(spec.prompts, files=files), types=types)
+
+
+def _find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
+    """Names count from the workload file's folder. A folder stands for its visible files."""
+    files: dict[str, Path] = {}
+    for name in names:
+        path = workload.parent / Path(name).expanduser()
+        found = sorted(p for p in path.glob("[!.]*") if p.is_file()) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{workload}: the folder {path} has no prompt files")
+        for file in found:
+            if files.setdefault(file.stem, file) != file:
+                raise UsageError(
+                    f"{workload}: {files[file.stem]} and {file} would both be type `{file.stem}`"
+                )
+    if len(files) > MAX_TYPES:
+        raise UsageError(f"{workload} names {len(files):,} prompt files; the limit is {MAX_TYPES:,}")
+    return tuple(map(str, files.values()))
 
 
 def _shipped_folder() -> Path:

@@ -8,7 +8,8 @@ from alh.load.counts import ChunkEstimator
 from alh.load.survey import find_model, survey
 from alh.load.traffic import send_traffic
 from alh.records import Role
-from alh.workload.plan import Plan, Prompt
+from alh.workload.plan import Plan
+from alh.workload.prompt import Prompt
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
 

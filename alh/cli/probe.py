@@ -1,0 +1,48 @@
+"""`alh probe`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from alh.cli.output import exit_code, print_json
+from alh.launch.target import Target
+from alh.probes.result import SAFE_IN_PRODUCTION, CheckName
+
+
+def probe(
+    url: Annotated[str, Option("--url", metavar="URL", help="A server that is already up.")],
+    check: Annotated[
+        list[CheckName] | None,
+        Option(
+            metavar="NAME",
+            help=f"Repeatable: {', '.join(CheckName)}.",
+            show_default=", ".join(SAFE_IN_PRODUCTION),
+        ),
+    ] = None,
+    workload: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="Whose hot prompts cache-rot looks at.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="The seed that the workload was soaked with.")] = 0,
+    model: Annotated[str | None, Option(metavar="NAME", help="The model to ask for.")] = None,
+    metrics_url: Annotated[
+        str | None, Option(metavar="URL", help="Its /metrics, if that is elsewhere.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="The --json of an earlier step-time.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Check a running server in about a minute, with no baseline."""
+    from alh.probes.run import ProbeOptions, probe
+    from alh.probes.table import print_checks
+    from alh.report.live import LiveDisplay
+
+    target = Target(url=url, metrics_url=metrics_url, model=model)
+    options = ProbeOptions(
+        target=target, checks=tuple(check or ()), workload=workload, seed=seed, baseline=baseline
+    )
+    verdict = probe(options, LiveDisplay().phase)
+    (print_json if as_json else print_checks)(verdict)
+    raise typer.Exit(exit_code(verdict.verdict))

@@ -1,0 +1,152 @@
+"""`cache-rot`: the same greedy prompts on the server's aged cache and under a fresh `cache_salt`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from alh.analysis.verdict import Finding, Signal
+from alh.load.client import new_salt
+from alh.probes.lab import Lab
+from alh.probes.paired import Comparison, compare
+from alh.probes.result import CannotCheckError, CheckResult, Status, fault
+from alh.records import RequestRecord
+from alh.workload.prompt import Prompt
+
+_MOST_QUESTIONS = 96
+_PAIRS_PER_LOOK = 16
+_LEAST_PAIRS = 8
+_SUSPICIOUS = 0.05  # a p-value too high to alert on, and too low to pass
+_LOOSEST_PASS = 0.10
+_HIT_SHARE = 0.9  # of the prefix, after the two blocks that rounding and EAGLE can cost
+_COLD_PAIRS = 3
+
+_Pair = tuple[RequestRecord, RequestRecord]  # aged, fresh
+
+
+@dataclass(frozen=True)
+class CacheRot:
+    lab: Lab
+
+    @cached_property
+    def _questions(self) -> list[list[Prompt]]:
+        plan = self.lab.fit.plan
+        return [plan.questions(index, _MOST_QUESTIONS) for index in range(plan.spec.types.hot)]
+
+    @property
+    def cost_tokens(self) -> int:
+        """Each type's prefix on either side, and for each question its output and the blocks that miss."""
+        total = 0
+        for prompts in self._questions:
+            words = f"{prompts[0].system} {prompts[0].text}".count(" ")
+            each = prompts[0].max_tokens + self._slack_tokens
+            total += 2 * (int(words * self.lab.fit.tokens_per_word) + len(prompts) * each)
+        return total
+
+    @property
+    def _slack_tokens(self) -> int:
+        return 2 * (self.lab.fit.survey.block_tokens or 16)
+
+    async def run(self) -> CheckResult:
+        survey = self.lab.fit.survey
+        if not survey.speculating:
+            raise CannotCheckError("the server is not speculating, so it has no acceptance length")
+        if not survey.caching:
+            raise CannotCheckError("prefix caching is switched off on this server")
+        compared: dict[str, Comparison] = {}
+        unchecked: dict[str, list[str]] = {}
+        cold_pairs: list[_Pair] = []
+        for prompts in self._questions:
+            try:
+                compared[prompts[0].prompt_type] = await self._compare(prompts, cold_pairs)
+            except CannotCheckError as reason:
+                unchecked.setdefault(str(reason), []).append(prompts[0].prompt_type)
+        reasons = [f"{', '.join(names)}: {reason}" for reason, names in unchecked.items()]
+        findings = [_damage(name, each) for name, each in compared.items() if self._is_damaged(each)]
+        findings = findings or _spoiled_by_any_hit(cold_pairs)
+        if not compared and not findings:
+            raise CannotCheckError("; ".join(reasons))
+        notes = [f"cache-rot could not check {reason}." for reason in reasons]
+        if findings:
+            message = f"{len(findings)} of {len(compared)} types checked have a damaged cached prefix"
+            message = message if findings[0].prompt_type else findings[0].message
+            return CheckResult(status=Status.FAIL, message=message, findings=findings, notes=notes)
+        if unclear := [
+            f"{name} ({each.loss:.1%} lower)" for name, each in compared.items() if self._is_unclear(each)
+        ]:
+            raise CannotCheckError(
+                f"the questions ran out before the answer was clear for {', '.join(unclear)}"
+            )
+        bound = max(each.loss_at_most for each in compared.values())
+        message = f"{', '.join(compared)}: the aged cache loses at most {bound:.1%} against a fresh one"
+        return CheckResult(status=Status.PASS, message=message, notes=notes)
+
+    async def _compare(self, prompts: list[Prompt], cold_pairs: list[_Pair]) -> Comparison:
+        """Stops as soon as the answer is clear."""
+        salt = new_salt()
+        pairs: list[_Pair] = []
+        for number, prompt in enumerate(prompts):
+            aged = await self.lab.send(prompt)
+            if not self._hit(aged):
+                raise CannotCheckError(
+                    "the prefix was not in the cache; name prompts that are in use with --workload"
+                )
+            fresh = await self.lab.send(prompt, salt)
+            if number == 0 and fresh.cached_tokens:
+                raise CannotCheckError("a new cache_salt still hit, so the server ignores it")
+            if aged.spec_steps and fresh.spec_steps:
+                pairs.append((aged, fresh))
+                cold_pairs += pairs[-1:] if number == 0 else []
+                if len(pairs) % _PAIRS_PER_LOOK == 0:
+                    comparison = compare(pairs)
+                    if self._is_damaged(comparison) or comparison.loss_at_most < self._least_loss:
+                        return comparison
+        if len(pairs) < _LEAST_PAIRS:
+            raise CannotCheckError(f"only {len(pairs)} questions gave counts of verify steps")
+        return compare(pairs)
+
+    def _hit(self, record: RequestRecord) -> bool:
+        if record.cached_tokens is None:
+            raise CannotCheckError(
+                "responses have no count of cached tokens; start vLLM with --enable-prompt-tokens-details"
+            )
+        return record.cached_tokens > max(
+            0, _HIT_SHARE * ((record.cacheable_tokens or 0) - self._slack_tokens)
+        )
+
+    @property
+    def _least_loss(self) -> float:
+        return self.lab.fit.plan.spec.policy.minimum_effect.acceptance_length
+
+    def _is_damaged(self, comparison: Comparison) -> bool:
+        tests = len(self._questions) * _MOST_QUESTIONS // _PAIRS_PER_LOOK  # Bonferroni, over types and looks
+        level = self.lab.fit.plan.spec.policy.false_alarm_rate / tests
+        return comparison.loss >= self._least_loss and comparison.p_value <= level
+
+    def _is_unclear(self, comparison: Comparison) -> bool:
+        suspicious = comparison.loss >= self._least_loss and comparison.p_value < _SUSPICIOUS
+        return suspicious or comparison.loss_at_most > _LOOSEST_PASS
+
+
+def _damage(name: str, comparison: Comparison) -> Finding:
+    message = (
+        f"{name}: {comparison.aged:.2f} on the server's cache; a fresh cache gives {comparison.fresh:.2f}, "
+        "so the cached prefix is damaged"
+    )
+    finding = fault(Signal.ACCEPTANCE_LENGTH, message, comparison.fresh, comparison.aged, name)
+    return replace(finding, fresh_twin=comparison.fresh, cache_damaged=True)
+
+
+def _spoiled_by_any_hit(cold_pairs: list[_Pair]) -> list[Finding]:
+    """A server that drafts badly after every hit looks alike on both sides, except in each salt's first request."""
+
+    def per_step(record: RequestRecord) -> float:
+        return (record.accepted_tokens or 0) / (record.spec_steps or 1)
+
+    if len(cold_pairs) < _COLD_PAIRS or not all(
+        per_step(hit) < per_step(cold) / 2 for hit, cold in cold_pairs
+    ):
+        return []
+    both = compare(cold_pairs)
+    message = f"acceptance length is {both.aged:.2f} after any cache hit, and {both.fresh:.2f} with none"
+    return [fault(Signal.ACCEPTANCE_LENGTH, message, both.fresh, both.aged)]

@@ -1,0 +1,58 @@
+"""What every check works with: the server, the workload, and ways to send."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from alh.fitting import Fit
+from alh.load.client import Client
+from alh.load.metrics import read_metrics
+from alh.probes.result import CannotCheckError, CheckResult
+from alh.records import RequestRecord, Role
+from alh.workload.prompt import Prompt
+
+_USUAL_CONTEXT_TOKENS = 4096
+
+
+class Check(Protocol):
+    @property
+    def cost_tokens(self) -> int:
+        """About the most that it makes the server compute."""
+
+    async def run(self) -> CheckResult:
+        """Raises `CannotCheckError` when the experiment cannot be carried out."""
+
+
+@dataclass(frozen=True)
+class Lab:
+    fit: Fit
+    client: Client
+
+    @property
+    def context_tokens(self) -> int:
+        return self.fit.server.model.max_model_len or _USUAL_CONTEXT_TOKENS
+
+    async def try_send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
+        # Each data-parallel engine has a cache of its own, so an experiment has to stay on one.
+        rank = 0 if len(self.fit.survey.metrics.scrapes) > 1 else None
+        return await self.client.send(prompt, Role.PROBE, cache_salt=salt, rank=rank)
+
+    async def send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
+        record = await self.try_send(prompt, salt)
+        if record.error:
+            raise CannotCheckError(f"a request failed ({record.error})")
+        return record
+
+    async def send_together(self, prompts: Sequence[Prompt]) -> list[RequestRecord]:
+        records = await asyncio.gather(*map(self.try_send, prompts))
+        if error := next((record.error for record in records if record.error), None):
+            raise CannotCheckError(f"a request failed ({error})")
+        return records
+
+    async def counters(self, *names: str) -> list[float] | None:
+        """These `Scrape` fields, each summed over the engines. None if any is unknown."""
+        transport = self.client.transport
+        scrapes = (await read_metrics(transport.session, transport.endpoint, transport.clock)).scrapes
+        columns = [[getattr(scrape, name) for scrape in scrapes] for name in names]
+        return None if any(None in column for column in columns) else [sum(column) for column in columns]

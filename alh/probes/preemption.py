@@ -1,0 +1,91 @@
+"""`preemption`: overfill the KV cache, and compare the text with the same prompts run alone.
+
+It evicts everything that the server had cached.
+"""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from scipy.stats import fisher_exact
+
+from alh.analysis.verdict import Signal
+from alh.load.client import new_salt
+from alh.probes.certain import certain_prompts, longest_certain_prompt_tokens
+from alh.probes.lab import Lab
+from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
+from alh.workload.prompt import Prompt
+
+_FIT_TOGETHER = 3  # prompts; few, so that a small --max-num-seqs can still fill the cache
+_CONTEXT_SHARE = 0.6
+_LEAST_PROMPT_TOKENS = 64
+_MOST_REQUESTS = 256
+_ROUNDS = 4
+_LEVEL = 0.01
+
+
+@dataclass(frozen=True)
+class Preemption:
+    lab: Lab
+
+    @property
+    def cost_tokens(self) -> int:
+        count, prompt_tokens, output_tokens = self._shape()
+        return (1 + 2 * _ROUNDS) * count * (prompt_tokens + output_tokens)
+
+    def _shape(self) -> tuple[int, int, int]:
+        """Twice the prompts that the cache can hold. Those that get in then outgrow it."""
+        cache_tokens = self.lab.fit.survey.cache_tokens or 0
+        longest = min(int(_CONTEXT_SHARE * self.lab.context_tokens), longest_certain_prompt_tokens(self.lab))
+        prompt_tokens = max(_LEAST_PROMPT_TOKENS, min(longest, int(cache_tokens / (_FIT_TOGETHER + 0.5))))
+        together = max(1, cache_tokens // prompt_tokens)
+        output_tokens = min(prompt_tokens // 2, max(_LEAST_PROMPT_TOKENS, 3 * prompt_tokens // together))
+        return min(2 * together + 2, _MOST_REQUESTS), prompt_tokens, output_tokens
+
+    async def run(self) -> CheckResult:
+        before = await self.lab.counters("preemptions")
+        if before is None or not self.lab.fit.survey.cache_tokens:
+            raise CannotCheckError("/metrics does not give the cache's size and the count of preemptions")
+        prompts = certain_prompts(self.lab, *self._shape())
+        alone = [(await self.lab.send(prompt)).text_crc for prompt in prompts]
+        crowded: list[bool] = []
+        roomy: list[bool] = []
+        for _ in range(_ROUNDS):
+            records = await asyncio.gather(*(self.lab.try_send(prompt, new_salt()) for prompt in prompts))
+            if errors := [record.error for record in records if record.error]:
+                message = (
+                    f"{len(errors)} of {len(prompts)} requests failed only on a full cache ({errors[0]})"
+                )
+                return failed(fault(Signal.ERRORS, message, 0.0, len(errors) / len(prompts)))
+            preemptions = (await self.lab.counters("preemptions") or before)[0] - before[0]
+            if preemptions <= 0:
+                raise CannotCheckError(
+                    f"{len(prompts)} requests at once caused no preemption; "
+                    "the server may run too few sequences to fill its cache"
+                )
+            crowded += [record.text_crc != text for record, text in zip(records, alone, strict=True)]
+            if not any(crowded):
+                message = f"all {len(prompts)} texts were unchanged through {preemptions:.0f} preemptions"
+                return CheckResult(status=Status.PASS, message=message)
+            roomy += await self._changed_with_room(prompts, alone)
+        return _judge(crowded, roomy)
+
+    async def _changed_with_room(self, prompts: list[Prompt], alone: list[int | None]) -> list[bool]:
+        """The control: batching alone changes some texts on a GPU."""
+        size = math.ceil(len(prompts) / 4)  # fills about half of the cache
+        records = []
+        for start in range(0, len(prompts), size):
+            records += await self.lab.send_together(prompts[start : start + size])
+        return [record.text_crc != text for record, text in zip(records, alone, strict=True)]
+
+
+def _judge(crowded: list[bool], roomy: list[bool]) -> CheckResult:
+    message = f"{sum(crowded)} of {len(crowded)} texts changed under preemption, and {sum(roomy)} in batches with room"
+    table = [[changed.count(True), changed.count(False)] for changed in (crowded, roomy)]
+    if fisher_exact(table, alternative="greater").pvalue <= _LEVEL:
+        return failed(
+            fault(Signal.OUTPUT, message, 1 - sum(roomy) / len(roomy), 1 - sum(crowded) / len(crowded))
+        )
+    if sum(crowded) > sum(roomy) + 1 or sum(roomy) > len(roomy) / 4:
+        raise CannotCheckError(f"{message}; that does not tell damage from chance")
+    return CheckResult(status=Status.PASS, message=message)

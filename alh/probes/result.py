@@ -1,0 +1,61 @@
+"""What the checks conclude. These types are the JSON that `probe --json` prints: add fields, never rename."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from alh.analysis.verdict import Evidence, Finding, Shape, Signal, Verdict
+
+
+class CheckName(StrEnum):
+    CACHE_ROT = "cache-rot"
+    PREFIX_HITS = "prefix-hits"
+    PREEMPTION = "preemption"
+    SAMPLING = "sampling"
+    STEP_TIME = "step-time"
+
+
+SAFE_IN_PRODUCTION = (CheckName.CACHE_ROT, CheckName.PREFIX_HITS, CheckName.SAMPLING)
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    COULD_NOT_CHECK = "could_not_check"
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    status: Status
+    message: str
+    findings: list[Finding] = []
+    notes: list[str] = []
+    figures: dict[str, float] = {}
+
+
+class ProbeVerdict(Verdict, frozen=True, kw_only=True):
+    checks: dict[CheckName, CheckResult]
+    model: str
+
+
+class CannotCheckError(Exception):
+    """The experiment could not be carried out. The message says why."""
+
+
+def fault(
+    signal: Signal, message: str, expected: float, seen: float, prompt_type: str | None = None
+) -> Finding:
+    """A probe sees one moment, so its shape is always a level. The runner fills in the time."""
+    return Finding(
+        signal=signal,
+        prompt_type=prompt_type,
+        shape=Shape.LEVEL,
+        alerted_at_s=0.0,
+        baseline=expected,
+        current=seen,
+        message=message,
+        evidence=Evidence.PROBE,
+    )
+
+
+def failed(finding: Finding) -> CheckResult:
+    return CheckResult(status=Status.FAIL, message=finding.message, findings=[finding])

@@ -1,0 +1,43 @@
+"""`sampling`: a near-certain answer must survive a temperature above 0."""
+
+from dataclasses import dataclass, replace
+
+from alh.analysis.verdict import Signal
+from alh.probes.certain import certain_prompts
+from alh.probes.lab import Lab
+from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
+
+_PROMPTS = 16
+_ENOUGH_PROMPTS = 8
+_PROMPT_TOKENS = 300
+_OUTPUT_TOKENS = 24
+# At 0.3, a token that leads its rival by 9 to 1 is lost once in 1,500 draws.
+_TEMPERATURE = 0.3
+_WRONG_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Sampling:
+    lab: Lab
+
+    @property
+    def cost_tokens(self) -> int:
+        return 2 * _PROMPTS * (_PROMPT_TOKENS + _OUTPUT_TOKENS)
+
+    async def run(self) -> CheckResult:
+        answers = []
+        for prompt in certain_prompts(self.lab, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS):
+            # A prompt that greedy decoding gets wrong is not a certain one for this model.
+            if (await self.lab.send(prompt)).answer_correct:
+                answers.append(
+                    (await self.lab.send(replace(prompt, temperature=_TEMPERATURE))).answer_correct
+                )
+        if len(answers) < _ENOUGH_PROMPTS:
+            raise CannotCheckError(
+                f"even greedy decoding gave the expected text for only {len(answers)} of {_PROMPTS} prompts"
+            )
+        right = answers.count(True)
+        message = f"{right} of {len(answers)} near-certain answers were right at temperature {_TEMPERATURE}"
+        if len(answers) - right >= _WRONG_SHARE * len(answers):
+            return failed(fault(Signal.OUTPUT, f"only {message}, and all at 0", 1.0, right / len(answers)))
+        return CheckResult(status=Status.PASS, message=message)

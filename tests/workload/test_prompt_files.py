@@ -1,0 +1,53 @@
+import pytest
+
+from alh.errors import UsageError
+from alh.load.transport import Request
+from alh.workload.plan import Plan
+from alh.workload.spec import load_spec
+
+TEXT = "You are Café's support bot.\nBe brief.\n"
+
+
+def plan_of(tmp_path, workload, **files):
+    for name, content in files.items():
+        (tmp_path / "prompts").mkdir(exist_ok=True)
+        (tmp_path / "prompts" / f"{name}.txt").write_bytes(content)
+    (tmp_path / "workload.yaml").write_text(workload)
+    return Plan(load_spec(str(tmp_path / "workload.yaml")), seed=0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_is_a_type_and_goes_as_the_system_message(tmp_path, encoding):
+    saved = TEXT.replace("\n", "\r\n").encode(encoding)
+    plan = plan_of(tmp_path, "prompts: {files: [prompts], questions: [Hi]}", support=saved, tools=b"x")
+    assert plan.type_names == ["support", "tools"]
+    [prompt] = plan.sentinels(0)
+    assert (prompt.system, prompt.text) == (TEXT, "Hi")
+    assert b'"messages":[{"role":"system","content":"You are' in Request("m", "chat", prompt).body()
+
+
+def test_completions_get_the_text_and_the_question_together(tmp_path):
+    plan = plan_of(tmp_path, "{api: completions, prompts: {files: [prompts/a.txt]}}", a=TEXT.encode())
+    prompts = plan.questions(0, 96)
+    assert len({prompt.text for prompt in prompts}) == 48
+    assert all(prompt.text.startswith(TEXT) and prompt.system is None for prompt in prompts)
+
+
+def test_an_edited_file_is_another_workload(tmp_path):
+    plans = [plan_of(tmp_path, "prompts: {files: [prompts]}", a=text) for text in (b"one", b"two")]
+    assert plans[0].workload_digest != plans[1].workload_digest
+
+
+@pytest.mark.parametrize(
+    ("workload", "content", "message"),
+    [
+        ("prompts: {files: [b.txt]}", b"x", r"cannot read .*b\.txt"),
+        ("prompts: {files: [prompts]}", b" \n", "is empty"),
+        ("prompts: {files: [prompts]}", b"PK\x03\x04\0\0", "is not text"),
+        ("prompts: {files: [prompts, a.md]}", b"x", "would both be type `a`"),
+        ("{prompts: {files: [prompts]}, tokens: {shared: 9}}", b"x", "either `prompts`, or"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, workload, content, message):
+    with pytest.raises(UsageError, match=message):
+        plan_of(tmp_path, workload, a=content)
