@@ -23,7 +23,7 @@ _LAYERS_NAMED = 3
 
 
 class PluginSetup:
-    """For one start of one engine. The request log goes into `folder`."""
+    """For one start of one engine; keep it while that runs. The request log goes into `folder`."""
 
     def __init__(self, folder: Path, patches: Sequence[str], request_log: bool, kv_audit: bool) -> None:
         # Not in `folder`: PYTHONPATH can't hold a path with a colon, and a resumed run has older reports.

@@ -68,7 +68,7 @@ class Hook:
 class Fuse:
     """Keeps an observer's failure from reaching the engine: the first one is logged, and ends the observing."""
 
-    def __init__(self, feature: str, on_failure: Callable[[str], None]) -> None:
+    def __init__(self, feature: str, on_failure: Callable[[str], None] = lambda why: None) -> None:
         self._feature, self._on_failure = feature, on_failure
         self._blown = False
 
@@ -76,7 +76,7 @@ class Fuse:
         """Show `observer` the arguments of each call of an object's method."""
 
         def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            self._run(observer, args, kwargs)
+            self.run(observer, *args, **kwargs)
             return original(*args, **kwargs)
 
         wrap(owner, method, wrapper)
@@ -86,12 +86,12 @@ class Fuse:
 
         def wrapper(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)
-            self._run(observer, (result, *args), kwargs)
+            self.run(observer, result, *args, **kwargs)
             return result
 
         wrap(owner, method, wrapper)
 
-    def _run(self, observer: Callable[..., None], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def run(self, observer: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         if self._blown:
             return
         try:

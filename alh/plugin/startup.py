@@ -31,6 +31,11 @@ _STARTED_AT = "ALH_ENGINE_STARTED_AT"
 
 
 def start(settings: Settings) -> None:
+    """A vLLM that has changed under the plugin still starts. It then sends no report, which stops a soak."""
+    Fuse("the plugin").run(_switch_on, settings)
+
+
+def _switch_on(settings: Settings) -> None:
     worker_class = find_class(WORKER)
     if hasattr(worker_class, _OUTCOMES):
         return
@@ -75,6 +80,7 @@ def _attempt(install: Callable[[], None], description: str) -> tuple[str, str]:
 
 def _meet_engines(settings: Settings, outcomes: Outcomes) -> None:
     awaiting_scheduler: list[tuple[Any, EngineReport]] = []
+    guard = Fuse("the plugin's roll call")
 
     def configured(_: Any, config: Any) -> None:
         # Asked here because the ranks of a dense model each believe that they are the only one.
@@ -93,10 +99,10 @@ def _meet_engines(settings: Settings, outcomes: Outcomes) -> None:
             _observe(core, scheduler, report, settings)
             _publish(report, settings)
 
-    Hook("vllm.engine.arg_utils.EngineArgs", "create_engine_config").after(configured)
+    Hook("vllm.engine.arg_utils.EngineArgs", "create_engine_config").after(partial(guard.run, configured))
     # Not `__init__`: a spawned engine core is already inside it when it loads its plugins.
-    Hook(ENGINE_CORE, "_initialize_kv_caches").after(workers_ready)
-    Hook(SCHEDULER, "__init__").after(scheduler_ready)
+    Hook(ENGINE_CORE, "_initialize_kv_caches").after(partial(guard.run, workers_ready))
+    Hook(SCHEDULER, "__init__").after(partial(guard.run, scheduler_ready))
 
 
 def _roll_call(core: Any, outcomes: Outcomes) -> EngineReport:

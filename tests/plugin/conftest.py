@@ -1,0 +1,20 @@
+import pytest
+
+from tests.plugin.releases import Release
+
+
+@pytest.fixture(scope="session")
+def started_releases():
+    """Importing a release takes seconds, so each stays up for the whole session."""
+    started = {}
+    yield started
+    for each in started.values():
+        each.close()
+
+
+@pytest.fixture
+def release(version, started_releases):
+    """The release that the test's `version` parameter names."""
+    if version not in started_releases:
+        started_releases[version] = Release(version)
+    return started_releases[version]
