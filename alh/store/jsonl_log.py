@@ -1,39 +1,79 @@
-"""Splits a JSON Lines log into cells. Keys may differ from line to line."""
+"""Splits a JSON Lines log into cells. Keys may differ from line to line.
+
+Arrow splits a block whose lines all look like its first. Any other block is decoded in Python.
+"""
 
 import io
 import json
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.json
 
 from alh.errors import UsageError
-from alh.store.columns import COLUMNS, Chunk, Kind, column_named
+from alh.store.columns import COLUMNS, Chunk, Kind, column_named, locate_columns
 from alh.store.text_file import TextFile
+from alh.store.typed_cells import as_text, plain_cells
 
 _Row = dict[str, Any]
 
 
 def read_jsonl(file: TextFile) -> Iterator[Chunk]:
-    decoder = msgspec.json.Decoder(_Row)
     for lines, block in file.blocks():
-        try:
-            rows = decoder.decode_lines(block)
-        except (msgspec.DecodeError, RecursionError):
-            rows = []
-        places, rows = (lines, rows) if len(rows) == len(lines) else _decode_each(file.path, lines, block)
-        keys = {key: column_named(key) for key in dict.fromkeys(chain.from_iterable(rows))}
-        values: dict[str, list[Any]] = {}
-        for key, name in keys.items():
-            if name in values:
-                _fill_in(values[name], [row.get(key) for row in rows], name, file.path, places)
-            elif name:
-                values[name] = [row.get(key) for row in rows]
-        cells = {name: _array(name, column) for name, column in values.items()}
-        yield Chunk(file.path, cells, places, other_headings=[key for key, name in keys.items() if not name])
+        yield _split_like_rows(file.path, lines, block) or _split_any_rows(file.path, lines, block)
+
+
+def _split_like_rows(path: Path, lines: range, block: str) -> Chunk | None:
+    try:
+        first = msgspec.json.decode(block.partition("\n")[0], type=_Row)
+        # A key such as `error` may be missing from most lines.
+        first |= dict.fromkeys(COLUMNS.keys() - map(column_named, first))
+        names = locate_columns(first, str(path))
+        schema = pa.schema([(key, _arrow_type(column_named(key), value)) for key, value in first.items()])
+        table = pyarrow.json.read_json(
+            pa.py_buffer(block.encode()),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=4 * len(block) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except (msgspec.DecodeError, RecursionError, UsageError, pa.ArrowException):
+        return None
+    cells = {name: plain_cells(name, table.column(i).combine_chunks()) for name, i in names.items()}
+    others = [key for key in first if not column_named(key)]
+    return Chunk(path, cells, lines, other_headings=others) if len(table) == len(lines) else None
+
+
+def _arrow_type(name: str | None, example: object) -> pa.DataType:
+    kind = COLUMNS[name] if name else Kind.TEXT
+    if isinstance(example, list) or (example is None and name == "acceptance_histogram"):
+        return pa.list_(pa.int64())
+    if isinstance(example, bool) or (example is None and kind is Kind.FLAG):
+        return pa.bool_()
+    if isinstance(example, int) and kind is Kind.TEXT:
+        return pa.int64()
+    is_text = isinstance(example, str) or (kind is Kind.TEXT and (name or example is None))
+    return pa.string() if is_text else pa.float64()
+
+
+def _split_any_rows(path: Path, lines: range, block: str) -> Chunk:
+    try:
+        rows = msgspec.json.Decoder(_Row).decode_lines(block)
+    except (msgspec.DecodeError, RecursionError):
+        rows = []
+    places, rows = (lines, rows) if len(rows) == len(lines) else _decode_each(path, lines, block)
+    keys = {key: column_named(key) for key in dict.fromkeys(chain.from_iterable(rows))}
+    values: dict[str, list[Any]] = {}
+    for key, name in keys.items():
+        if name:
+            column = list(map(dict.get, rows, repeat(key)))
+            if values.setdefault(name, column) is not column:
+                _fill_in(values[name], column, name, path, places)
+    cells = {name: _array(name, column) for name, column in values.items()}
+    return Chunk(path, cells, places, other_headings=[key for key, name in keys.items() if not name])
 
 
 def _decode_each(path: Path, lines: range, block: str) -> tuple[list[int], list[_Row]]:
@@ -78,14 +118,3 @@ def _array(name: str, values: list[Any]) -> pa.Array:
         return pa.array(values, pa.string())
     except (pa.ArrowException, UnicodeError):
         return pa.array(map(as_text, values), pa.string())
-
-
-def as_text(value: object) -> str | None:
-    if value is None or value in ([], {}):
-        return None
-    if isinstance(value, str):
-        return value.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
-    try:
-        return msgspec.json.encode(value, enc_hook=str).decode()
-    except (UnicodeError, RecursionError):
-        return "(unreadable)"

@@ -62,7 +62,7 @@ class NumberReader:
         mark = self._mark(chunk, name)
         if mark == "." or not _has(cells, "."):
             with suppress(pa.ArrowInvalid):
-                return cells.cast(pa.float64())
+                return (pc.replace_substring(cells, ",", ".") if mark == "," else cells).cast(pa.float64())
         cells = tidy(cells)
         # No latency is written in thousands of seconds, so a mark that says so is more likely a mistake.
         if not mark or COLUMNS[name] is Kind.SECONDS:

@@ -132,12 +132,11 @@ class StoredRun:
     def batches(self) -> Iterator[Batch]:
         """The whole run in order, a bounded piece at a time."""
         with self._snapshot() as db:
-            names = _columns(RequestRecord)
             after = -math.inf
             while after < math.inf:
                 until = min(_batch_end(db, table, after) for table in _TABLES.values())
                 yield Batch(
-                    _requests(names, _rows(db, RequestRecord, after, until)),
+                    _requests(_rows(db, RequestRecord, after, until)),
                     _records(db, Scrape, after, until),
                     _records(db, Pulse, after, until),
                     _records(db, Event, after, until),
@@ -169,12 +168,12 @@ def _batch_end(db: sqlite3.Connection, table: str, after: float) -> float:
     return float(row[0]) if row else math.inf
 
 
-def _rows(db: sqlite3.Connection, kind: type[Record], after: float, until: float) -> list[tuple[Any, ...]]:
+def _rows(db: sqlite3.Connection, kind: type[Record], after: float, until: float) -> sqlite3.Cursor:
     return db.execute(
         f"SELECT {', '.join(_columns(kind))} FROM {_TABLES[kind]} "
         "WHERE observed_at > ? AND observed_at <= ? ORDER BY observed_at, rowid",
         (after, until),
-    ).fetchall()
+    )
 
 
 def _records(db: sqlite3.Connection, kind: type[_Small], after: float, until: float) -> list[_Small]:
@@ -184,19 +183,19 @@ def _records(db: sqlite3.Connection, kind: type[_Small], after: float, until: fl
     ]
 
 
-def _requests(names: Sequence[str], rows: Sequence[tuple[Any, ...]]) -> Requests:
-    table = np.array(rows, dtype=object).reshape(len(rows), len(names))
-    return Requests.from_columns({name: _column(name, table[:, i]) for i, name in enumerate(names)})
+def _requests(rows: sqlite3.Cursor) -> Requests:
+    names = _columns(RequestRecord)
+    texts = ("prompt_type", "error", "role", "acceptance_histogram")
+    table = np.fromiter(rows, [(name, object if name in texts else np.float64) for name in names])
+    return Requests.from_columns({name: _column(name, table[name]) for name in names})
 
 
-def _column(name: str, cells: NDArray[np.object_]) -> NDArray[Any]:
-    if name in ("prompt_type", "error"):
-        return cells.copy()
+def _column(name: str, cells: NDArray[Any]) -> NDArray[Any]:
     if name in ("role", "acceptance_histogram"):
         parse = Role if name == "role" else _histogram
         parsed = {cell: parse(cell) for cell in set(cells)}
         return np.fromiter(map(parsed.__getitem__, cells), dtype=object, count=len(cells))
-    return cells.astype(np.float64)
+    return cells.copy()
 
 
 def _histogram(cell: str | None) -> tuple[int, ...] | None:

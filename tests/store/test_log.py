@@ -150,8 +150,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (JSONL + "[1]\n", "line 3, column 1: each line must hold one JSON object"),
         (JSONL + '{"time": 1}\n', "line 3, column `timestamp`: an empty cell"),
         (JSONL + '{"timestamp": 1, "Timestamp": 2}\n', "line 3: two keys are both"),
+        (JSONL + '{"timestamp": 1780000003, "latency_s": Infinity}', "line 3, column `latency_s`.*finite"),
+        (JSONL + '{"timestamp":' + "[" * 100_000, "line 3: a value is too deeply nested"),
         (JSONL + '{"a":' + "[" * 100_000, "line 3: a value is too deeply nested"),
-        (JSONL.replace("29123", "true"), "line 1, column `prompt_tokens`: 'true' is not a number"),
+        (JSONL.replace("29123", "true"), "line 1, column `prompt_tokens`: '[Tt]rue' is not a number"),
         (parquet(latency_s=[1, -1]), "row 2, column `latency_s`"),
         (parquet(latency_s=[True, False]), "row 1, column `latency_s`.*not a number"),
         (parquet()[:-20], "cannot read"),
@@ -163,6 +165,14 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
     with pytest.raises(UsageError, match=message):
         read(content)
+
+
+def test_json_values_of_any_type_can_be_text(read):
+    rows = [{"prompt_type": 7, "error": {"code": 500}}, {"prompt_type": "\udc00", "error": {}}]
+    for chosen in (rows, rows[:1], rows[1:]):
+        columns = read("".join(f"{json.dumps(row | {'timestamp': 1})}\n" for row in chosen))
+        expected = [("7", '{"code":500}') if row is rows[0] else ("?", None) for row in chosen]
+        assert list(zip(columns["prompt_type"], columns["error"], strict=True)) == expected
 
 
 def test_a_count_with_a_fraction_can_only_be_grouped(read):
