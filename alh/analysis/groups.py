@@ -20,6 +20,7 @@ _SUSPECT_Z = 3.0
 _GROUP_SIZES = (2, 3, 5, 8, 16)
 _MAX_HOT = 10
 _SINGLES_SHARE = 0.5
+_NESTED = 3  # groups that contain one another are far from independent tests
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Groups:
         # Half of the singles' share goes by traffic, since that is where both the harm and the evidence are.
         chosen = [([i], _SINGLES_SHARE * (shares[i] + 1 / len(ranked)) / 2) for i in singles.tolist()]
         each = (1 - _SINGLES_SHARE) / (len(_GROUP_SIZES) + 3)
-        chosen += [(ranked[:size].tolist(), each) for size in _GROUP_SIZES if size < len(ranked)]
+        chosen += [(ranked[:size].tolist(), _NESTED * each) for size in _GROUP_SIZES if size < len(ranked)]
         if len(worst := suspects[:_MAX_HOT]) > 1:
             # Picked by looking at the data, so it pays for every set of its size that might have been picked.
             chosen.append((worst.tolist(), each / _MAX_HOT / math.comb(len(ranked), len(worst))))

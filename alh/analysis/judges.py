@@ -3,6 +3,8 @@
 import math
 from collections import deque
 
+import numpy as np
+
 from alh.analysis import levels, measures
 from alh.analysis.baseline import Baseline
 from alh.analysis.counters import Counters
@@ -15,13 +17,13 @@ from alh.analysis.samples import Sampler
 from alh.analysis.schedule import Schedule
 from alh.analysis.sentinels import Sentinels
 from alh.analysis.stalls import LoggedStalls
-from alh.analysis.tally import Tally
+from alh.analysis.tally import Sum, Tally
 from alh.analysis.ticks import Tick, Ticker, has_role, last_moment
 from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.analysis.versus import Versus
 from alh.batch import Batch, Requests
-from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+from alh.records import ALL_TRAFFIC, Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
 
 
 class Judges:
@@ -44,6 +46,7 @@ class Judges:
         self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
         self.versus = Versus(baseline, followed, policy, journal) if baseline else None
         self.counts_unusable = False
+        self._policy = policy
         self._baseline = baseline
         self._ticker = Ticker(origin)
         self._sampler = Sampler()
@@ -87,8 +90,14 @@ class Judges:
 
     def _take_tick(self, tick: Tick) -> None:
         self.counters.judges_acceptance = False
+        if (
+            not self.tally[Sum.SENT]
+            and tick.names == [ALL_TRAFFIC]
+            and not (tick.requests.cacheable_tokens >= 0).any()
+        ):
+            self.trends[Signal.CACHE_HIT_RATE].measure = measures.blended_cache_hit_rate(self._policy)
         self.tally.add(tick)
-        self.errors.add(tick, tick.ok | ~tick.ok, ~tick.ok)
+        self.errors.add(tick, np.ones_like(tick.ok), ~tick.ok)
         answers = tick.requests.answer_correct
         self.answers.add(tick, tick.ok & (answers >= 0), tick.ok & (answers == 0))
         if not self.counters.has_pulses:
@@ -178,9 +187,11 @@ class Judges:
         self.counts_unusable = True
         self.sentinels.judges_acceptance = False
         self.journal.note(reason or "The estimated acceptance counts disagree with the server's counters.")
-        # The time per step is divided by the same counts.
-        for signal in (Signal.ACCEPTANCE_LENGTH, Signal.TIME_PER_OUTPUT_TOKEN):
-            self.trends.pop(signal, None)
+        self.trends.pop(Signal.ACCEPTANCE_LENGTH, None)
+        # The time per step was divided by the same counts. From here on it is the time per token.
+        step_time = self.trends[Signal.TIME_PER_OUTPUT_TOKEN].measure
+        self.trends[step_time.signal] = Trend(step_time, self._policy, self.journal)
+        for signal in (Signal.ACCEPTANCE_LENGTH, step_time.signal):
             if self.versus:
                 self.versus.drop(signal)
             for finding in self.journal.about(signal):

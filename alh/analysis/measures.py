@@ -94,6 +94,12 @@ def cache_hit_rate(policy: Policy) -> Measure:
     )
 
 
+def blended_cache_hit_rate(policy: Policy) -> Measure:
+    """Of requests with neither a type nor `cacheable_tokens`, where the prompts alone can move it far."""
+    exact = cache_hit_rate(policy)
+    return replace(exact, min_effect=max(exact.min_effect, 0.3), slow_sd=0.04)
+
+
 def time_to_first_token(policy: Policy) -> Measure:
     return Measure(
         signal=Signal.TIME_TO_FIRST_TOKEN,

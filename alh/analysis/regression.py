@@ -73,7 +73,8 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
     nuisance, tested = white[..., :known], white[..., known:]  # the last of `tested` is the data
     products = nuisance.transpose(0, 2, 1) @ white
     # The load columns have unit priors, the intercept has none.
-    covariance = np.linalg.inv(products[..., :known] + np.diag([1e-9] + [1.0] * (known - 1)))
+    priors = np.diag([1e-9] + [1.0] * (known - 1))
+    covariance = np.asarray(np.linalg.inv(products[..., :known] + priors), dtype=np.float64)
     coefficients = covariance @ products[..., known:]
     residuals = tested - nuisance @ coefficients
     effect, variance = _slopes(tested, residuals)
@@ -170,5 +171,7 @@ def _excess(squares: Floats, freedom: Floats, peers: int) -> Floats:
         usual = (np.minimum(own[:peers], cap) * freedom[:peers]).sum() / peer_freedom
     weight = _PEER_FREEDOM if peers else 1.0
     measured = np.maximum((squares + weight * usual) / (freedom + weight), usual)
-    excess: Floats = 1 + np.maximum(measured - 1, 0) * (1 + _DOUBT / (freedom + peer_freedom))
+    freedom = freedom + peer_freedom
+    beyond_chance = np.maximum(measured - 1 - np.sqrt(1 / np.maximum(freedom, 20)), 0)
+    excess: Floats = 1 + beyond_chance * (1 + _DOUBT / freedom)
     return excess

@@ -16,6 +16,7 @@ Key = tuple[str, int]  # a type, and a stratum of its requests that has a level 
 
 MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
 _COLD_REQUESTS = 2  # on hybrid models a prefix first hits on its third request
+_EARLY_REQUESTS = 10
 _USUALLY_DRAFTS = 0.95
 
 
@@ -38,6 +39,7 @@ class Sample:
 class Sampler:
     def __init__(self) -> None:
         self._since_reset: dict[str, int] = {}
+        self._early_prompts: dict[str, tuple[int, float]] = {}  # their number, and their tokens
         self._counted = self._drafted = 0
         self._always_drafts = False
 
@@ -72,10 +74,25 @@ class Sampler:
     def _hits(self, tick: Tick) -> Sample | None:
         r = tick.requests
         known = r.cacheable_tokens >= 0
-        possible = np.where(known, r.cacheable_tokens, r.prompt_tokens)
+        possible = r.cacheable_tokens
+        if not known.all():
+            # A type's fresh part may grow with nothing wrong, so growth past its early length does not count.
+            possible = np.where(known, possible, np.minimum(r.prompt_tokens, self._early_lengths(tick)))
         strata = 2 * _lengths_if_untyped(tick) + known
         share = np.clip(r.cached_tokens / possible, 0, 1)
         return sample_of(tick, tick.ok & self._warm(tick), share, possible, strata)
+
+    def _early_lengths(self, tick: Tick) -> Floats:
+        lengths = np.full(len(tick.names), np.inf)
+        for code, name in enumerate(tick.names):
+            count, tokens = self._early_prompts.get(name, (0, 0.0))
+            if count < _EARLY_REQUESTS and (count or len(self._early_prompts) < MAX_KEYS):
+                prompts = tick.requests.prompt_tokens[tick.codes == code]
+                prompts = prompts[prompts > 0]
+                count, tokens = self._early_prompts[name] = count + len(prompts), tokens + prompts.sum()
+            if count and name != ALL_TRAFFIC:
+                lengths[code] = tokens / count
+        return lengths[tick.codes]
 
     def _warm(self, tick: Tick) -> Bools:
         """Leaves out each type's first requests to an empty cache."""

@@ -31,6 +31,7 @@ class _Type:
     recent: list[Reading] = field(default_factory=list)
     open: dict[bool, Reading] = field(default_factory=dict)  # by whether it is a twin
     twin: Reading | None = None
+    loss_beside_twin: float = 0.0  # the sentinels' own, when the twin was sent
     well_at_s: float = 0.0
     loss: float = 0.0
     last_drop: float = 0.0  # the largest loss from one reading to the next
@@ -174,7 +175,7 @@ class Sentinels:
             self._judge_fall(name, kind, now_s, patient=True)
 
     def _take_twin(self, name: str, kind: _Type, twin: Reading, now_s: float) -> None:
-        kind.twin = twin
+        kind.twin, kind.loss_beside_twin = twin, kind.loss
         if self.judges_acceptance and twin.sweep == 0:
             self._judge_level(name, kind, twin, now_s)
         elif self.judges_acceptance and kind.fell_in_sweep is not None:
@@ -202,14 +203,14 @@ class Sentinels:
                 self._report(name, kind, seen, now_s, f"{moved}; no fresh twin has tested the cache yet.")
             return
         twin_length = seen.before * (1 - fresh.loss)  # on the same prompts as the other two figures
-        if fresh.loss <= seen.loss / 2:
+        if fresh.loss <= kind.loss_beside_twin / 2:
             if self._fell(kind, [*kind.baseline, twin], self._chance, excused):
                 message = f"{moved}; a fresh cache gives {twin_length:.2f}, so the cached prefix is damaged."
                 self._report(name, kind, seen, now_s, message, twin_length, damaged=True)
         elif (kind.recent[-1].quiet or not patient) and self._fell(
             kind, kind.baseline, self._chance, excused
         ):
-            damaged = False if fresh.loss > 0.8 * seen.loss else None
+            damaged = False if fresh.loss > 0.8 * kind.loss_beside_twin else None
             blame = "the cache is not the cause" if damaged is False else "the cache is not the whole cause"
             message = f"{moved}; a fresh cache gives {twin_length:.2f}, so {blame}."
             if kind.recent[-1].quiet or seen.loss >= _GROSS_LOSS:

@@ -16,7 +16,7 @@ from alh.batch import Floats
 
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
 _LEAST_OBSERVATIONS = 3
-_COMMON_WANDER = 0.25  # the share of slow variance that all types have in common
+_COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
 
 
 @dataclass(frozen=True)

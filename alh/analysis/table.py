@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import repeat
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,7 +72,7 @@ class Table(Generic[_Key]):
                     self._cells[..., column] = self._activity[column] = 0
 
 
-def ratio(above: Floats, below: Floats, otherwise: float = 0.0) -> Floats:
+def ratio(above: NDArray[Any], below: NDArray[Any], otherwise: float = 0.0) -> Floats:
     """`above / below`, and `otherwise` where `below` is not positive."""
     quotient: Floats = np.full(np.broadcast(above, below).shape, otherwise)
     return np.divide(above, below, out=quotient, where=below > 0)

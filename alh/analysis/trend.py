@@ -21,7 +21,7 @@ from alh.analysis.regression import Changes, Fit, fit
 from alh.analysis.samples import MOMENTS, Sample
 from alh.analysis.schedule import Schedule
 from alh.analysis.series import Series, TypeSums
-from alh.analysis.table import Bools, ratio
+from alh.analysis.table import Bools
 from alh.analysis.ticks import Span
 from alh.analysis.tripwire import Tripwire
 from alh.analysis.verdict import Evidence, Finding

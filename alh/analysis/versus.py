@@ -140,13 +140,13 @@ class Versus:
         if self._paired.table.keys and measure.signal is Signal.ACCEPTANCE_LENGTH:
             between_runs /= 4
         elif not self._baseline.same_documents:
-            spread = np.std(level[count > 0] / abs(measure.unit(np.average(level, weights=count))))
+            spread = np.std(level[count > 0] / abs(measure.unit(np.array(np.average(level, weights=count)))))
             variance = variance + 2 * max(float(spread), _OTHER_DOCUMENT_SD) ** 2
 
         def report(name: str | None, level: float, loss: float) -> None:
             before, after = measure.value(level), measure.value(level, loss)
-            change = measure.show_change(before, after)
-            message = f"{'All traffic' if name is None else name}: {measure.label} went from the baseline run's {change}."
+            subject = "All traffic" if name is None else name
+            message = f"{subject}: {measure.label} went from the baseline run's {measure.show_change(before, after)}."
             self._report(measure.signal, name, now_s, before, after, message)
 
         if not measure.engine_wide and names != [ALL_TRAFFIC]:
@@ -163,7 +163,7 @@ class Versus:
         settled = now_s >= measure.hold_s / 5  # a server's first requests are slow in any run
         large = weights @ loss >= max(-ndtri(chance / 2) * error, measure.min_effect)
         if large and (settled or weights @ loss > 1) and not self._journal.about(measure.signal):
-            report(None, weights @ level, weights @ loss)
+            report(None, float(weights @ level), float(weights @ loss))
 
     def _report(
         self, signal: Signal, name: str | None, now_s: float, before: float, after: float, message: str
