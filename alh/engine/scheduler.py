@@ -37,6 +37,10 @@ class Scheduler:
         else:
             self.waiting.remove(request)
 
+    def preempt_all(self) -> None:
+        for request in reversed(list(self.running)):
+            self._preempt(request)
+
     def schedule(self) -> list[Chunk]:
         chunks: list[Chunk] = []
         budget = self._limits.max_num_batched_tokens
@@ -55,7 +59,7 @@ class Scheduler:
         progress = []
         for chunk, result in zip(chunks, results, strict=True):
             request = chunk.request
-            if request.finish_reason:  # aborted during the step
+            if request not in self.running:  # aborted, or preempted by a reset, during the step
                 continue
             tokens, reason = self._take_output(chunk, result) if result.sampled else ([], None)
             # The newest token has been sampled but not yet run through the model.

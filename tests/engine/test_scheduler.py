@@ -106,6 +106,19 @@ def test_an_abort_during_a_step_discards_its_result():
     assert request.output == [] and engine.cache.usage == 0
 
 
+def test_preempting_everyone_during_a_step_lets_a_reset_through_and_keeps_order_and_text():
+    engine = PaperEngine()
+    prompts = [random_tokens(40, seed) for seed in range(3)]
+    requests = [engine.add(prompt, 9) for prompt in prompts]
+    engine.step()
+    chunks = engine.scheduler.schedule()
+    engine.scheduler.preempt_all()
+    assert engine.cache.reset() and list(engine.scheduler.waiting) == requests
+    assert engine.scheduler.update(chunks, [ChunkResult([1], [2, 3, 4])] * 3) == []
+    engine.drain()
+    assert [request.output for request in requests] == [plain_decoding(prompt, 9) for prompt in prompts]
+
+
 def test_a_stop_token_among_accepted_drafts_ends_the_output_there():
     prompt = random_tokens(10)
     expected = plain_decoding(prompt, 12)

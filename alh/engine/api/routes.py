@@ -73,7 +73,9 @@ class Routes:
             }
         )
 
-    async def _reset_prefix_cache(self, _: web.Request) -> web.Response:
+    async def _reset_prefix_cache(self, http: web.Request) -> web.Response:
+        if http.query.get("reset_running_requests", "").lower() in ("true", "1", "yes", "on"):
+            self._engine.scheduler.preempt_all()
         return _json({"success": self._engine.scheduler.cache.reset()})
 
     async def _health(self, _: web.Request) -> web.Response:

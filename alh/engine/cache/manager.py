@@ -60,9 +60,9 @@ class CacheManager:
         return Lease(hit.block_tables, kept, hit.blocks * size, hit.blocks)
 
     def has_room_for(self, request: Request, lease: Lease) -> bool:
-        """Whether the whole prefill fits now. With room for one chunk only, it would preempt itself."""
+        """Whether the whole prefill and a verify step fit now. With less it would only preempt itself."""
         limits = self._limits
-        context = min(len(request.tokens) + limits.draft_tokens, limits.max_model_len)
+        context = min(len(request.tokens) + 2 * limits.draft_tokens, limits.max_model_len)
         sizes = context, limits.max_num_batched_tokens, limits.draft_tokens, limits.block_size
         shared = sum(self.pool.holders[block] > 0 for table in lease.block_tables for block in table)
         return sum(group.most_blocks(*sizes) for group in self._groups) - shared <= self.pool.num_free

@@ -213,6 +213,14 @@ async def test_hanging_up_aborts_the_request():
     assert request.finish_reason == "abort" and engine.scheduler.cache.usage == 0
 
 
+async def test_a_busy_server_resets_its_cache_only_when_told_to_preempt(client):
+    response = await client.post(COMPLETION[0], json=COMPLETION[1] | {"stream": True, "max_tokens": 370})
+    await response.content.readline()
+    assert await post(client, "/reset_prefix_cache", {}) == {"success": False}
+    assert await post(client, "/reset_prefix_cache?reset_running_requests=true", {}) == {"success": True}
+    assert (await scrape(client)).scrapes[0].preemptions == 1
+
+
 async def test_a_dead_engine_fails_open_streams_and_later_requests():
     engine, broken = engine_with(), threading.Event()
     execute = engine.runner.execute
