@@ -22,8 +22,9 @@ from alh.store.run import FILE_NAME, StoredRun
 from alh.store.whole_file import whole_file
 from alh.workload.spec import load_spec
 
-_KEPT_RUN = Path("baseline")
-_KEPT_LOG = Path("baseline.log")
+# Not plain `baseline`, which may be a run of the user's own.
+_KEPT_RUN = Path("baseline-copy")
+_KEPT_LOG = Path("baseline-copy.log")
 
 
 @dataclass(frozen=True)

@@ -58,12 +58,14 @@ class Bins:
         return self._tables[name][:, : int(self.end_s / self.width_s) + 1]
 
     def pooled(self, name: Hashable, points: float) -> tuple[Floats, Floats]:
-        """The edges of about that many stretches, and the table summed over each."""
-        table = self.table(name)
-        used = table.shape[1]
+        """The edges of about that many stretches, from the first record to the last, and their sums."""
+        first, last = np.flatnonzero(self.table(name).any(axis=0))[[0, -1]]
+        table = self.table(name)[:, : last + 1]
+        used = last + 1 - first
         count = min(used, int(np.clip(points, _FEWEST_POINTS, _MOST_POINTS)))
-        starts = np.arange(count) * used // count
-        edges_s = np.append(starts * self.width_s, max(self.end_s, (starts[-1] + 0.5) * self.width_s))
+        starts = first + np.arange(count) * used // count
+        end = np.clip(self.end_s / self.width_s, starts[-1] + 0.5, last + 1)  # the last bin may be part full
+        edges_s = np.append(starts, end) * self.width_s
         return edges_s, np.add.reduceat(table, starts, axis=1)
 
     def ratio(self, name: Hashable, above: int = 1, below: int = 0, noisy: bool = False) -> Series | None:

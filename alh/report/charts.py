@@ -59,7 +59,7 @@ class Charts:
         self._tile.set_axis_off()
         end_s = max(end_s, 1.0)
         for axes in (self._chart, self._tile):
-            axes.set_xlim(0, end_s * 1.01)
+            axes.set_xlim(0, end_s * 1.02)
         step_s = next((s for s in _TICK_STEPS_S if end_s / s <= 6.5), np.ceil(end_s / 6 / 86_400) * 86_400)
         self._chart.xaxis.set_major_locator(MultipleLocator(step_s))
         self._chart.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: _clock(seconds)))
@@ -82,12 +82,15 @@ class Charts:
             artist.remove()
         for line in panel.lines:
             values = line.series.values
+            if line.style == "diamonds":
+                axes.plot(line.series.times_s, values, "D", color=line.colour, markersize=4, zorder=3)
+                continue
             known = np.pad(np.isfinite(values), 1)
             axes.plot(
                 line.series.times_s,
                 values,
                 color=line.colour,
-                linestyle=(0, (3, 1.5)) if line.dashed else "-",
+                linestyle=(0, (3, 1.5)) if line.style == "dashed" else "-",
                 linewidth=1.4 if axes is self._chart else 1.1,
                 marker="o",
                 markersize=2.6 if axes is self._chart else 1.8,

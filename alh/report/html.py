@@ -1,5 +1,7 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
+import math
+import shlex
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -8,6 +10,7 @@ from itertools import islice
 import jinja2
 import msgspec
 import yaml
+from msgspec.structs import asdict
 
 from alh import __version__
 from alh.analysis.verdict import Verdict
@@ -41,7 +44,6 @@ def render_html(
     sentinel_panels = list(
         islice(filter(None, (sentinel_panel(n, timeline, verdict) for n in names)), _MOST_CHARTS)
     )
-    configuration = {**({"runs": runs} if len(runs) > 1 else {"run": runs[0]} if runs else {}), **settings}
     with chart_style():
         return _template().render(
             verdict=verdict,
@@ -59,13 +61,18 @@ def render_html(
             positions=acceptance_by_position(timeline.bins),
             events=events,
             events_left_out=timeline.event_count - len(timeline.events),
-            configuration=yaml.safe_dump(
-                msgspec.json.decode(msgspec.json.encode(configuration, enc_hook=str)),
-                sort_keys=False,
-                allow_unicode=True,
-                default_flow_style=False,
-            ),
+            configuration=_configuration(runs, settings),
         )
+
+
+def _configuration(runs: Sequence[RunInfo], settings: Mapping[str, object]) -> str:
+    sections = {
+        f"run {number}" if len(runs) > 1 else "run": asdict(run)
+        | {"engine_command": shlex.join(run.engine_command)}
+        for number, run in enumerate(runs, 1)
+    }
+    plain = msgspec.to_builtins({**sections, **settings})
+    return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
 def _template() -> jinja2.Template:

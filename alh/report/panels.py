@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 import numpy as np
 
@@ -26,7 +27,7 @@ class Line:
     label: str
     series: Series
     colour: Colour = Colour.MAIN
-    dashed: bool = False
+    style: Literal["solid", "dashed", "diamonds"] = "solid"
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def sentinel_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | N
         return None
     lines = [
         Line("sentinels", sentinels),
-        *([Line("fresh twins", twins, Colour.SECOND, True)] if twins else []),
+        *([Line("fresh twins", twins, Colour.SECOND, "diamonds")] if twins else []),
     ]
     return Panel(
         name, lines, _alerts(verdict, name), float(sentinels.values[0]), "first round", from_zero=False
@@ -61,8 +62,11 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
     bins = timeline.bins
 
     def panel(title: str, unit: str, signals: Sequence[Signal], lines: dict[str, Series | None]) -> Panel:
-        styles = zip(lines.items(), ((Colour.MAIN, False), (Colour.SECOND, True)), strict=False)
-        drawn = [Line(label, series, *style) for (label, series), style in styles if series]
+        drawn = [
+            Line(label, series, Colour.SECOND, "dashed") if place else Line(label, series)
+            for place, (label, series) in enumerate(lines.items())
+            if series
+        ]
         return Panel(title, drawn, [f for f in verdict.findings if f.signal in signals], unit=unit)
 
     def latency(table: Table, scraped: Table) -> dict[str, Series | None]:
@@ -141,11 +145,14 @@ def _acceptance(title: str, table: Hashable, bins: Bins, alerts: list[Finding]) 
 
 def _sweeps(timeline: Timeline, name: str, role: Role) -> Series | None:
     """Whole rounds only: the prompts differ in AL, so a round that lacks one would look like a change."""
-    sweeps = [
-        sweep for sweep in timeline.sweeps.get((name, role), {}).values() if np.isfinite(sweep.accepted)
-    ]
-    prompts = max((sweep.prompts for sweep in sweeps), default=0)
-    points = sorted((s.time_s, 1 + s.accepted / s.steps) for s in sweeps if s.prompts == prompts)
+    prompts = max(
+        (len(s.prompts) for s in timeline.sweeps.get((name, Role.SENTINEL), {}).values()), default=0
+    )
+    points = sorted(
+        (sweep.time_s, 1 + sweep.accepted / sweep.steps)
+        for sweep in timeline.sweeps.get((name, role), {}).values()
+        if len(sweep.prompts) == prompts and np.isfinite(sweep.accepted)
+    )
     return Series(*np.array(points).T) if points else None
 
 

@@ -5,7 +5,7 @@ Nothing here judges: alerts and their baselines come from the verdict.
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import zip_longest
 
@@ -50,7 +50,7 @@ class Sweep:
     """One type's sentinels, or their twins, in one round."""
 
     time_s: float
-    prompts: int = 0
+    prompts: set[float] = field(default_factory=set)
     steps: float = 0
     accepted: float = 0
 
@@ -118,10 +118,11 @@ class Timeline:
         self.bins.tally(table, times_s[known], rows, len(LATENCY_EDGES_S) - 1)
 
     def _add_sweeps(self, rows: Requests, start: float) -> None:
-        for name, role, number, time_s, steps, accepted in zip(
+        for name, role, number, prompt, time_s, steps, accepted in zip(
             rows.prompt_type,
             rows.role,
             rows.sweep,
+            rows.prompt_id,
             rows.observed_at - start,
             rows.spec_steps,
             rows.accepted_tokens,
@@ -129,7 +130,9 @@ class Timeline:
         ):
             sweeps = self.sweeps.setdefault((name, role), {})
             sweep = sweeps.setdefault(number, Sweep(time_s))
-            sweep.prompts += 1
+            if prompt in sweep.prompts:  # the first round repeats itself, to measure the server's noise
+                continue
+            sweep.prompts.add(prompt)
             sweep.steps += steps
             sweep.accepted += accepted
             if len(sweeps) > _MOST_SWEEPS:  # thin out where they lie closest, sparing the first and the last
@@ -142,11 +145,11 @@ class Timeline:
             earlier.append(self._last_scrapes.get((scrape.source, scrape.engine), scrape))
             self._last_scrapes[scrape.source, scrape.engine] = scrape
 
-        def read(field: str, records: Sequence[Scrape] = scrapes) -> Floats:
-            return np.array([getattr(record, field) for record in records], dtype=np.float64)
+        def read(name: str, records: Sequence[Scrape] = scrapes) -> Floats:
+            return np.array([getattr(record, name) for record in records], dtype=np.float64)
 
-        def growth(field: str) -> Floats:
-            change = read(field) - read(field, earlier)
+        def growth(name: str) -> Floats:
+            change = read(name) - read(name, earlier)
             return np.where(change >= 0, change, np.nan)  # a counter that fell was reset
 
         add, times_s, steps = self.bins.add, read("observed_at") - start, growth("spec_steps")

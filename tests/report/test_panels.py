@@ -53,10 +53,14 @@ def test_a_sentinel_alert_does_not_lend_its_baseline_to_the_traffic():
     assert type_panel("a", timeline, by_sentinels).baseline == 2.0
 
 
-def test_a_round_that_lacks_a_prompt_is_not_drawn():
-    rounds = [(0, 13), (0, 39), (1, 13)]
-    records = [replace(REQUEST, role=Role.SENTINEL, sweep=n, accepted_tokens=count) for n, count in rounds]
-    assert sentinel_panel("a", timeline_of(records), VERDICT).lines[0].series.values.tolist() == [3.0]
+def test_a_round_is_drawn_when_it_has_every_prompt_however_often():
+    rounds = [[0, 1, 0, 1, 0], [0], [0, 1]]
+    records = [
+        replace(REQUEST, role=Role.SENTINEL, sweep=sweep, prompt_id=prompt, accepted_tokens=13 + 26 * prompt)
+        for sweep, prompts in enumerate(rounds)
+        for prompt in prompts
+    ]
+    assert sentinel_panel("a", timeline_of(records), VERDICT).lines[0].series.values.tolist() == [3.0, 3.0]
 
 
 def test_a_gap_stays_a_gap():
