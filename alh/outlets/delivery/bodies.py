@@ -1,0 +1,68 @@
+"""The messages of a plain webhook, of Slack and of Grafana's annotations. Users' text is never markup in them."""
+
+import html
+import uuid
+from collections.abc import Mapping, Sequence
+
+from alh.outlets.alerts import Alert
+from alh.outlets.delivery.wording import headline, next_step
+from alh.outlets.restarts import Restart
+
+_FINDINGS_SHOWN = 10
+_SLACK_SECTION_CHARACTERS = 3000
+
+
+def webhook_body(run: str, labels: Mapping[str, str], alerts: Sequence[Alert]) -> dict[str, object]:
+    return {
+        "id": str(uuid.uuid4()),  # the same in every retry
+        "status": "firing" if alerts[0].is_open else "resolved",
+        "run": run,
+        "labels": labels,
+        "at": _moment(alerts),
+        "summary": headline(run, alerts),
+        "findings": [alert.finding for alert in alerts],
+    }
+
+
+def slack_body(run: str, alerts: Sequence[Alert]) -> dict[str, object]:
+    lines = [headline(run, alerts), *_details(alerts)]
+    return {
+        # The notification's text. Slack asks for these three entities, and no others.
+        "text": html.escape(lines[0], quote=False),
+        "mrkdwn": False,
+        "blocks": [
+            {
+                "type": "section",
+                "text": {"type": "plain_text", "text": line[:_SLACK_SECTION_CHARACTERS], "emoji": False},
+            }
+            for line in lines
+        ],
+    }
+
+
+def alert_annotation(run: str, alerts: Sequence[Alert]) -> dict[str, object]:
+    kind = "alert" if alerts[0].is_open else "resolved"
+    return _annotation(run, kind, _moment(alerts), [headline(run, alerts), *_details(alerts)])
+
+
+def restart_annotation(run: str, restart: Restart) -> dict[str, object]:
+    return _annotation(run, "restart", restart.at, [restart.text])
+
+
+def _annotation(run: str, kind: str, at: float, lines: Sequence[str]) -> dict[str, object]:
+    # Grafana shows the text as HTML, and splits a tag at every colon.
+    tags = ["alh", kind, run.replace(":", "_")]
+    return {"time": round(at * 1000), "tags": tags, "text": "<br>".join(map(html.escape, lines))}
+
+
+def _moment(alerts: Sequence[Alert]) -> float:
+    return alerts[0].resolved_at or alerts[0].fired_at
+
+
+def _details(alerts: Sequence[Alert]) -> list[str]:
+    if not alerts[0].is_open:
+        return []
+    shown = [alert.finding for alert in alerts[:_FINDINGS_SHOWN]]
+    more = [f"And {len(alerts) - len(shown)} more."] if len(alerts) > len(shown) else []
+    messages = [finding.message for finding in shown if finding.message]
+    return [*messages, *more, *dict.fromkeys(map(next_step, shown))]

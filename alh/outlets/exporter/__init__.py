@@ -1,0 +1,1 @@
+"""Serves a live run as Prometheus metrics. Their names are a promise, and docs/monitoring.md lists them."""
