@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from alh.launch.plugin import REQUEST_LOG_NAME
 from alh.launch.server import open_server
 from alh.launch.target import Target
 from alh.workload.spec import load_spec
@@ -27,9 +28,11 @@ def launched(target, folder):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_real_key():
+def no_real_settings():
+    """A developer's keys and alert receivers are not for tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("ALH_API_KEY", "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
+        ours = [name for name in os.environ if name.startswith("ALH_") and name != "ALH_TEST_VLLM"]
+        for name in (*ours, "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
             patch.delenv(name, raising=False)
         yield
 
@@ -41,10 +44,16 @@ def engine_url(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def vllm_url(tmp_path_factory):
+def vllm_request_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("vllm") / REQUEST_LOG_NAME
+
+
+@pytest.fixture(scope="session")
+def vllm_url(vllm_request_log):
     target = Target(
         vllm=Path(os.environ.get("ALH_TEST_VLLM", ROOT / ".venv-vllm" / "0.32.0")),
         engine_args=("--per-request-spec-decode-metrics", "detailed"),
+        request_log=True,
     )
-    with launched(target, tmp_path_factory.mktemp("vllm")) as url:
+    with launched(target, vllm_request_log.parent) as url:
         yield url

@@ -1,5 +1,6 @@
 """The `alh` command: a file per subcommand, and one place where failures become exit codes."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -25,13 +26,16 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A type's name that the terminal cannot show must not turn a pass into a crash.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
         callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
     import importlib
     import importlib.util
 
-    for name in ("soak", "probe", "ablate", "analyze", "export", "serve"):
+    for name in ("soak", "probe", "watch", "ablate", "analyze", "export", "serve"):
         if importlib.util.find_spec(f"alh.cli.{name}"):
             app.command()(getattr(importlib.import_module(f"alh.cli.{name}"), name))
     try:

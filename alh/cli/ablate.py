@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
+from alh.cli.option_groups import JsonFlag, takes
 from alh.cli.output import exit_code, print_json
-from alh.cli.soak_options import JsonFlag, takes_soak_options
+from alh.cli.soak_options import read_soak_options
 from alh.soak.options import SoakOptions
 
 
-@takes_soak_options
+@takes("options", read_soak_options)
 def ablate(
     options: SoakOptions,
     arms: Annotated[

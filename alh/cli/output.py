@@ -25,7 +25,8 @@ def exit_code(outcome: Outcome) -> int:
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    # As bytes: JSON is UTF-8 whatever the locale.
+    typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
 def finish(verdict: Verdict, as_json: bool) -> NoReturn:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from alh.cli.option_groups import JsonFlag
 from alh.cli.output import exit_code, print_json
 from alh.launch.target import Target
 from alh.probes.result import SAFE_IN_PRODUCTION, CheckName
@@ -32,7 +33,7 @@ def probe(
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="The --json of an earlier step-time.")
     ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Check a running server in about a minute, with no baseline."""
     from alh.probes.run import ProbeOptions, probe

@@ -34,6 +34,7 @@ def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
     if model in PAIR_NAMES:
         # More threads only slow a model this small, and pinning them would fight the load generator.
         defaults |= {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+        defaults["TORCHDYNAMO_DISABLE"] = "1"  # older releases compile for a minute even in eager mode
     environment = defaults | dict(os.environ)
     argv += [
         "--host",

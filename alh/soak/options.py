@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.launch.target import Target
+from alh.outlets.options import OutletOptions
 from alh.workload.spec import MAX_IN_FLIGHT, MAX_RATE, Spec, default_workload, load_spec
 
 _LONGEST_S = 366 * 86400
@@ -28,6 +29,7 @@ class SoakOptions:
     seed: int = 0
     baseline: Path | None = None
     out: Path = field(default_factory=new_run_folder)
+    outlets: OutletOptions = field(default_factory=OutletOptions)
 
     def __post_init__(self) -> None:
         if not 0 < self.duration_s <= _LONGEST_S:

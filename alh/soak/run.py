@@ -1,9 +1,7 @@
 """A soak from start to verdict: launch or attach, fit the workload, run it, and write the reports."""
 
 import asyncio
-import signal
-import threading
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
 import msgspec
@@ -15,7 +13,9 @@ from alh.analysis.verdict import Verdict
 from alh.analyze import keep_baseline, load_baseline, write_reports
 from alh.errors import StartInterruptedError
 from alh.fitting import Fit, fit_workload
-from alh.launch.server import open_server
+from alh.interruption import interruptible
+from alh.launch.server import Server, open_server
+from alh.outlets.session import Outlets
 from alh.records import RunInfo
 from alh.report.live import LiveDisplay
 from alh.soak.options import SoakOptions
@@ -49,34 +49,39 @@ def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult
 
 
 async def _run(options: SoakOptions, display: LiveDisplay) -> SoakResult:
-    _cancel_on_signals()
     target = options.target
     spec = options.spec(target.model)
-    if target.launches:
-        display.phase(f"starting the engine ({target.launches}); its log goes to {options.out}")
-    async with open_server(target, spec, options.out) as server:
-        patches, notices = server.plugin.confirm() if server.plugin else ((), [])
-        fit = await fit_workload(server, options.spec(server.model.id), options.seed)
-        info = _describe(options, fit, patches)
-        display.phase(f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}")
-        notices += fit.notices + fit.known_bugs(patches)
-        baseline = load_baseline(options.baseline, info) if options.baseline else None
-        if options.baseline:
-            keep_baseline(options.out, options.baseline)
-        with RunWriter(options.out, info) as writer:
-            recorder = Recorder(writer, Detector(fit.plan.spec.policy, baseline), display.alert)
-            schedule = Schedule(fit, recorder, display, options.duration_s)
-            for notice in notices:
-                schedule.notice(notice)
-            await schedule.run()
-            return SoakResult(recorder.verdict(), info, schedule.interrupted)
+    async with AsyncExitStack() as stack:
+        with interruptible():
+            outlets = Outlets(
+                options.outlets, command="soak", run=options.out.resolve().name, notice=display.notice
+            )
+            await stack.enter_async_context(outlets)
+            if target.launches:
+                display.phase(f"starting the engine ({target.launches}); its log goes to {options.out}")
+            server = await stack.enter_async_context(open_server(target, spec, options.out))
+            return await _soak_server(options, server, display, outlets)
 
 
-def _cancel_on_signals() -> None:
-    task = asyncio.current_task()
-    if task and threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+async def _soak_server(
+    options: SoakOptions, server: Server, display: LiveDisplay, outlets: Outlets
+) -> SoakResult:
+    patches, notices = server.plugin.confirm() if server.plugin else ((), [])
+    fit = await fit_workload(server, options.spec(server.model.id), options.seed)
+    info = _describe(options, fit, patches)
+    display.phase(f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}")
+    outlets.describe(model=info.model, workload=info.workload_name)
+    baseline = None
+    if options.baseline:
+        baseline = load_baseline(options.baseline, info)
+        keep_baseline(options.out, options.baseline)
+    with RunWriter(options.out, info) as writer:
+        recorder = Recorder(writer, Detector(fit.plan.spec.policy, baseline), display, outlets)
+        schedule = Schedule(fit, recorder, display, options.duration_s)
+        for notice in (*notices, *fit.notices, *fit.known_bugs(patches)):
+            schedule.notice(notice)
+        await schedule.run()
+        return SoakResult(recorder.finish(), info, schedule.interrupted)
 
 
 def _describe(options: SoakOptions, fit: Fit, patches: tuple[str, ...]) -> RunInfo:

@@ -137,8 +137,7 @@ class Schedule:
         while True:
             await asyncio.sleep(_FLUSH_S)
             self._collect_audit()
-            self._recorder.flush()
-            self._display.update(self._recorder.verdict)
+            self._recorder.report()
 
     def _collect_audit(self) -> None:
         if plugin := self._server.plugin:

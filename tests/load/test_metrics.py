@@ -31,4 +31,49 @@ def test_an_old_and_a_new_name_are_not_added_together():
 
 
 def test_another_programs_page_is_a_failed_scrape():
-    assert parse_metrics("<html>hello</html>", 1.0).scrapes[0].error == "it has none of vLLM's metrics"
+    assert (
+        parse_metrics("<html>hello</html>", 1.0).scrapes[0].error
+        == "it has no metrics of an engine that alh knows"
+    )
+
+
+def test_sglang_is_read_from_its_counters_and_not_from_its_gauges():
+    text = (
+        'sglang:spec_accept_length{model_name="m"} 9.9\n'
+        'sglang:cache_hit_rate{model_name="m"} 0.01\n'
+        'sglang:spec_verify_calls_total{model_name="m"} 100\n'
+        'sglang:generation_tokens_total{model_name="m"} 320\n'
+        'sglang:prompt_tokens_total{model_name="m"} 1000\n'
+        'sglang:cached_tokens_total{cache_source="device",model_name="m"} 600\n'
+        'sglang:cached_tokens_total{cache_source="host",model_name="m"} 200\n'
+        'sglang:num_running_reqs{model_name="m",tp_rank="0"} 3\n'
+    )
+    [scrape] = parse_metrics(text, 1.0).scrapes
+    assert 1 + scrape.accepted_tokens / scrape.spec_steps == 3.2
+    assert (scrape.cache_hit_tokens, scrape.cache_queried_tokens, scrape.running) == (800, 1000, 3)
+
+
+def test_tensorrt_llm_has_a_step_for_each_draft_at_the_first_position():
+    text = (
+        'trtllm_spec_decode_drafted_tokens_total{token_position="0"} 100\n'
+        'trtllm_spec_decode_drafted_tokens_total{token_position="1"} 90\n'
+        'trtllm_spec_decode_accepted_tokens_total{token_position="0"} 80\n'
+        'trtllm_spec_decode_accepted_tokens_total{token_position="1"} 50\n'
+        "trtllm_spec_decode_num_accepted_tokens_total 7777\n"
+    )
+    [scrape] = parse_metrics(text, 1.0).scrapes
+    assert (scrape.spec_steps, scrape.draft_tokens, scrape.accepted_tokens) == (100, 190, 130)
+    assert scrape.cache_hit_tokens is None
+
+
+def test_llama_cpp_leaves_cached_tokens_out_of_its_prompt_counter():
+    text = (
+        "llamacpp:prompt_tokens_total 100\r\n"
+        "llamacpp:prompt_tokens_cached_total 300\r\n"
+        "llamacpp:spec_decode_num_drafts_total 10\r\n"
+        "llamacpp:spec_decode_num_accepted_tokens_total 25\r\n"
+        'llamacpp:spec_decode_num_accepted_tokens_per_pos_total{position="0"} 9\r\n'
+    )
+    [scrape] = parse_metrics(text, 1.0).scrapes
+    assert (scrape.cache_hit_tokens, scrape.cache_queried_tokens) == (300, 400)
+    assert (scrape.spec_steps, scrape.accepted_tokens) == (10, 25)
