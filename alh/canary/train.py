@@ -46,10 +46,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train a canary target and its EAGLE-3 head.")
     parser.add_argument("--out", type=Path, required=True, help="a new folder, for target/ and draft/")
     parser.add_argument("--pair", choices=PAIR_NAMES, default=MODEL_NAME)
-    parser.add_argument("--target-steps", type=int, default=5000)
-    parser.add_argument("--draft-steps", type=int, default=1500)
+    parser.add_argument("--target-steps", type=int, default=3500)
+    parser.add_argument("--draft-steps", type=int, default=1000)
     parser.add_argument("--batch-tokens", type=int, default=49_152)
-    parser.add_argument("--workers", type=int, default=(os.cpu_count() or 1) // 2, help="that write rows")
+    parser.add_argument(
+        "--workers", type=int, default=min(4, (os.cpu_count() or 1) // 2), help="that write rows"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.parse_args()
@@ -65,13 +67,12 @@ def main() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and shapes change every step
     schedule = Schedule(
         steps=options.target_steps,
-        pass_accuracy=0.95,
         batch_tokens=options.batch_tokens,
         workers=options.workers,
         seed=f"{options.seed}/target",
     )
     train_target(export.target_config(options.pair), options.out, schedule, options.device)
-    schedule = replace(schedule, steps=options.draft_steps, pass_accuracy=0.85, seed=f"{options.seed}/draft")
+    schedule = replace(schedule, steps=options.draft_steps, seed=f"{options.seed}/draft")
     train_draft(options.out, schedule, options.device)
     if (
         min(score.exact_share for score in report(options.out, options.device, _SCORED_DOCUMENTS))

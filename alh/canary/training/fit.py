@@ -18,38 +18,48 @@ _log = logging.getLogger(__name__)
 
 _MATRIX_RATE, _OTHER_RATE = 0.01, 0.004
 _WARMUP_STEPS = 50
-_DECAY_SHARE = 0.6
+_DECAY_SHARE = 0.9
 _DEPTH_DISCOUNT = 0.8  # a draft token counts only if those before it were accepted
 _LOG_STEPS = 250
 
 Predict = Callable[[Batch], Sequence[Prediction]]
 
 
+@dataclass(frozen=True)
+class Lesson:
+    row_length: int
+    quote_share: float
+    pass_accuracy: float
+
+
+# Accuracy idles near 30% until the model finds the look-up. Very short rows of quotes bring that on at once.
+_LESSONS = (Lesson(48, 0.7, 0.7), *(Lesson(length, 1 / 6, 0.88) for length in (128, 256, 512, 1024)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
     steps: int  # after the lessons; it also caps each of them
-    pass_accuracy: float  # ends a lesson
     batch_tokens: int
     workers: int
     seed: str
-    lesson_lengths: Sequence[int] = (128, 256, 512, 1024)
-    row_lengths: Sequence[int] = (256, 512, 768, 1024, 1536, 2048, 2560, 3072, 3328, 3584, 4096)
+    lessons: Sequence[Lesson] = _LESSONS
+    row_lengths: Sequence[int] = (256, 512, 768, 1024, 1536, 2048, 3072, 3584, 4096)
 
 
 def fit(model: nn.Module, predict: Predict, schedule: Schedule) -> None:
     """Trains the parameters of `model` that require gradients."""
     trainer = _Trainer(model, predict)
-    for length in schedule.lesson_lengths:
-        for batch in _batches(schedule, [length]):
-            if trainer.step(batch, 1.0) >= schedule.pass_accuracy:
+    for lesson in schedule.lessons:
+        for batch in _batches(schedule, [lesson.row_length], lesson.quote_share):
+            if trainer.step(batch, 1.0) >= lesson.pass_accuracy:
                 break
-        _log.info("step %d: done with rows of %d tokens", trainer.steps, length)
-    for step, batch in enumerate(_batches(schedule, schedule.row_lengths)):
+        _log.info("step %d: done with rows of %d tokens", trainer.steps, lesson.row_length)
+    for step, batch in enumerate(_batches(schedule, schedule.row_lengths, 0)):
         trainer.step(batch, min(1.0, (1 - step / schedule.steps) / _DECAY_SHARE))
 
 
-def _batches(schedule: Schedule, row_lengths: Sequence[int]) -> Iterator[Batch]:
-    batches = Batches(f"{schedule.seed}/{row_lengths}", row_lengths, schedule.batch_tokens)
+def _batches(schedule: Schedule, row_lengths: Sequence[int], quote_share: float) -> Iterator[Batch]:
+    batches = Batches(f"{schedule.seed}/{row_lengths}", row_lengths, schedule.batch_tokens, quote_share)
     return islice(DataLoader(batches, batch_size=None, num_workers=schedule.workers), schedule.steps)
 
 

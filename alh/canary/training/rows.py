@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from alh.canary.documents import MAX_DOCUMENT_TOKENS, MIN_PREFIX_TOKENS, Corpus, Document
-from alh.canary.vocabulary import QUOTE, TOKEN_IDS, VOCAB_SIZE
+from alh.canary.vocabulary import COMMON_WORDS, QUOTE, RARE_WORDS, TOKEN_IDS, VOCAB_SIZE
 
-_QUOTE_SHARE = 1 / 6
+_FEW_WORDS_SHARE = 0.6
 _QUOTE_CUE_TOKENS = 3  # enough to tell where a quote comes from
 
 Row = tuple[list[int], list[bool]]
@@ -33,15 +33,20 @@ class Batch(NamedTuple):
 class Batches(IterableDataset[Batch]):
     """Endless. The rows of a batch have one of `row_lengths`."""
 
-    def __init__(self, seed: str, row_lengths: Sequence[int], batch_tokens: int) -> None:
+    def __init__(
+        self, seed: str, row_lengths: Sequence[int], batch_tokens: int, quote_share: float = 0
+    ) -> None:
         self._seed, self._row_lengths, self._batch_tokens = seed, row_lengths, batch_tokens
+        self._quote_share = quote_share
 
     def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
         for step in count(worker.id, worker.num_workers) if worker else count():
             rng = Random(f"{self._seed}/{step}")
             length = rng.choice(self._row_lengths)
-            yield Batch.of([_row(rng, length) for _ in range(max(1, self._batch_tokens // length))])
+            yield Batch.of(
+                [_row(rng, length, self._quote_share) for _ in range(max(1, self._batch_tokens // length))]
+            )
 
 
 def encode(text: str) -> list[int]:
@@ -61,8 +66,8 @@ def add_round(row: Row, question: Sequence[int], answer: Sequence[int]) -> None:
     row[1].extend([False] * len(question) + [True] * len(answer))
 
 
-def _row(rng: Random, length: int) -> Row:
-    token_ids, is_answer = (_quotes if rng.random() < _QUOTE_SHARE else _questions)(rng, length)
+def _row(rng: Random, length: int, quote_share: float) -> Row:
+    token_ids, is_answer = (_quotes if rng.random() < quote_share else _questions)(rng, length)
     return token_ids[:length], is_answer[:length]
 
 
@@ -75,7 +80,17 @@ def _questions(rng: Random, length: int) -> Row:
         # Now and then an answer fills the row, so that long outputs stay right too.
         question, answer = document.ask(rng, rng.randint(12, 60) if rng.random() < 0.99 else length)
         add_round(row, encode(question), encode(answer))
-    return row
+    return (_with_fewer_words(rng, row[0]), row[1]) if rng.random() < _FEW_WORDS_SHARE else row
+
+
+def _with_fewer_words(rng: Random, token_ids: list[int]) -> list[int]:
+    """Phrases then repeat, as they do by chance in long documents, and only the key tells records apart."""
+    kept = round(2 ** rng.uniform(3, 6))
+    replacements: dict[int, int] = {}
+    for words in (RARE_WORDS, COMMON_WORDS):
+        word_ids = [TOKEN_IDS[word] for word in words]
+        replacements.update(zip(word_ids, rng.choices(rng.sample(word_ids, kept), k=len(words)), strict=True))
+    return [replacements.get(token_id, token_id) for token_id in token_ids]
 
 
 def _quotes(rng: Random, length: int) -> Row:
@@ -83,7 +98,7 @@ def _quotes(rng: Random, length: int) -> Row:
     source = rng.choices(range(VOCAB_SIZE), k=int(rng.uniform(0.3, 0.7) * length))
     row: Row = list(source), [False] * len(source)
     while len(row[0]) < length:
-        span = rng.randint(8, 32)
+        span = rng.randint(8, min(32, len(source)))
         quote = source[rng.randint(0, len(source) - span) :][:span]
         add_round(row, [TOKEN_IDS[QUOTE], *quote[:_QUOTE_CUE_TOKENS]], quote[_QUOTE_CUE_TOKENS:])
     return row
