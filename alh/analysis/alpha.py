@@ -14,9 +14,12 @@ FAILURES = 0.05  # each of: errors, wrong answers
 BASELINE_RUN = 0.1
 
 _HALF_SPENT_LOOKS = 300
+_DAY_LOOKS = (
+    600  # a watch stops tightening here, where a look a minute spends about half of the rate each day
+)
 
 
 def at_look(policy: Policy, part: float, look: int) -> float:
     """The false-alarm probability that a family may use at its look number `look`, counted from zero."""
-    start = _HALF_SPENT_LOOKS + look
+    start = _HALF_SPENT_LOOKS + (min(look, _DAY_LOOKS) if policy.resolve_alerts else look)
     return policy.false_alarm_rate * part * _HALF_SPENT_LOOKS / (start * (start + 1))

@@ -17,7 +17,7 @@ from alh.durations import format_duration
 
 _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint ramp well by chance
 _SUDDEN_S = 600.0  # a ramp this short is a step...
-_SUDDEN_SHARE = 0.1  # ...unless the run itself is short
+_SUDDEN_SHARE = 0.2  # ...unless the run itself is short
 _GROSS_LOSS = math.log(4)  # needs to last only a tenth as long
 _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still show
 
@@ -32,6 +32,7 @@ class Change:
     rate_per_hour: float | None
     rate_interval: tuple[float, float] | None
     undone_by_resets: bool
+    loss: float
 
     def describe(self, measure: Measure) -> str:
         moved = f"{measure.label} {'rose' if measure.worse > 0 else 'fell'} from "
@@ -51,7 +52,9 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     step, ramp = (int(np.where(changes.is_step == kind, fits, -1).argmax()) for kind in (True, False))
     now_s = timeline.end_s[-1]
     run_s = now_s - timeline.start_s[0]
-    sudden = now_s - timeline.start_s[changes.first_bin[ramp]] < min(_SUDDEN_S, _SUDDEN_SHARE * run_s)
+    sudden = now_s - timeline.start_s[changes.first_bin[ramp]] < min(
+        _SUDDEN_S + measure.hold_s, _SUDDEN_SHARE * run_s
+    )
     is_step = sudden or fits[step] > fits[ramp] + _STEP_MARGIN
     chosen = step if is_step else ramp
     sawtooth = with_resets and chosen == len(fits) - 1
@@ -84,6 +87,7 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
         rate_per_hour=None if is_step else (current - baseline) / hours,
         rate_interval=None if is_step else (low / hours, high / hours),
         undone_by_resets=sawtooth,
+        loss=effect,
     )
 
 

@@ -14,7 +14,6 @@ from alh.analysis.verdict import Finding, Outcome, RequestCounts, Signal, TypeSu
 _NAMES_SHOWN = 5
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
 _USELESS_BOUND = 0.6
-_MOSTLY_WRONG = 0.25
 
 
 def conclude(judges: Judges, policy: Policy) -> Verdict:
@@ -67,7 +66,8 @@ def _what_was_found(findings: list[Finding]) -> str:
 def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str | None:
     tally, counters = judges.tally, judges.counters
     sent, ok = tally[Sum.SENT], tally[Sum.OK]
-    if not sent and not counters.has_pulses and counters.active_scrapes + counters.failed_scrapes:
+    watched = not counters.has_pulses and bool(counters.engines or counters.failed_scrapes)
+    if watched and (not sent or counters.active_scrapes >= policy.min_active_scrapes):
         if counters.active_scrapes < policy.min_active_scrapes:
             return f"Only {counters.active_scrapes} scrapes saw any work; a verdict needs {policy.min_active_scrapes}."
     elif ok < policy.min_requests:
@@ -78,7 +78,7 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
     if Signal.ACCEPTANCE_LENGTH not in policy.warn_only:
         if judges.counts_unusable:
             return "Acceptance length could not be judged: its estimate disagrees with the server's counters."
-        if sent and counters.totals.spec_steps and tally[Sum.DRAFTED] == 0:
+        if not watched and counters.totals.spec_steps and tally[Sum.DRAFTED] == 0:
             return "Acceptance length could not be judged: the server speculates, but no response had counts."
         if judges.versus and judges.versus.lacks(Signal.ACCEPTANCE_LENGTH):
             return (
@@ -94,7 +94,8 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
 
 def _what_was_ruled_out(judges: Judges, policy: Policy, bound: float | None) -> str:
     if not judges.tally[Sum.SENT]:
-        return f"No regression in {judges.counters.active_scrapes:,} active scrapes."
+        unjudged = "" if judges.counters.totals.spec_steps else "; acceptance length was not judged"
+        return f"No regression in {judges.counters.active_scrapes:,} active scrapes{unjudged}."
     passed = f"No regression in {judges.tally[Sum.OK]:,.0f} requests"
     if judges.counts_unusable or not judges.tally[Sum.DRAFTED]:
         return f"{passed}; acceptance length was not judged, for lack of speculation counts."
@@ -106,7 +107,7 @@ def _what_was_ruled_out(judges: Judges, policy: Policy, bound: float | None) -> 
 
 
 def _closing_notes(judges: Judges) -> list[str]:
-    tally, errors, answers = judges.tally, judges.errors, judges.answers
+    tally, errors = judges.tally, judges.errors
     notes = hit_notes(tally, judges.counters.totals)
     if tally[Sum.ESTIMATED] and not judges.counts_unusable:
         notes.append("Acceptance length is an estimate from stream chunks, and reads a few percent low.")
@@ -114,10 +115,6 @@ def _closing_notes(judges: Judges) -> list[str]:
         notes.append("No request shows speculative decoding, so only the other signals were judged.")
     if errors.events and not judges.journal.about(Signal.ERRORS):
         notes.append(f"{errors.events:,} of {errors.trials:,} requests failed. The last: {errors.example}")
-    if answers.events > _MOSTLY_WRONG * answers.trials:
-        notes.append(
-            f"{answers.events:,} of {answers.trials:,} known answers were wrong. Is this the canary model?"
-        )
     if tally.types.overflowed:
         notes.append(
             f"There are more than {MAX_KEYS:,} prompt types; the least active are not listed or followed."

@@ -4,6 +4,7 @@ It reads no clock, file or random number, and how the records are batched change
 """
 
 import math
+from collections.abc import Iterable
 from copy import deepcopy
 
 from alh.analysis.baseline import Baseline
@@ -20,6 +21,7 @@ class Detector:
         self._policy = policy
         self._baseline = baseline
         self._judges: Judges | None = None
+        self._adopted: list[Finding] = []  # until the first record starts the clock
 
     def feed(self, batch: Batch) -> list[Finding]:
         """Take the next records, and return the alerts that they raise.
@@ -28,7 +30,9 @@ class Detector:
         """
         if (origin := first_moment(batch)) is None:
             return []
-        self._judges = self._judges or Judges(self._policy, self._baseline, origin)
+        if self._judges is None:
+            self._judges = Judges(self._policy, self._baseline, origin)
+            self.adopt(self._adopted)
         self._judges.feed(batch)
         return self._judges.journal.take_unread()
 
@@ -44,3 +48,15 @@ class Detector:
     def wants_twins(self) -> list[str]:
         """The types whose sentinels fell and that await a fresh twin, the worst first."""
         return self._judges.sentinels.wants_twins() if self._judges else []
+
+    def open_alerts(self) -> list[Finding]:
+        """The alerts that `feed` has raised and that have not resolved. Unlike `verdict`, it costs nothing."""
+        return self._judges.journal.open_alerts if self._judges else list(self._adopted)
+
+    def adopt(self, findings: Iterable[Finding]) -> None:
+        """Hold alerts from before a restart as open, until their values come back. None is raised again."""
+        for finding in findings:
+            if self._judges:
+                self._judges.journal.adopt(finding)
+            else:
+                self._adopted.append(finding)

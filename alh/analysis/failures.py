@@ -6,16 +6,20 @@ from scipy.special import betainc
 from alh.analysis import alpha
 from alh.analysis.history import History
 from alh.analysis.journal import Journal
+from alh.analysis.measures import failure_rate
 from alh.analysis.policy import Policy
+from alh.analysis.recovery import Recovery
+from alh.analysis.samples import Sample
 from alh.analysis.table import Bools, ratio
 from alh.analysis.ticks import Tick
-from alh.analysis.verdict import Finding, Shape, Signal
+from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.batch import Floats
 from alh.durations import format_duration
 
 _TESTS_PER_TICK = 4  # the windows overlap
 _MAX_TYPES_TESTED = 16
 _CONCENTRATED = 10  # a type is named when it fails this many times as often as the others
+_MOST_WRONG = 0.25  # from the start; the canary gets 99% right
 _MESSAGE_CHARACTERS = 200
 
 
@@ -35,14 +39,18 @@ class Failures:
         self._policy = policy
         self._journal = journal
         self._history = History(2)
+        self._recovery = Recovery(journal, self._history)
+        self._measure = failure_rate(signal, getattr(policy.minimum_effect, signal))
         self._ticks = 0
 
     def add(self, tick: Tick, tried: Bools, failed: Bools) -> None:
         if not tried.any():
             return
-        self._history.add(
-            tick, [(name, 0) for name in tick.names], np.array([tick.by_type(tried), tick.by_type(failed)])
+        keys, trials, events = [(name, 0) for name in tick.names], tick.by_type(tried), tick.by_type(failed)
+        self._recovery.add(
+            tick, Sample(keys, np.array([trials, trials, events, trials, events, events])), self._measure
         )
+        self._history.add(tick, keys, np.array([trials, events]))
         self._ticks += 1
         self.trials += int(tried.sum())
         self.events += int(failed.sum())
@@ -51,7 +59,11 @@ class Failures:
             self._judge(tick)
 
     def _judge(self, tick: Tick) -> None:
-        named = {finding.prompt_type for finding in self._journal.about(self._signal)}
+        named = {
+            finding.prompt_type
+            for finding in self._journal.about(self._signal)
+            if finding.evidence is Evidence.TRAFFIC
+        }
         if None in named:
             return
         keys = self._history.table.keys
@@ -65,11 +77,12 @@ class Failures:
         rates = ratio(events, trials)
         earlier = ratio(events[0] - events, trials[0] - trials)
         if self._signal is Signal.ERRORS:
-            chances = at_least(events, trials, self._policy.minimum_effect.errors)
+            chances = at_least(events, trials, self._measure.min_effect)
         else:
             # Given all the events, how many fall after the split is binomial (Przyborowski and Wilenski, 1940).
             chances = at_least(events, events[:1], ratio(trials, trials[:1]))
-            chances[rates - earlier < self._policy.minimum_effect.output] = 1
+            chances[rates - earlier < self._measure.min_effect] = 1
+            chances[0] = at_least(events[0], trials[0], _MOST_WRONG)
         allowed = alpha.at_look(self._policy, alpha.FAILURES, self._ticks) / _TESTS_PER_TICK / 2
         other_trials = trials[:, -1:] - trials
         others = ratio(events[:, -1:] - events + 1, other_trials, 1.0)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.samples import Key
-from alh.analysis.table import Table
+from alh.analysis.table import Ints, Table
 from alh.analysis.ticks import Span
 from alh.batch import Floats
 
 MAX_BINS = 48
 _WIDTH_BY_AGE = 0.75  # the exponent; at 1, old bins would be too wide to tell one load from another
 _KNOTS_PER_DOUBLING = 8
-_KNOTS = np.arange(-10 * _KNOTS_PER_DOUBLING, 18 * _KNOTS_PER_DOUBLING)  # 0.001 to 260,000 a second
+_KNOTS = np.arange(-6 * _KNOTS_PER_DOUBLING, 14 * _KNOTS_PER_DOUBLING)  # 0.016 to 16,000 a second
 _MAX_LOAD_COLUMNS = 10
 _RARE_LOAD = 0.02  # of a bin
 
@@ -38,19 +38,25 @@ class History:
         self.order: list[int] = []  # the rows of `table` that are bins, oldest first
         self._free = 0
         self._edges_s = np.zeros((MAX_BINS + 1, 2))
-        self._sums = np.zeros((MAX_BINS + 1, 3 + len(_KNOTS)))  # count, time, uptime, and the load's ramps
+        self._sums = np.zeros((MAX_BINS + 1, 3))  # of count, time and uptime
+        self._ramps = np.zeros((MAX_BINS + 1, len(_KNOTS)), dtype=np.float32)  # a fleet has many histories
 
     def add(self, span: Span, keys: list[Key], amounts: Floats, reset_s: float = 0.0) -> None:
         row = self._free
         self.table.add(keys, amounts, row)
         middle_s = (span.start_s + span.end_s) / 2
-        ramps = (math.log2(max(span.load, 1e-9)) * _KNOTS_PER_DOUBLING - _KNOTS).clip(0, 1)
-        self._sums[row, :3] = 1, middle_s, max(middle_s - reset_s, 0)
-        self._sums[row, 3:] = ramps
-        self._sums[row] *= amounts[0].sum()
+        count = amounts[0].sum()
+        self._sums[row] = count, count * middle_s, count * max(middle_s - reset_s, 0)
+        self._ramps[row] = count * (math.log2(max(span.load, 1e-9)) * _KNOTS_PER_DOUBLING - _KNOTS).clip(0, 1)
         self._edges_s[row] = span.start_s, span.end_s
         self.order.append(row)
         self._free = self._merge() if len(self.order) > MAX_BINS else len(self.order)
+
+    def erase(self, columns: Ints, since_s: float) -> None:
+        """Forget some keys' observations, in every bin that reaches past `since_s`."""
+        for row in self.order:
+            if self._edges_s[row, 1] > since_s:
+                self.table.cells[row][:, columns] = 0
 
     def newest(self) -> Floats:
         """Amounts by keys, of the newest bin."""
@@ -64,7 +70,7 @@ class History:
     def timeline(self) -> Timeline:
         sums = self._sums[self.order]
         means = sums[:, 1:] / sums[:, :1]
-        ramps = means[:, 2:]
+        ramps = self._ramps[self.order] / sums[:, :1]
         varied = np.flatnonzero(np.ptp(ramps, axis=0) > _RARE_LOAD)
         width = max(1, math.ceil(len(varied) / _MAX_LOAD_COLUMNS))
         columns = np.zeros((len(_KNOTS), math.ceil(len(varied) / width)))
@@ -86,5 +92,6 @@ class History:
         cells[kept] += cells[freed]
         cells[freed] = 0
         self._sums[kept] += self._sums[freed]
+        self._ramps[kept] += self._ramps[freed]
         self._edges_s[kept, 1] = self._edges_s[freed, 1]
         return freed

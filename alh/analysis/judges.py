@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -89,13 +90,15 @@ class Judges:
         self.counters.finish(now_s)
 
     def _take_tick(self, tick: Tick) -> None:
-        self.counters.judges_acceptance = False
         if (
             not self.tally[Sum.SENT]
             and tick.names == [ALL_TRAFFIC]
             and not (tick.requests.cacheable_tokens >= 0).any()
         ):
-            self.trends[Signal.CACHE_HIT_RATE].measure = measures.blended_cache_hit_rate(self._policy)
+            blend = measures.blended_cache_hit_rate(self._policy)
+            self.trends[blend.signal].measure = replace(
+                blend, least_sd=self.trends[blend.signal].measure.least_sd
+            )
         self.tally.add(tick)
         self.errors.add(tick, np.ones_like(tick.ok), ~tick.ok)
         answers = tick.requests.answer_correct
@@ -121,6 +124,7 @@ class Judges:
 
     def _reset(self, at_s: float) -> None:
         self._resets.record(at_s)
+        self.journal.resolve((Signal.ACCEPTANCE_LENGTH, None, None, Evidence.ENGINE), at_s)
         self._sampler.forget_cache()
         for trend in self.trends.values():
             trend.reset(at_s)
@@ -135,7 +139,6 @@ class Judges:
             case Event():
                 self._take_event(record, now_s)
             case RequestRecord(sweep=int(sweep), prompt_id=int(prompt)):
-                self.counters.judges_acceptance = False
                 answer = Answer(record.spec_steps or 0, record.accepted_tokens or 0, record.text_crc)
                 self.sentinels.add(record.prompt_type, record.role is Role.TWIN, sweep, prompt, answer, now_s)
 

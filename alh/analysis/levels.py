@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from alh.analysis.counters import CounterTotals
+from alh.analysis.engines import CounterTotals
 from alh.analysis.journal import Journal
+from alh.analysis.measures import LEAST_STEPS, USELESS_LENGTH, describe_useless
 from alh.analysis.table import ratio
 from alh.analysis.tally import Sum, Tally
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 
-_USELESS_AL = 1.05
-_LEAST_STEPS = 1000
 _LEAST_REQUESTS = 100
 _LEAST_OF_A_TYPE = 20
 _HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same types' on uncached ones
@@ -25,14 +24,14 @@ def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
     cells, names = tally.types.cells, tally.types.keys
     untouched = not journal.about(Signal.ACCEPTANCE_LENGTH)
     overall = 1 + tally[Sum.ACCEPTED] / max(tally[Sum.STEPS], 1)
-    if tally[Sum.STEPS] < _LEAST_STEPS or tally[Sum.DRAFTED] < _LEAST_REQUESTS:
+    if tally[Sum.STEPS] < LEAST_STEPS or tally[Sum.DRAFTED] < _LEAST_OF_A_TYPE:
         return
-    if overall < _USELESS_AL and untouched:
-        report(None, None, overall, f"All traffic: {_useless(overall)}")
+    if overall < USELESS_LENGTH and untouched:
+        report(None, None, overall, f"All traffic: {describe_useless(overall)}")
     lengths = 1 + ratio(cells[Sum.ACCEPTED], cells[Sum.STEPS])
-    judged = (cells[Sum.STEPS] >= _LEAST_STEPS) & (cells[Sum.DRAFTED] >= _LEAST_OF_A_TYPE)
-    for column in np.flatnonzero(judged & (lengths < _USELESS_AL) & (overall >= _USELESS_AL)):
-        report(names[column], None, lengths[column], f"{names[column]}: {_useless(lengths[column])}")
+    judged = (cells[Sum.STEPS] >= LEAST_STEPS) & (cells[Sum.DRAFTED] >= _LEAST_OF_A_TYPE)
+    for column in np.flatnonzero(judged & (lengths < USELESS_LENGTH) & (overall >= USELESS_LENGTH)):
+        report(names[column], None, lengths[column], f"{names[column]}: {describe_useless(lengths[column])}")
 
     # Only types with both hits and misses, each weighted alike on the two sides.
     weights = np.minimum(cells[Sum.HIT_REQUESTS], cells[Sum.MISS_REQUESTS])
@@ -92,10 +91,6 @@ def hit_notes(tally: Tally, counters: CounterTotals) -> list[str]:
             "Responses report cache hits while the server's hit counter stays at 0: the counter is wrong."
         )
     return notes
-
-
-def _useless(length: float) -> str:
-    return f"acceptance length has been {length:.2f} from the start, so almost no draft token is accepted."
 
 
 def _level(

@@ -11,6 +11,11 @@ from alh.analysis.policy import Policy
 from alh.analysis.verdict import Signal
 from alh.batch import Floats
 
+USELESS_LENGTH = 1.05
+LEAST_STEPS = 1000  # to judge a level by
+_LIKE_LOAD = " Compared at like load."
+_BLEND = " This is a blend of all prompts, so a change in their mix could also explain it."
+
 
 class Scale(Enum):
     RELATIVE = auto()  # a change is a share of the level
@@ -37,6 +42,7 @@ class Measure:
     hold_s: float = 0.0  # how long a change must last
     engine_wide: bool = False  # a type is named only where it differs from the others
     leaks_only: bool = False  # only steady growth counts
+    caveat: str = ""  # ends each finding's message
 
     def unit(self, levels: Floats) -> Floats:
         """How far a value at each level moves for a loss of one."""
@@ -46,6 +52,10 @@ class Measure:
         moved = level + loss * float(self.unit(np.array(level)))
         low, high = self.bounds
         return min(max(math.exp(min(moved, 700)) if self.scale is Scale.LOG else moved, low), high)
+
+    def level(self, value: float) -> float:
+        """The inverse of `value`."""
+        return math.log(max(value, 1e-12)) if self.scale is Scale.LOG else value
 
     def show(self, value: float) -> str:
         return self.template.format(value * self.display_factor)
@@ -74,7 +84,9 @@ def acceptance_length(policy: Policy) -> Measure:
 def blended_acceptance_length(policy: Policy) -> Measure:
     """From an engine's counters, where a change in the mix of prompts looks like a change in the engine."""
     exact = acceptance_length(policy)
-    return replace(exact, min_effect=max(exact.min_effect, 0.1), slow_sd=0.02, engine_wide=True)
+    return replace(
+        exact, min_effect=max(exact.min_effect, 0.1), slow_sd=0.02, engine_wide=True, caveat=_BLEND
+    )
 
 
 def cache_hit_rate(policy: Policy) -> Measure:
@@ -95,9 +107,16 @@ def cache_hit_rate(policy: Policy) -> Measure:
 
 
 def blended_cache_hit_rate(policy: Policy) -> Measure:
-    """Of requests with neither a type nor `cacheable_tokens`, where the prompts alone can move it far."""
+    """With neither types nor `cacheable_tokens` to go by, the prompts alone can move it far."""
     exact = cache_hit_rate(policy)
-    return replace(exact, min_effect=max(exact.min_effect, 0.3), slow_sd=0.04)
+    return replace(
+        exact,
+        min_effect=max(exact.min_effect, 0.3),
+        least_sd=0.1,
+        slow_sd=0.04,
+        engine_wide=True,
+        caveat=_BLEND,
+    )
 
 
 def time_to_first_token(policy: Policy) -> Measure:
@@ -112,6 +131,7 @@ def time_to_first_token(policy: Policy) -> Measure:
         least_sd=0.05,
         slow_sd=0.015,
         load_sd=1.5,
+        caveat=_LIKE_LOAD,
         hold_s=300,
         engine_wide=True,
     )
@@ -125,6 +145,16 @@ def time_per_step(policy: Policy) -> Measure:
         label="time per decode step",
         min_effect=math.log1p(policy.minimum_effect.time_per_output_token),
     )
+
+
+def blended_latencies(policy: Policy) -> list[Measure]:
+    first, each = time_to_first_token(policy), replace(time_per_step(policy), label="time per output token")
+    return [
+        replace(
+            exact, min_effect=max(exact.min_effect, math.log(factor)), slow_sd=sd, caveat=_LIKE_LOAD + _BLEND
+        )
+        for exact, factor, sd in ((first, 1.5, 0.08), (each, 1.25, 0.04))
+    ]
 
 
 def memory(policy: Policy) -> Measure:
@@ -156,6 +186,26 @@ def preemptions(policy: Policy) -> Measure:
         least_sd=0.05,
         slow_sd=0.01,
         load_sd=1.0,
+        caveat=_LIKE_LOAD,
         hold_s=300,
         engine_wide=True,
     )
+
+
+def failure_rate(signal: Signal, min_effect: float) -> Measure:
+    """Failures have exact tests of their own; this only tells when they have ended."""
+    return Measure(
+        signal=signal,
+        label="failures",
+        template="{:.1%}",
+        scale=Scale.ABSOLUTE,
+        worse=1,
+        min_effect=min_effect,
+        least_sd=0.1,
+        slow_sd=0.0,
+        load_sd=0.0,
+    )
+
+
+def describe_useless(length: float) -> str:
+    return f"acceptance length has been {length:.2f} from the start, so almost no draft token is accepted."

@@ -7,7 +7,7 @@ more than that, the standard errors grow to match (quasi-likelihood; Wedderburn,
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,6 +52,7 @@ class Fit:
     """Arrays of series by candidates, unless they say otherwise."""
 
     effect: Floats
+    certain: Floats  # the effect, less what errors in the measured load may have put there
     error: Floats  # standard
     baseline: Floats  # the loss before the change, at the run's usual load
     inflation: Floats  # for each series: its variance over the model's
@@ -61,7 +62,7 @@ class Fit:
 
     @property
     def z(self) -> Floats:
-        return self.effect / self.error
+        return self.certain / self.error
 
 
 def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, peers: int) -> Fit:
@@ -69,6 +70,8 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
     loads = timeline.loads * load_sd
     known = 1 + loads.shape[1]
     design = np.hstack([np.ones((len(loads), 1)), loads, changes.profiles])
+    errors = timeline.load_errors * load_sd
+    series = replace(series, variance=series.variance + _load_noise(series, loads, errors))
     white, precision = _whiten(design, series, timeline.time_s)
     nuisance, tested = white[..., :known], white[..., known:]  # the last of `tested` is the data
     products = nuisance.transpose(0, 2, 1) @ white
@@ -99,7 +102,7 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
 
     # A rate is measured with error. While load only climbs, time tells the true load better than the measured
     # rate does, and takes a share of its effect (Fuller, Measurement Error Models, section 1.2).
-    errors, slopes = timeline.load_errors * load_sd, coefficients[:, 1:, :-1]
+    slopes = coefficients[:, 1:, :-1]
     from_errors = (((errors.T * precision[:, None]) @ errors @ slopes) * slopes).sum(axis=1)
     stolen = np.minimum(_ERROR_MARGIN * from_errors * variance, 1)
     certain = effect - stolen * np.clip(plain_effect, 0, _LOAD_SDS * np.sqrt(load_variance))
@@ -108,7 +111,8 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
     reach_variance = covariance[:, 1:, 1:] @ reach @ reach
     reach_variance += (coefficients[each, 1:, best] @ reach) ** 2 * variance[each, best]
     return Fit(
-        effect=np.where(plain, plain_effect, certain),
+        effect=np.where(plain, plain_effect, effect),
+        certain=np.where(plain, plain_effect, certain),
         error=np.sqrt(np.where(plain, plain_variance, variance) * inflation[:, None]),
         baseline=np.where(plain, means[:, -1:] - plain_effect * means[:, :-1], baseline),
         inflation=inflation,
@@ -116,6 +120,16 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
         load_cost=curve @ reach,
         load_cost_error=np.sqrt(reach_variance * inflation),
     )
+
+
+def _load_noise(series: Series, loads: Floats, errors: Floats) -> Floats:
+    """The variance that a mismeasured rate adds where the load curve is steep (Orear, 1982)."""
+    design = np.hstack([np.full((len(loads), 1), 1e3), loads])
+    weighted = design.T / (series.variance + series.slow_variance).T[:, None]
+    slopes = np.linalg.solve(weighted @ design + np.eye(design.shape[1]), weighted @ series.loss.T[..., None])
+    # Load only hurts, and within its prior: a collapse must not pass for a cliff in the curve.
+    noise: Floats = (errors @ slopes[:, 1:, 0].clip(0, 1).T) ** 2
+    return noise
 
 
 def _whiten(design: Floats, series: Series, time_s: Floats) -> tuple[Floats, Floats]:

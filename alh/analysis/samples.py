@@ -15,7 +15,9 @@ from alh.records import ALL_TRAFFIC
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
 
 MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
-_COLD_REQUESTS = 2  # on hybrid models a prefix first hits on its third request
+# Of each type. On hybrid models a prefix first hits on its third request, and a cache that is too small
+# only starts to miss a type a few of its requests after the warm-up.
+_COLD_REQUESTS = 5
 _EARLY_REQUESTS = 10
 _USUALLY_DRAFTS = 0.95
 
@@ -33,7 +35,9 @@ class Sample:
 
     @classmethod
     def single(cls, value: float, weight: float = 1.0) -> Sample:
-        return cls.of([(ALL_TRAFFIC, 0)], np.zeros(1, np.intp), np.array([value]), np.array([weight]))
+        weighted = weight * value
+        moments = [1, weight, weighted, weight**2, weight * weighted, weighted**2]
+        return cls([(ALL_TRAFFIC, 0)], np.array(moments)[:, None])
 
 
 class Sampler:

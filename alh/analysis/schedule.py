@@ -4,12 +4,12 @@ from alh.analysis.ticks import Span
 
 _GROWTH = 0.16  # of the run so far
 _LONGEST_WAIT_S = 1200.0
-_ENOUGH_OBSERVATIONS = 8000
 _FOLLOW_UPS = 1  # after an urgent look, since a change seldom starts where a span does
 
 
 class Schedule:
-    def __init__(self) -> None:
+    def __init__(self, enough_observations: float = 3000) -> None:
+        self._enough_observations = enough_observations
         self.spans = 0
         self.nearness = 0.0  # how far the last look got towards an alert, from 0 to 1
         self._looked_at_s = 0.0
@@ -23,7 +23,7 @@ class Schedule:
         haste = 7 if self.nearness > 0.75 else 3 if self.nearness > 0.45 else 1
         waited = (span.end_s - self._looked_at_s) * haste >= min(_GROWTH * span.end_s, _LONGEST_WAIT_S)
         news = self._observations - self._observations_seen
-        grown = news * haste >= min(_GROWTH * self._observations / 2, _ENOUGH_OBSERVATIONS)
+        grown = news * haste >= min(_GROWTH * self._observations / 2, self._enough_observations)
         due = urgent or self._follow_ups > 0 or (waited and grown)
         self._follow_ups = _FOLLOW_UPS if urgent else max(self._follow_ups - 1, 0)
         if due:

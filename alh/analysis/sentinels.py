@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from alh.analysis import alpha
 from alh.analysis.journal import Journal
+from alh.analysis.noise import Noise
 from alh.analysis.policy import Policy
 from alh.analysis.readings import Answer, Comparison, Reading, compare, pooled_length
-from alh.analysis.repeatability import Noise, TextRepeats
 from alh.analysis.table import MAX_KEYS
+from alh.analysis.texts import Texts
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 
 _MAX_PROMPTS = 100
@@ -22,7 +23,6 @@ _TWIN_RETRY_SWEEPS = 5
 _LEAST_LEVEL_LOSS = 0.1
 _GROSS_LOSS = 0.4
 _STEP_LOSS = 0.15
-_CHANGED_SHARE = 0.75
 
 
 @dataclass
@@ -32,6 +32,7 @@ class _Type:
     open: dict[bool, Reading] = field(default_factory=dict)  # by whether it is a twin
     twin: Reading | None = None
     loss_beside_twin: float = 0.0  # the sentinels' own, when the twin was sent
+    well_twins: int = 0  # in a row, during this fall
     well_at_s: float = 0.0
     loss: float = 0.0
     last_drop: float = 0.0  # the largest loss from one reading to the next
@@ -48,7 +49,7 @@ class Sentinels:
         self._journal = journal
         self._types: dict[str, _Type] = {}
         self._noise = {True: Noise(0.08), False: Noise(0.2)}  # by whether the text was the same
-        self._texts = TextRepeats()
+        self._texts = Texts(journal)
         self._sweep = self._looks = 0
 
     def add(self, name: str, is_twin: bool, sweep: int, prompt: int, answer: Answer, now_s: float) -> None:
@@ -78,10 +79,7 @@ class Sentinels:
 
     def finish(self, now_s: float) -> None:
         self._judge_overdue(now_s, self._sweep)
-        if self._texts.varies:
-            self._journal.note(
-                "The server does not repeat its sentinels' text, so a change in it is not judged."
-            )
+        self._texts.finish()
 
     def wants_twins(self) -> list[str]:
         """The worst first, since the budget may not reach them all."""
@@ -122,7 +120,7 @@ class Sentinels:
         if kind.twin is None or kind.twin.sweep < (kind.fell_in_sweep or 0):
             return True
         age = kind.recent[-1].sweep - kind.twin.sweep
-        return age >= _TWIN_RETRY_SWEEPS or (age > 0 and kind.recent[-1].quiet)
+        return age >= _TWIN_RETRY_SWEEPS or (age > 0 and (kind.recent[-1].quiet or kind.well_twins == 1))
 
     def _measure_noise(self, kind: _Type, sweep: int, prompt: int, answer: Answer) -> None:
         earlier = [r.answers[prompt] for r in (*kind.baseline, *kind.recent) if prompt in r.answers]
@@ -161,21 +159,36 @@ class Sentinels:
     def _take_reading(self, name: str, kind: _Type, reading: Reading, now_s: float) -> None:
         self._looks += 1
         kind.recent = [*kind.recent[-_READINGS_KEPT + 1 :], reading]
-        self._judge_text(name, kind, now_s)
+        self._texts.judge(name, kind.baseline, kind.recent, now_s)
         if not self.judges_acceptance or not (seen := compare(kind.baseline, [reading])):
             return
         kind.last_drop, kind.loss = max(kind.last_drop, seen.loss - kind.loss), seen.loss
+        self._resolve(name, kind, now_s)
         if seen.loss < self._min_effect / 4:
             kind.well_at_s, kind.last_drop = now_s, 0.0
         if seen.loss < self._min_effect or not self._fell(kind, kind.baseline, _SUSPICION):
-            kind.fell_in_sweep = None
+            kind.fell_in_sweep, kind.well_twins = None, 0
         elif kind.fell_in_sweep is None:
             kind.fell_in_sweep = reading.sweep
         else:
             self._judge_fall(name, kind, now_s, patient=True)
 
+    def _resolve(self, name: str, kind: _Type, now_s: float) -> None:
+        key = (Signal.ACCEPTANCE_LENGTH, name, None, None)
+        finding = self._journal.get(key)
+        if finding is None:
+            kind.explained = False
+        elif self._journal.resolves and (finding.evidence is Evidence.SENTINELS or finding.fresh_twin):
+            lost = 1 - (finding.current or 0) / (finding.baseline or 1)
+            # A level finding is about the baseline itself, which a recovery has to beat.
+            if kind.loss + lost * (finding.shape is Shape.LEVEL) < lost / 3:
+                self._journal.resolve(key, now_s)
+                kind.recent, kind.twin, kind.explained = kind.recent[-1:], None, False
+
     def _take_twin(self, name: str, kind: _Type, twin: Reading, now_s: float) -> None:
         kind.twin, kind.loss_beside_twin = twin, kind.loss
+        fresh = compare(kind.baseline, [twin])
+        kind.well_twins = kind.well_twins + 1 if fresh and twin.sweep and fresh.loss <= kind.loss / 2 else 0
         if self.judges_acceptance and twin.sweep == 0:
             self._judge_level(name, kind, twin, now_s)
         elif self.judges_acceptance and kind.fell_in_sweep is not None:
@@ -196,7 +209,8 @@ class Sentinels:
             return
         twin = kind.twin if kind.twin and kind.twin.sweep >= (kind.fell_in_sweep or 0) else None
         fresh = compare(kind.baseline, [twin]) if twin else None
-        excused = self._common_loss(kind)
+        # One twin may have met a lull; two that are well show that the load is not to blame.
+        excused = 0.0 if kind.well_twins >= 2 else self._common_loss(kind)
         moved = f"{name}: the sentinels' acceptance length fell from {seen.before:.2f} to {seen.after:.2f}"
         if twin is None or fresh is None:
             if not patient and self._fell(kind, kind.baseline, self._chance, excused):
@@ -267,33 +281,3 @@ class Sentinels:
                 cache_damaged=damaged,
             )
         )
-
-    def _judge_text(self, name: str, kind: _Type, now_s: float) -> None:
-        """Most of a type's texts have changed, twice running or on a quiet server."""
-        last = kind.recent[-1]
-        readings = [last] if last.quiet else kind.recent[-2:]
-        changed = sum(
-            all(
-                r.answers[prompt].text_crc != b.answers[prompt].text_crc
-                for r in readings
-                for b in kind.baseline
-                if prompt in b.answers
-            )
-            for prompt in last.answers
-        )
-        confirmed = last.quiet or len(readings) == 2
-        if confirmed and self._texts.repeatable and changed >= max(3, _CHANGED_SHARE * len(last.answers)):
-            self._journal.report(
-                Finding(
-                    signal=Signal.OUTPUT,
-                    prompt_type=name,
-                    shape=Shape.STEP,
-                    alerted_at_s=now_s,
-                    baseline=0.0,
-                    current=changed / len(last.answers),
-                    message=f"{name}: the text of {changed} of {len(last.answers)} greedy sentinels changed, "
-                    "on a server that otherwise repeats itself.",
-                    evidence=Evidence.SENTINELS,
-                    onset_s=readings[0].at_s,
-                )
-            )

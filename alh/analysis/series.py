@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.history import History
+from alh.analysis.history import History, Timeline
 from alh.analysis.measures import Measure
 from alh.analysis.table import Bools, Ints, number, ratio
 from alh.batch import Floats
@@ -56,7 +56,7 @@ class Series:
 class TypeSums:
     """What is needed to pool any set of types."""
 
-    def __init__(self, history: History, measure: Measure) -> None:
+    def __init__(self, history: History, timeline: Timeline, measure: Measure) -> None:
         cells = history.cells()
         totals = cells.sum(axis=0)
         self.levels = levels = Levels.of(totals, measure)
@@ -64,12 +64,9 @@ class TypeSums:
         usable = levels.count >= _LEAST_OBSERVATIONS
         precision = usable * ratio(totals[1], totals[3] * levels.variance)  # for each unit of weight
         unit = np.where(usable, measure.unit(levels.mean), 1)
-        parts = np.array([
-            precision / unit * (wy - levels.mean * w),
-            precision * w,
-            precision**2 * levels.variance * ww,
-            count * usable,
-        ])  # fmt: skip
+        weights, losses = precision * w, precision / unit * (wy - levels.mean * w)
+        losses += weights * _load_offsets(weights, losses, timeline.loads * measure.load_sd)
+        parts = np.array([losses, weights, precision**2 * levels.variance * ww, count * usable])
         self.names, codes = number([name for name, _ in history.table.keys])
         by_name = np.argsort(codes, kind="stable")
         firsts = codes[by_name].searchsorted(np.arange(len(self.names)))
@@ -105,3 +102,12 @@ class TypeSums:
         variance = np.maximum(after[2] * before[1] ** 2 + before[2] * after[1] ** 2, 0)
         z: Floats = ratio(gap, np.sqrt(variance)).max(axis=0, initial=0)
         return z
+
+
+def _load_offsets(weights: Floats, losses: Floats, loads: Floats) -> Floats:
+    """What the loads that each stratum happened to meet added to its mean, by a within-strata regression."""
+    totals = weights.sum(axis=0)
+    met = ratio(loads.T @ weights, totals)
+    information = (loads.T * weights.sum(axis=1)) @ loads - (met * totals) @ met.T + np.eye(len(met))
+    offsets: Floats = np.linalg.solve(information, loads.T @ losses.sum(axis=1)) @ met
+    return offsets

@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec.structs import replace
 
-from alh.analysis.journal import Journal
+from alh.analysis.journal import Journal, subject
 from alh.analysis.policy import Policy
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
@@ -46,6 +46,9 @@ class LoggedStalls:
             np.append(self._last_success_at, np.where(tick.ok, ended_at, -np.inf))
         )
         waited_s = ended_at - np.maximum(r.timestamp, successes[:-1])
+        earlier = self._journal.get((Signal.STALL, None, None, None))
+        if earlier and earlier.evidence is Evidence.TRAFFIC and tick.ok.any():
+            self._journal.resolve(subject(earlier), tick.end_s)
         if self._requests >= _LEAST_REQUESTS and waited_s.max() >= self._stall_s:
             usual_s = self._seconds / self._tokens * np.fmax(tokens, self._tokens / self._requests)
             if (stalled := (waited_s >= self._stall_s) & (waited_s > _SLOW_ANSWER * usual_s)).any():

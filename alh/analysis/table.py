@@ -26,7 +26,7 @@ class Table(Generic[_Key]):
         self.index: dict[_Key, int] = {}
         self.overflowed = False
         self._cells = np.zeros((*shape, 0))
-        self._activity = np.zeros(MAX_KEYS)
+        self._activity = np.zeros(0)
 
     @property
     def cells(self) -> Floats:
@@ -59,10 +59,11 @@ class Table(Generic[_Key]):
         if (lacking := len(self.keys) - self._cells.shape[-1]) > 0:
             spare = np.zeros((*self._cells.shape[:-1], min(lacking + len(self.keys) // 2, room)))
             self._cells = np.concatenate([self._cells, spare], axis=-1)
+            self._activity = np.append(self._activity, np.zeros(spare.shape[-1]))
         waiting = newcomers[room:]
         self.overflowed |= len(waiting) > 0
         if len(waiting := waiting[counts[waiting] >= _LEAST_TO_DISPLACE]):
-            activity = self._activity.copy()
+            activity = self._activity[:MAX_KEYS].copy()
             activity[columns[columns >= 0]] = np.inf
             for position, column in zip(waiting, np.argsort(activity, kind="stable"), strict=False):
                 if activity[column] < counts[position]:

@@ -22,7 +22,8 @@ _LONGEST_BUSY_S = 100.0
 _SHARE_OF_RUN = 1 / 20
 _BUSY_REQUESTS = 1000
 _BUSY_SHARE = 1 / 150  # of the requests so far
-_RATE_REQUESTS = 600  # enough to know a rate within 4%
+_RATE_REQUESTS = 200  # enough to know a rate within 7%
+_RATE_MEMORY_S = 60.0
 _COLUMNS = (
     "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
     "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
@@ -68,7 +69,8 @@ class Ticker:
         self._start_at = self._check_at = math.inf
         self._pending: list[Requests] = []
         self._pending_count = self._closed_count = 0
-        self._remembered = (0.0, 0.0)  # requests and seconds behind the last rate
+        self._remembered = (1.0, 1.0)  # requests and seconds behind the last rate
+        self._closed_at = origin
 
     def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
         """The ticks that have ended by `now`, the time of the newest record of any kind."""
@@ -101,8 +103,8 @@ class Ticker:
 
     def _open(self, at: float) -> None:
         self._first_at = at if self._first_at is None else self._first_at
-        self._start_at = at
-        self._check_at = at + min(self._full_length_s, _LONGEST_BUSY_S)
+        self._start_at = max(at, self._closed_at)  # a followed log may be a little out of order
+        self._check_at = self._start_at + min(self._full_length_s, _LONGEST_BUSY_S)
 
     def _hold(self, traffic: Requests, start: int, stop: int) -> None:
         if stop > start:
@@ -115,23 +117,27 @@ class Ticker:
             requests = Requests.from_columns(
                 {name: np.concatenate([getattr(part, name) for part in self._pending]) for name in _COLUMNS}
             )
-        load = self._rate(requests.observed_at, end_at - self._start_at)
+        load = self._rate(requests.observed_at, end_at)
         start_s = self._start_at - self._origin
         self._closed_count += len(requests)
         self._pending, self._pending_count = [], 0
         self._start_at = self._check_at = math.inf
         return Tick(start_s, end_at - self._origin, load, requests, *number(requests.prompt_type.tolist()))
 
-    def _rate(self, times: Floats, length_s: float) -> float:
-        """A small tick borrows from earlier ones, unless its own count shows that the rate has changed."""
+    def _rate(self, times: Floats, end_at: float) -> float:
+        """A small tick borrows from the minute before it, unless its own count shows that the rate changed."""
         count = len(times)
-        # Traffic may have stopped before the tick's end, and that silence is no part of its load.
-        seconds = max(float(times[-1] - times[0]) if count >= 10 else length_s, 1.0)
+        # Silence at either end is a pause in a large tick, and part of the rate in a small one.
+        since_at = max(self._closed_at, self._start_at - _RATE_MEMORY_S)
+        seconds = max(float(times[-1] - times[0]) if count >= 30 else end_at - since_at, 1.0)
         earlier, earlier_s = self._remembered
-        expected = earlier * seconds / earlier_s if earlier_s else 0.0
+        expected = earlier * seconds / earlier_s
         changed = abs(count - expected) > 3 * math.sqrt(expected + 1)
-        kept = 0.0 if changed or not earlier else min(1.0, max(0, _RATE_REQUESTS - count) / earlier)
+        kept = (
+            0.0 if changed else min(1.0, max(0, _RATE_REQUESTS - count) / earlier, _RATE_MEMORY_S / earlier_s)
+        )
         self._remembered = (count + kept * earlier, seconds + kept * earlier_s)
+        self._closed_at = end_at
         return self._remembered[0] / self._remembered[1]
 
 

@@ -17,11 +17,12 @@ from alh.analysis.history import History, Timeline
 from alh.analysis.journal import Journal
 from alh.analysis.measures import Measure, Scale
 from alh.analysis.policy import Policy
+from alh.analysis.recovery import Recovery
 from alh.analysis.regression import Changes, Fit, fit
 from alh.analysis.samples import MOMENTS, Sample
 from alh.analysis.schedule import Schedule
-from alh.analysis.series import Series, TypeSums
-from alh.analysis.table import Bools
+from alh.analysis.series import Levels, Series, TypeSums
+from alh.analysis.table import Bools, ratio
 from alh.analysis.ticks import Span
 from alh.analysis.tripwire import Tripwire
 from alh.analysis.verdict import Evidence, Finding
@@ -36,6 +37,8 @@ _PATIENCE = 1.3  # an unclear shape waits until z is this many times its thresho
 _POWER_Z = 1.28  # "would have been caught" means nine times in ten
 _MAX_NAMED_PER_LOOK = 12  # keeps one look short
 _PEERS = 6
+_SMALL_FLEET = 8
+_ENOUGH_SCRAPES = 20  # new spans that are always worth a look
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,10 @@ class Trend:
         self._policy = policy
         self._journal = journal
         self._source = source
-        self._schedule = Schedule()
+        self._schedule = Schedule() if source is None else Schedule(_ENOUGH_SCRAPES)
+        self._recovery = Recovery(journal, self.history, source)
+        self._load = 0.0
+        self._rivals = 1
         self._reset_s = 0.0
         self._named: set[str] = set()
         self._backlog = False
@@ -69,18 +75,25 @@ class Trend:
         if self.history.order:
             self._reset_s = at_s
 
-    def add(self, span: Span, sample: Sample) -> None:
+    def add(self, span: Span, sample: Sample, rivals: int = 1) -> None:
+        """`rivals` is how many trends like this one share the false-alarm rate."""
+        self._load, self._rivals = span.load, rivals
+        self._recovery.add(span, sample, self.measure)
         self.history.add(span, sample.keys, sample.moments, self._reset_s)
         jolted = self._tripwire is not None and self._tripwire.is_tripped(self.history.newest())
         if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted or self._backlog):
             self._judge(span.end_s, last=False)
 
     def finish(self, now_s: float) -> None:
-        self._judge(now_s, last=True)
+        # A fleet has too many trends to fit them all for each verdict, and its quiet ones can wait.
+        if self._rivals <= _SMALL_FLEET or self._schedule.nearness > 0.5:
+            self._judge(now_s, last=True)
 
     def _judge(self, now_s: float, last: bool) -> None:
         self._backlog = False
-        if not (look := self._look()):
+        found = self._journal.about(self.measure.signal, self._source or None)
+        self._named = {finding.prompt_type for finding in found if finding.prompt_type is not None}
+        if self._is_flat() or not (look := self._look()):
             return
         groups, journal, signal = look.groups, self._journal, self.measure.signal
         best = look.scores.argmax(axis=1)
@@ -114,28 +127,53 @@ class Trend:
         if not self.measure.engine_wide:
             pending[: len(names)] = [name not in self._named for name in names]
         fitted = look.fitted
-        nearness = np.minimum(fitted.z / look.thresholds[:, None], fitted.effect / self.measure.min_effect)
+        nearness = np.minimum(fitted.z / look.thresholds[:, None], fitted.certain / self.measure.min_effect)
         # Once the alarm is up, naming further types is less pressing.
         self._schedule.nearness = nearness[pending].max(initial=0) * (0.6 if reported else 1)
+        self._set_tripwire(look.sums.levels)
+
+    def _is_flat(self) -> bool:
+        """Most of a fleet's series never move by their minimum effect, and need no fit."""
+        if self._source is None or len(self.history.order) < _LEAST_BINS:
+            return False
+        cells = self.history.cells()[..., 0]
+        means = ratio(cells[:, 2], cells[:, 1])[cells[:, 1] > 0]
+        if not len(means) or np.ptp(means) >= self.measure.min_effect * abs(self.measure.unit(means.max())):
+            return False
+        self._schedule.nearness = 0.0
+        self._set_tripwire(Levels.of(cells.sum(axis=0)[:, None], self.measure))
+        return True
+
+    def _set_tripwire(self, levels: Levels) -> None:
         if not self.measure.hold_s:
-            watched = np.array([name not in self._named for name, _ in self.history.table.keys])
-            self._tripwire = Tripwire(look.sums.levels, watched, self.measure)
+            # An engine has one series, and its finding names no type.
+            silent = self._source is not None and bool(
+                self._journal.about(self.measure.signal, self._source or None)
+            )
+            watched = np.array(
+                [not silent and name not in self._named for name, _ in self.history.table.keys]
+            )
+            self._tripwire = Tripwire(levels, watched, self.measure)
 
     def _look(self) -> _Look | None:
         bins = len(self.history.order)
         if bins < _LEAST_BINS:
             return None
-        sums = TypeSums(self.history, self.measure)
+        timeline = self.history.timeline()
+        sums = TypeSums(self.history, timeline, self.measure)
         if not sums.counts.any():
             return None
-        self._named &= set(sums.names)
         named = np.array([name in self._named for name in sums.names])
         groups = Groups.choose(sums, named, with_suspects=not self.measure.engine_wide)
-        series, timeline = sums.pooled(groups.members), self.history.timeline()
+        series = sums.pooled(groups.members)
         changes = Changes.starting_at(bins - _ONSET_AGES[bins > _ONSET_AGES], timeline, self._reset_s > 0)
         peers = 0 if self.measure.engine_wide else min(_PEERS, len(groups.singles))
         fitted = fit(series, timeline, changes, self.measure.load_sd, peers if peers > 2 else 0)
-        chance = alpha.at_look(self._policy, self.measure.alpha_part, self._schedule.spans) / _TESTS_PER_SPAN
+        chance = (
+            alpha.at_look(self._policy, self.measure.alpha_part, self._schedule.spans)
+            / _TESTS_PER_SPAN
+            / self._rivals
+        )
         thresholds = -ndtri(chance * groups.alpha_shares)
         changed = changes.profiles > 0.5
         supported = np.minimum(series.count.T @ changed, series.count.T @ ~changed) >= _LEAST_EACH_SIDE
@@ -144,7 +182,7 @@ class Trend:
 
     def _is_large(self, fitted: Fit) -> Bools:
         size = 1 - fitted.baseline if self.measure.scale is Scale.RELATIVE else 1.0
-        return fitted.effect >= self.measure.min_effect * size
+        return fitted.certain >= self.measure.min_effect * size
 
     def _stands_out(self, look: _Look, row: int, candidate: int) -> bool:
         if not self.measure.engine_wide:
@@ -162,27 +200,27 @@ class Trend:
         name = members[0] if row >= 0 else None
         subject = name if name is not None else self._subject(members, len(look.sums.by_volume()))
         follows_volume = _follows_volume(look, row)
-        at_like_load = (
-            " Compared at like load." if self.measure.hold_s and not self.measure.leaks_only else ""
-        )
         volume = " Busier types lose more." if follows_volume else ""
-        self._journal.report(
-            Finding(
-                signal=self.measure.signal,
-                prompt_type=name,
-                shape=change.shape,
-                alerted_at_s=now_s,
-                baseline=change.baseline,
-                current=change.current,
-                message=f"{subject}: {change.describe(self.measure)}{at_like_load}{volume}",
-                evidence=Evidence.TRAFFIC if self._source is None else Evidence.METRICS,
-                onset_s=change.onset_s,
-                rate_per_hour=change.rate_per_hour,
-                rate_interval=change.rate_interval,
-                follows_volume=follows_volume,
-                source=self._source or None,
-            )
+        finding = Finding(
+            signal=self.measure.signal,
+            prompt_type=name,
+            shape=change.shape,
+            alerted_at_s=now_s,
+            baseline=change.baseline,
+            current=change.current,
+            message=f"{subject}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
+            evidence=Evidence.TRAFFIC if self._source is None else Evidence.METRICS,
+            onset_s=change.onset_s,
+            rate_per_hour=change.rate_per_hour,
+            rate_interval=change.rate_interval,
+            follows_volume=follows_volume,
+            source=self._source or None,
         )
+        self._journal.report(finding)
+        if look.fitted.load_cost[row] < change.loss / 4:
+            self._recovery.expect(finding, members, 0.0, 0.0)
+        else:
+            self._recovery.expect(finding, members, self._load, float(look.fitted.load_curve[row, -1]))
 
     def _subject(self, members: list[str], types: int) -> str:
         if self._source is not None:
@@ -194,11 +232,15 @@ class Trend:
 
     def _note_load(self, look: _Look) -> None:
         cost, error = look.fitted.load_cost[Groups.ALL], look.fitted.load_cost_error[Groups.ALL]
-        if self.measure.worse < 0 and cost > max(4 * error, self.measure.min_effect / 2):
+        if (
+            self.measure.worse < 0
+            and self._source is None
+            and cost > max(4 * error, self.measure.min_effect / 2)
+        ):
             self._journal.note(
                 f"The {self.measure.label} dips by about {cost:.1%} at peak load and comes back at low load. "
                 "That is not drift.",
-                topic=f"load {self.measure.signal} {self._source}",
+                topic=f"load {self.measure.signal}",
             )
 
 

@@ -56,6 +56,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     cache_damaged: bool | None = None  # whether fresh twins are well while the aged cache is not
     follows_volume: bool | None = None  # whether busier types lose more
     source: str | None = None  # the replica, for findings from its metrics
+    resolved_at_s: float | None = None  # only where the policy lets alerts resolve
 
 
 class RequestCounts(Struct, frozen=True, kw_only=True):

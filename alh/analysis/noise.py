@@ -1,4 +1,4 @@
-"""How well a server repeats itself, measured on the run's own sentinels."""
+"""How well a server repeats its acceptance length, measured on the run's own sentinels."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from alh.batch import Floats
 
 _SIZES = np.arange(101) / 100  # of a deviation in log AL
 _TILTS = np.geomspace(1, 600, 48)
-_REPEATABLE_SHARE = 0.9
 
 
 class Noise:
@@ -39,30 +38,3 @@ class Noise:
         shares = self._deviations / max(self._readings, self._deviations.sum())
         cumulant: Floats = np.log1p((np.cosh(np.outer(tilts, _SIZES)) - 1) @ shares)
         return cumulant
-
-
-class TextRepeats:
-    """Whether sweeps give the text of the sweep before. A GPU may do so when quiet, and not under load."""
-
-    def __init__(self) -> None:
-        self._sweep = self._same = self._compared = 0
-        self._good_sweeps = self._bad_sweeps = 0
-
-    def add(self, sweep: int, same: bool) -> None:
-        if sweep != self._sweep and self._compared:
-            good = self._same >= _REPEATABLE_SHARE * self._compared
-            self._good_sweeps += good
-            self._bad_sweeps += not good
-            self._same = self._compared = 0
-        self._sweep = sweep
-        self._same += same
-        self._compared += 1
-
-    @property
-    def repeatable(self) -> bool:
-        """Two sweeps at least, so one of them was under load."""
-        return self._good_sweeps >= max(2, self._bad_sweeps + 1)
-
-    @property
-    def varies(self) -> bool:
-        return self._bad_sweeps > self._good_sweeps
