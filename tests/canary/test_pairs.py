@@ -1,0 +1,90 @@
+"""The shipped weights and tokenizer."""
+
+from random import Random
+
+import pytest
+import torch
+
+from alh.canary import MODEL_NAME, PAIR_NAMES, RECURRENT_MODEL_NAME, WINDOW_MODEL_NAME, pair_paths
+from alh.canary.documents import RARE_SHARE
+from alh.canary.training.forward import dense_attention
+from alh.canary.training.rows import encode, random_document
+from alh.canary.training.score import score
+from alh.canary.vocabulary import TOKEN_IDS
+from alh.engine.api.bodies import Message
+from alh.engine.api.text import Vocabulary
+from alh.engine.models import load_draft, load_target, scan
+
+
+def load(name):
+    target_folder, draft_folder = pair_paths(name)
+    target = load_target(target_folder)
+    return target, load_draft(draft_folder, target)
+
+
+@pytest.mark.parametrize("name", PAIR_NAMES)
+def test_a_pair_is_under_three_megabytes(name):
+    assert sum(path.stat().st_size for folder in pair_paths(name) for path in folder.iterdir()) < 3_000_000
+
+
+@pytest.mark.parametrize("name", PAIR_NAMES)
+def test_answers_are_exact_and_acceptance_length_is_near_three(name):
+    pair = load(name)
+    short, long = score(*pair, tokens=300, documents=8), score(*pair, tokens=2900, documents=1)
+    assert short.exact_share == long.exact_share == 1
+    assert short.acceptance_length == pytest.approx(3, abs=0.4)
+
+
+def test_the_head_misses_rare_words_and_nothing_else():
+    pair = load(MODEL_NAME)
+    assert score(*pair, tokens=100, documents=4, rare_share=0).acceptance_length == 6
+    assert score(*pair, tokens=100, documents=4, rare_share=0.7).acceptance_length < 2.6
+
+
+def test_every_word_is_one_token_and_other_text_survives():
+    vocabulary = Vocabulary(pair_paths()[0])
+    assert vocabulary.encode("".join(TOKEN_IDS), add_special_tokens=True) == list(TOKEN_IDS.values())
+    text = "".join(map(chr, range(300))) + " 日本語 🐤"
+    assert (
+        vocabulary.decode(vocabulary.encode(text, add_special_tokens=True), skip_special_tokens=True) == text
+    )
+
+
+def test_chat_adds_nothing_to_the_text():
+    messages = [Message(role="system", content=" BAB :"), Message(role="user", content=" find BAB ?")]
+    assert (
+        Vocabulary(pair_paths()[0]).render_chat(messages, add_generation_prompt=True) == " BAB : find BAB ?"
+    )
+
+
+def recites(name, attend, recur=None):
+    """Whether the target gets one whole answer right. The prompt is shorter than a sliding window."""
+    target, rng = load_target(pair_paths(name)[0]), Random(0)
+    text, document = random_document(rng, 80, RARE_SHARE)
+    tokens = torch.tensor([encode(text + "".join(document.ask(rng, 40)))])
+    hidden, _ = target(tokens, torch.arange(tokens.shape[1]), attend, recur=recur)
+    return target.logits(hidden)[:, -41:-1].argmax(-1).equal(tokens[:, -40:])
+
+
+def block_by_block(function, *tensors):
+    """As an engine would compute it if it lost everything between blocks of 16 tokens."""
+    return torch.cat(
+        [function(*block) for block in zip(*(each.split(16, 1) for each in tensors), strict=True)], 1
+    )
+
+
+def attend(layer, *qkv):
+    return dense_attention(*qkv)
+
+
+def test_answers_depend_on_the_recurrent_state():
+    assert recites(RECURRENT_MODEL_NAME, attend, lambda layer, *inputs: scan(*inputs))
+    assert not recites(RECURRENT_MODEL_NAME, attend, lambda layer, *inputs: block_by_block(scan, *inputs))
+
+
+def test_answers_depend_on_the_sliding_layers():
+    def forgetful(layer, *qkv):
+        return attend(layer, *qkv) if layer % 2 else block_by_block(dense_attention, *qkv)
+
+    assert recites(WINDOW_MODEL_NAME, attend)
+    assert not recites(WINDOW_MODEL_NAME, forgetful)

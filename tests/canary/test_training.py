@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+from alh.canary import PAIR_NAMES, pair_paths
+from alh.canary.train import train_draft, train_target
+from alh.canary.training import export
+from alh.canary.training.fit import Lesson, Schedule, fit
+from alh.canary.training.forward import UNSCORED, predict_answers
+from alh.canary.training.rows import Batches
+from alh.engine.models import Llama, load_draft, load_target
+from alh.engine.models.config import parse_target
+
+
+def schedule(steps):
+    return Schedule(
+        steps=steps,
+        pass_accuracy=0,
+        batch_tokens=64,
+        workers=0,
+        seed="",
+        lessons=[Lesson(48, 0.5, 0)],
+        row_lengths=[64],
+    )
+
+
+def test_training_learns_a_batch_by_heart():
+    torch.manual_seed(0)
+    target = Llama(parse_target({**export.target_config("canary"), "num_hidden_layers": 1}))
+    torch.nn.init.normal_(target.embed_tokens.weight)
+    batch = next(iter(Batches("", [64], 64)))
+    fit(target, lambda _: [predict_answers(target, batch)], schedule(30))
+    logits, labels = predict_answers(target, batch)
+    assert (logits.argmax(-1) == labels)[labels != UNSCORED].float().mean() > 0.9
+
+
+@pytest.mark.parametrize("name", PAIR_NAMES)
+def test_training_writes_a_pair_like_the_shipped_one(tmp_path, name):
+    train_target(export.target_config(name), tmp_path, schedule(1), "cpu")
+    train_draft(tmp_path, schedule(1), "cpu")
+    shipped = pair_paths(name)[0].parent
+    written = list(tmp_path.glob("*/*.json"))
+    assert len(written) == 4
+    for path in written:
+        assert path.read_bytes() == (shipped / path.relative_to(tmp_path)).read_bytes()
+    head = load_draft(tmp_path / "draft", load_target(tmp_path / "target"))
+    assert all(tensor.isfinite().all() for tensor in head.parameters())
