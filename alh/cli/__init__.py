@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from alh import __version__
+from alh.cli import ablate, analyze, export, probe, serve, soak, watch
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
 
@@ -32,12 +33,16 @@ def main() -> None:
     app = typer.Typer(
         callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
-    import importlib
-    import importlib.util
-
-    for name in ("soak", "probe", "watch", "ablate", "analyze", "export", "serve"):
-        if importlib.util.find_spec(f"alh.cli.{name}"):
-            app.command()(getattr(importlib.import_module(f"alh.cli.{name}"), name))
+    for command in (
+        soak.soak,
+        probe.probe,
+        watch.watch,
+        ablate.ablate,
+        analyze.analyze,
+        export.export,
+        serve.serve,
+    ):
+        app.command()(command)
     try:
         app(prog_name="alh")
     except (UsageError, NotReadyError) as error:

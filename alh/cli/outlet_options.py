@@ -1,25 +1,16 @@
 """The options for metrics and alerts that `soak` and `watch` share, declared once."""
 
 import os
-from collections.abc import Callable
-from functools import wraps
-from inspect import Signature, signature
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
-from typer import Option
-
+from alh.cli.option_groups import option
 from alh.outlets.options import Address, GrafanaAccess, OutletOptions, parse_label, secret_url
 
-
-def _option(usage: str, text: str, variable: str | None = None) -> object:
-    name, metavar = usage.split()
-    panel = "Metrics and alerts"
-    return Option(
-        name, help=text, metavar=metavar, envvar=variable, rich_help_panel=panel, show_default=False
-    )
+_option = partial(option, "Metrics and alerts")
 
 
-def _read(
+def read_outlet_options(
     listen: Annotated[
         str | None, _option("--listen HOST:PORT", "Serve Prometheus metrics. A bare port is on loopback.")
     ] = None,
@@ -52,19 +43,3 @@ def _read(
         run_name=run_name,
         alert_labels=tuple(map(parse_label, alert_labels or ())),
     )
-
-
-def takes_outlet_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows typer the options above in place of the command's parameter `outlets`, an `OutletOptions`."""
-    shared = signature(_read).parameters
-    own = [parameter for parameter in signature(command).parameters.values() if parameter.name != "outlets"]
-    parameters = [*own, *(parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in shared.values())]
-
-    @wraps(command)
-    def parsed(*leading: Any, **values: Any) -> None:
-        outlets = _read(**{name: values.pop(name) for name in shared})
-        command(*leading, outlets=outlets, **values)
-
-    parsed.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    parsed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return parsed

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from alh.cli.option_groups import option, takes
-from alh.cli.outlet_options import _read as read_outlets
+from alh.cli.outlet_options import read_outlet_options
 from alh.durations import parse_duration
 from alh.engine.options import parse_faults
 from alh.errors import UsageError
@@ -18,7 +18,7 @@ _LOAD, _SERVER, _PLUGIN, _RESULT = "Load", "Server", "Inside a launched vLLM", "
 _DEFAULT_DURATION = "10m"
 
 
-@takes("outlets", read_outlets)
+@takes("outlets", read_outlet_options)
 def read_soak_options(
     *,
     engine_args: Annotated[

@@ -1,6 +1,6 @@
 """Where a server is and how to be let in. The key lives here and goes nowhere but the request header."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -13,8 +13,8 @@ KEY_VARIABLES = ("ALH_API_KEY", "OPENAI_API_KEY")
 _MESSAGE_CHARACTERS = 300
 
 
-def api_key_from(environment: Mapping[str, str]) -> str | None:
-    for variable in KEY_VARIABLES:
+def api_key_from(environment: Mapping[str, str], variables: Sequence[str] = KEY_VARIABLES) -> str | None:
+    for variable in variables:
         if key := environment.get(variable, "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise UsageError(f"{variable} has a character that cannot go in an HTTP header")

@@ -7,6 +7,7 @@ import asyncio
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.stats import fisher_exact
 
 from alh.analysis.verdict import Signal
@@ -81,7 +82,7 @@ class Preemption:
 
 def _judge(crowded: list[bool], roomy: list[bool]) -> CheckResult:
     message = f"{sum(crowded)} of {len(crowded)} texts changed under preemption, and {sum(roomy)} in batches with room"
-    table = [[changed.count(True), changed.count(False)] for changed in (crowded, roomy)]
+    table = np.array([[changed.count(True), changed.count(False)] for changed in (crowded, roomy)])
     if fisher_exact(table, alternative="greater").pvalue <= _LEVEL:
         return failed(
             fault(Signal.OUTPUT, message, 1 - sum(roomy) / len(roomy), 1 - sum(crowded) / len(crowded))

@@ -38,8 +38,8 @@ def is_run(path: Path) -> bool:
 
 
 @contextmanager
-def claim_folder(folder: Path) -> Iterator[None]:
-    """Hold `folder` for one new run, so that no run is overwritten and no two share a folder."""
+def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
+    """Hold `folder` for one run, so that no run is overwritten and no two share a folder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder, os.O_RDONLY)
@@ -50,7 +50,7 @@ def claim_folder(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UsageError(f"another run is using {folder}; choose another --out") from None
-        if is_run(folder):
+        if is_run(folder) and not resume:
             raise UsageError(f"{folder} already holds a run; choose another --out")
         yield
     finally:
@@ -73,7 +73,7 @@ def _text(value: str | tuple[int, ...]) -> str:
 
 
 class RunWriter:
-    """Creates a run and appends to it. Each `append` is one transaction."""
+    """Creates a run, or opens the one that is there, and appends to it. Each `append` is one transaction."""
 
     def __init__(self, folder: Path, info: RunInfo) -> None:
         self._path = folder / FILE_NAME
@@ -83,11 +83,12 @@ class RunWriter:
             self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; BEGIN")
             with self._db:
                 self._db.execute(f"PRAGMA user_version={FORMAT_VERSION}")
-                self._db.execute("CREATE TABLE run (info)")
+                self._db.execute("CREATE TABLE IF NOT EXISTS run (info)")
+                self._db.execute("DELETE FROM run")
                 self._db.execute("INSERT INTO run VALUES (?)", [msgspec.json.encode(info).decode()])
                 for kind, table in _TABLES.items():
-                    self._db.execute(f"CREATE TABLE {table} ({', '.join(_columns(kind))})")
-                    self._db.execute(f"CREATE INDEX {table}_by_time ON {table} (observed_at)")
+                    self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(_columns(kind))})")
+                    self._db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_time ON {table} (observed_at)")
 
     def append(self, records: Iterable[Record]) -> None:
         records = list(records)

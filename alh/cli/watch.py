@@ -1,0 +1,114 @@
+"""`alh watch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from alh.cli.option_groups import JsonFlag, option, takes
+from alh.cli.outlet_options import read_outlet_options
+from alh.cli.output import finish
+from alh.durations import parse_duration
+from alh.errors import UsageError
+from alh.outlets.options import OutletOptions
+from alh.soak.options import new_run_folder
+from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
+
+_SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sentinels", "Result"
+
+
+@takes("outlets", read_outlet_options)
+def watch(
+    outlets: OutletOptions,
+    urls: Annotated[
+        list[str] | None, option(_SOURCE, "--url URL", "A replica, or its metrics. Repeat it for each.")
+    ] = None,
+    log: Annotated[Path | None, option(_SOURCE, "--log FILE", "A request log to follow.")] = None,
+    prometheus: Annotated[
+        str | None, option(_SOURCE, "--prometheus URL", "A Prometheus that scrapes the fleet.")
+    ] = None,
+    interval: Annotated[str, option(_SOURCE, "--interval TIME", "Between readings. Default: 15s.")] = "15s",
+    duration: Annotated[str | None, option(_SOURCE, "--duration TIME", "Default: until stopped.")] = None,
+    since: Annotated[
+        str | None, option(_PROMETHEUS, "--since TIME", "Judge this much history first, like 7d.")
+    ] = None,
+    match: Annotated[
+        list[str] | None, option(_PROMETHEUS, "--match LABEL=VALUE", "Read only series with this label.")
+    ] = None,
+    replica_labels: Annotated[
+        list[str] | None, option(_PROMETHEUS, "--replica-label LABEL", "Names a replica. Default: instance.")
+    ] = None,
+    workload: Annotated[
+        str | None, option(_SENTINELS, "--workload NAME|FILE", "Send its hot types' sentinels to each --url.")
+    ] = None,
+    model: Annotated[str | None, option(_SENTINELS, "--model NAME", "Default: the server's first.")] = None,
+    seed: Annotated[int | None, option(_SENTINELS, "--seed N", "Fixes every prompt. Default: 0.")] = None,
+    budget: Annotated[
+        int | None,
+        option(_SENTINELS, "--sentinel-budget TOKENS", "Computed by a replica in an hour. Default: 500000."),
+    ] = None,
+    heal: Annotated[
+        bool, option(_SENTINELS, "--heal", "Reset a prefix cache that fresh twins show to be damaged.")
+    ] = False,
+    cooldown: Annotated[
+        str | None, option(_SENTINELS, "--heal-cooldown TIME", "Between resets of a replica. Default: 30m.")
+    ] = None,
+    policy: Annotated[
+        str | None, option(_RESULT, "--policy WORKLOAD", "Judge by the `policy` of this workload or file.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        option(_RESULT, "--out DIR", "Give it again to go on. Default: a new folder under runs/."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Monitor servers in production from their metrics, a request log or Prometheus, and alert on a slide."""
+    _needs(
+        "--prometheus", prometheus, {"--since": since, "--match": match, "--replica-label": replica_labels}
+    )
+    asked = {"--model": model, "--seed": seed, "--sentinel-budget": budget, "--heal": heal or None}
+    _needs("--workload", workload, asked)
+    _needs("--heal", heal, {"--heal-cooldown": cooldown})
+    history = sentinels = None
+    if prometheus:
+        history = PrometheusOptions(
+            url=prometheus,
+            since_s=0.0 if since is None else parse_duration(since),
+            match=tuple(map(_label, match or ())),
+            replica_labels=tuple(replica_labels or PrometheusOptions.replica_labels),
+        )
+    if workload:
+        sentinels = SentinelOptions(
+            workload=workload,
+            model=model,
+            seed=seed or 0,
+            tokens_per_hour=SentinelOptions.tokens_per_hour if budget is None else budget,
+            heal=heal,
+            heal_cooldown_s=SentinelOptions.heal_cooldown_s if cooldown is None else parse_duration(cooldown),
+        )
+    options = WatchOptions(
+        urls=tuple(urls or ()),
+        log=log,
+        prometheus=history,
+        sentinels=sentinels,
+        interval_s=parse_duration(interval),
+        duration_s=None if duration is None else parse_duration(duration),
+        policy=policy,
+        out=out or new_run_folder(),
+        outlets=outlets,
+    )
+    from alh.report.live import LiveDisplay
+    from alh.watch.run import watch
+
+    finish(watch(options, LiveDisplay()), as_json)
+
+
+def _needs(name: str, value: object, dependents: dict[str, object]) -> None:
+    for dependent, given in dependents.items():
+        if given is not None and not value:
+            raise UsageError(f"{dependent} goes with {name}")
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--match takes LABEL=VALUE, like namespace=prod, not {text!r}")
+    return name.strip(), value

@@ -1,0 +1,135 @@
+"""Follows a growing text file through rotation and truncation, handing on each whole line once.
+
+A file is known by its content and not by its name or inode: those change, or are reused, when a log is renamed,
+copied and truncated, or compressed. So a `Position` can be saved, and found again after any of them.
+"""
+
+import gzip
+import os
+import re
+import zlib
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, cast
+
+from msgspec import Struct
+
+from alh.errors import UsageError
+
+BLOCK_BYTES = 1 << 20
+_MARK_BYTES = 1024
+_HEADER_BYTES = 1 << 16
+_NOT_LINES = (b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
+
+
+class Position(Struct, frozen=True, kw_only=True):
+    modified_ns: int  # of the file when it was read; before any was, when the following began
+    offset: int = 0
+    line: int = 0  # lines before the offset
+    mark: int = 0  # CRC-32 of the file's first bytes, and of the last before the offset
+
+
+@dataclass(frozen=True)
+class Block:
+    header: bytes | None  # a CSV file's row of headings; None in JSON Lines
+    lines: list[bytes]
+    after: Position
+    has_more: bool  # more than a writer has added in the meantime
+
+
+@dataclass(frozen=True)
+class _File:
+    stream: IO[bytes]
+    modified_ns: int
+
+    def read(self, offset: int, count: int) -> bytes:
+        self.stream.seek(offset)
+        return self.stream.read(count)
+
+    def mark(self, offset: int) -> int:
+        count = min(offset, _MARK_BYTES)
+        return zlib.crc32(self.read(0, count) + self.read(offset - count, count))
+
+    def holds(self, position: Position) -> bool:
+        return position.offset > 0 and self.mark(position.offset) == position.mark
+
+
+def next_block(path: Path, position: Position) -> Block | None:
+    """The lines that follow `position`, or None while there are none."""
+    try:
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError):
+                current = _open(path, stack)
+                if current.read(0, 4).startswith(_NOT_LINES):
+                    raise UsageError(f"{path} cannot be followed: it must be JSON Lines or CSV, in UTF-8")
+                if current.holds(position):
+                    return _read(current, position)
+            generations = _generations(path)
+            files = [_open(name, stack) for name, _ in generations]
+            # A rotation in the middle of the listing could have hidden a file.
+            return _after_rotation(files, position) if generations == _generations(path) else None
+    except FileNotFoundError:
+        return None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _after_rotation(files: list[_File], position: Position) -> Block | None:
+    holder = next((file for file in reversed(files) if file.holds(position)), None)
+    if holder:
+        later = files[files.index(holder) + 1 :]
+    else:
+        later = [*(file for file in files[:-1] if file.modified_ns > position.modified_ns), *files[-1:]]
+    start = Position(modified_ns=position.modified_ns)
+    # The old file is read last: its writer may add to it until the moment that it begins a new one.
+    following = next(filter(None, (_read(file, start) for file in later)), None)
+    block = (holder and _read(holder, position, is_finished=following is not None)) or following
+    return block and replace(block, has_more=True)
+
+
+def _generations(path: Path) -> list[tuple[Path, int]]:
+    """The log's rotated files, oldest first, and then the log itself; each with its inode."""
+    name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
+    date = r"[-_.]\d{4}-?\d\d-?\d\d[-_.:T\d]*"
+    # Not `requests-2.jsonl`, which may be another replica's.
+    rotated = re.compile(rf"(?:{name}(?:\.(\d+)|\.old|\.bak|{date})|{stem}(?:\.(\d+)|{date}){suffix})(\.gz)?")
+    names = {entry.name for entry in path.parent.iterdir()}
+    found = []
+    for match in filter(None, map(rotated.fullmatch, names)):
+        if not (match[3] and match[0].removesuffix(".gz") in names):  # still being compressed
+            file = path.with_name(match[0])
+            found.append((file.stat().st_mtime_ns, -int(match[1] or match[2] or 0), file))
+    paths = [file for *_, file in sorted(found)] + [path] * (path.name in names)
+    return [(file, file.stat().st_ino) for file in paths]
+
+
+def _open(path: Path, stack: ExitStack) -> _File:
+    stream: IO[bytes] = stack.enter_context(path.open("rb"))
+    modified_ns = os.fstat(stream.fileno()).st_mtime_ns
+    if path.suffix == ".gz":
+        stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
+    return _File(stream, modified_ns)
+
+
+def _read(file: _File, position: Position, is_finished: bool = False) -> Block | None:
+    header, header_end = _header(file.read(0, _HEADER_BYTES))
+    offset, line = position.offset, position.line
+    if offset < header_end:
+        offset, line = header_end, file.read(0, header_end).count(b"\n")
+    data = file.read(offset, BLOCK_BYTES)
+    # A line without its end waits for it, unless none will come or it fills the block.
+    end = data.rfind(b"\n") + 1 or (len(data) if is_finished or len(data) == BLOCK_BYTES else 0)
+    if not end:
+        return None
+    # A writer that did not notice a truncation leaves zeros up to its old place.
+    lines = data[:end].lstrip(b"\0").splitlines(keepends=True)
+    after = Position(
+        modified_ns=file.modified_ns, offset=offset + end, line=line + len(lines), mark=file.mark(offset + end)
+    )
+    return Block(header, lines, after, has_more=len(data) == BLOCK_BYTES)
+
+
+def _header(start: bytes) -> tuple[bytes | None, int]:
+    match = re.search(rb'(?im)^(?:\xef\xbb\xbf)?([^\n{]*time[ _]?stamp[^\n]*\n)', start)
+    return (match[1], match.end()) if match and b"{" not in start[: match.end()] else (None, 0)

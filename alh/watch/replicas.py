@@ -1,0 +1,86 @@
+"""`--url`: reads each replica's `/metrics` on a schedule of its own, so that a hung one delays no other."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import aiohttp
+import msgspec
+
+from alh.errors import UsageError
+from alh.load.clock import Clock
+from alh.load.endpoint import Endpoint, checked_url
+from alh.load.metrics import Reading, read_metrics
+from alh.watch.recorder import Recorder
+
+# TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
+_ROUTES = ("/prometheus/metrics", "/metrics")
+_FLUSH_S = 1.0
+
+
+@dataclass(frozen=True)
+class Replica:
+    name: str
+    endpoints: tuple[Endpoint, ...]  # one for each place where its metrics may be
+
+
+def parse_replicas(urls: Sequence[str], api_key: str | None) -> list[Replica]:
+    """A URL is a server's, with or without /v1, or that of its metrics."""
+    replicas: dict[str, Replica] = {}
+    for url in map(checked_url, urls):
+        route = next((route for route in _ROUTES if url.endswith(route)), "")
+        endpoint = Endpoint.parse(url.removesuffix(route), api_key)
+        name = endpoint.url.partition("://")[2]
+        if name in replicas:
+            raise UsageError(f"the replica {name} is given twice")
+        routes = [route] if route else _ROUTES
+        replicas[name] = Replica(name, tuple(replace(endpoint, metrics_url=endpoint.url + r) for r in routes))
+    return list(replicas.values())
+
+
+class Scraper:
+    def __init__(
+        self, session: aiohttp.ClientSession, clock: Clock, recorder: Recorder, interval_s: float
+    ) -> None:
+        self._session = session
+        self._clock = clock
+        self._recorder = recorder
+        self._interval_s = interval_s
+
+    async def run(self, replicas: Sequence[Replica]) -> NoReturn:
+        async with asyncio.TaskGroup() as tasks:
+            for index, replica in enumerate(replicas):
+                delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
+                tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
+            self._recorder.is_live = True
+            while True:
+                await asyncio.sleep(min(_FLUSH_S, self._interval_s))
+                self._recorder.flush()
+
+    async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
+        endpoints, was_failing = replica.endpoints, False
+        while True:
+            await self._clock.sleep_until(due_at)
+            endpoint, reading = await self._first_to_answer(endpoints)
+            for scrape in reading.scrapes:
+                self._recorder.add(msgspec.structs.replace(scrape, source=replica.name))
+            problem = reading.scrapes[0].error
+            if problem is None:
+                endpoints = (endpoint,)
+            if problem and not was_failing:
+                message = f"{endpoint.metrics_url} could not be read ({problem})."
+                self._recorder.note(message, self._clock.now())
+            elif was_failing and not problem:
+                self._recorder.display.phase(f"{replica.name} answers again")
+            was_failing = problem is not None
+            # Turns that a slow answer took up are skipped, not made up for.
+            due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
+
+    async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, Reading]:
+        for endpoint in endpoints:
+            reading = await read_metrics(self._session, endpoint, self._clock)
+            if reading.scrapes[0].error is None:
+                break
+        return endpoint, reading

@@ -1,0 +1,158 @@
+"""A watch from start to verdict: take up the folder, follow the source until told to stop, write the reports."""
+
+import asyncio
+import math
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+import uvloop
+
+from alh import __version__
+from alh.analysis.detector import Detector
+from alh.analysis.policy import Policy
+from alh.analysis.verdict import Verdict
+from alh.analyze import load_policy, write_reports
+from alh.errors import StartInterruptedError, UsageError
+from alh.interruption import interruptible
+from alh.load.clock import Clock
+from alh.load.endpoint import Endpoint, api_key_from, checked_url, open_session
+from alh.outlets.session import Outlets
+from alh.records import RunInfo
+from alh.report.live import LiveDisplay
+from alh.soak.schedule import first_to_end
+from alh.store.run import StoredRun, claim_folder, is_run
+from alh.store.watch_store import WatchStore
+from alh.watch.options import WatchOptions
+from alh.watch.patrol import Patrol
+from alh.watch.prometheus import TOKEN_VARIABLE, PrometheusSource
+from alh.watch.recorder import Recorder
+from alh.watch.replicas import Scraper, parse_replicas
+from alh.workload.spec import Spec, load_spec
+
+_SOURCE = "watch"  # among the stored settings; a soak's have no such key
+
+
+def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
+    """Ctrl-C or SIGTERM ends it with a verdict. Open alerts stay open, for the next watch of the same folder."""
+    display = display or LiveDisplay.silent()
+    job = _Watch(options, display)
+    try:
+        with claim_folder(options.out, resume=True), display:
+            verdict = uvloop.run(job.run())
+            display.phase(
+                f"the watch is in {options.out}; its report is {write_reports(options.out, verdict)}"
+            )
+    except asyncio.CancelledError:
+        raise StartInterruptedError("interrupted before the watch was ready") from None
+    finally:
+        with suppress(OSError):
+            options.out.rmdir()  # succeeds only if the watch never began
+    return verdict
+
+
+class _Watch:
+    """Making one checks everything that can be checked without a server."""
+
+    def __init__(self, options: WatchOptions, display: LiveDisplay) -> None:
+        self._options = options
+        self._display = display
+        self._clock = Clock()
+        self._replicas = parse_replicas(options.urls, api_key_from(os.environ)) if options.urls else []
+        self._spec = _sentinel_spec(options)
+        policy = (
+            load_policy(options.policy) if options.policy else self._spec.policy if self._spec else Policy()
+        )
+        self._policy = msgspec.structs.replace(policy, resolve_alerts=True)
+        self._subject = ", ".join(replica.name for replica in self._replicas)
+        if options.prometheus:
+            self._subject = checked_url(options.prometheus.url)
+        if options.log:
+            from alh.watch.log import check_log  # the other sources do without Arrow
+
+            check_log(options.log)
+            self._subject = str(options.log)
+
+    async def run(self) -> Verdict:
+        interruptible()
+        options, display, info = self._options, self._display, self._describe()
+        outlets = Outlets(options.outlets, command="watch", run=options.out.name, notice=display.notice)
+        async with outlets, open_session() as session:
+            outlets.describe(model=info.model, workload=info.workload_name)
+            with WatchStore(options.out, info) as store:
+                recorder = Recorder(store, Detector(self._policy), outlets, display)
+                await recorder.resume()
+                count = len(self._replicas)
+                display.phase(
+                    f"watching {f'{count} replicas' if count > 1 else self._subject}, in {options.out}"
+                )
+                with suppress(asyncio.CancelledError):
+                    await self._follow(session, recorder)
+                return recorder.verdict()
+
+    def _describe(self) -> RunInfo:
+        options, started_at = self._options, self._clock.now()
+        if is_run(options.out):
+            earlier = StoredRun(options.out).info
+            if (source := earlier.workload.get(_SOURCE)) != options.source:
+                held = f"a watch of {source}" if source else "a soak"
+                raise UsageError(f"{options.out} holds {held}; choose another --out")
+            started_at = earlier.started_at
+            self._display.phase(f"going on from the records in {options.out}")
+        sentinels = options.sentinels
+        return RunInfo(
+            alh_version=__version__,
+            started_at=started_at,
+            duration_s=options.duration_s or 0.0,
+            seed=sentinels.seed if sentinels else 0,
+            workload_name=sentinels.workload if sentinels else "",
+            workload={_SOURCE: options.source, "policy": msgspec.to_builtins(self._policy)},
+            prompts_digest="",
+            workload_digest="",
+            url=self._subject,
+            model=(sentinels and sentinels.model) or "",
+        )
+
+    async def _follow(self, session: aiohttp.ClientSession, recorder: Recorder) -> None:
+        options, clock = self._options, self._clock
+        if options.log:
+            from alh.watch.log import LogSource
+
+            await self._poll(LogSource(options.log, recorder).read, recorder)
+        elif options.prometheus:
+            token = api_key_from(os.environ, [TOKEN_VARIABLE])
+            endpoint = Endpoint(self._subject.removesuffix("/api/v1"), "", token)
+            source = PrometheusSource(options.prometheus, endpoint, session, recorder, options.interval_s)
+            await self._poll(source.read, recorder)
+        else:
+            work = [Scraper(session, clock, recorder, options.interval_s).run(self._replicas)]
+            if options.sentinels and self._spec:
+                patrol = Patrol(options.sentinels, self._spec, session, clock, recorder)
+                work.append(patrol.run(self._replicas, options.interval_s))
+            await first_to_end(*work, *([asyncio.sleep(options.duration_s)] if options.duration_s else []))
+
+    async def _poll(self, read: Callable[[], Awaitable[bool]], recorder: Recorder) -> None:
+        """However short the duration, all that is waiting at its start and at its end is read."""
+        clock = self._clock
+        ends_at = clock.now() + (self._options.duration_s or math.inf)
+        while True:
+            began_at = clock.now()
+            while await read():
+                recorder.flush()
+                await asyncio.sleep(0)
+            recorder.flush()
+            if not recorder.is_live:
+                recorder.is_live = True
+                recorder.flush()
+            if began_at >= ends_at:
+                return
+            await clock.sleep_until(min(began_at + self._options.interval_s, ends_at))
+
+
+def _sentinel_spec(options: WatchOptions) -> Spec | None:
+    spec = load_spec(options.sentinels.workload) if options.sentinels else None
+    if spec and not spec.sentinels.hot_prompts:
+        raise UsageError("the workload has no sentinels to send: its `sentinels.hot_prompts` is 0")
+    return spec
