@@ -13,6 +13,7 @@ from alh.launch.target import Target
 from alh.workload.spec import load_spec
 
 ROOT = Path(__file__).parents[1]
+VLLM = Path(os.environ.get("ALH_TEST_VLLM", ROOT / ".venv-vllm" / "0.32.0"))
 
 
 @contextmanager
@@ -51,7 +52,7 @@ def vllm_request_log(tmp_path_factory):
 @pytest.fixture(scope="session")
 def vllm_url(vllm_request_log):
     target = Target(
-        vllm=Path(os.environ.get("ALH_TEST_VLLM", ROOT / ".venv-vllm" / "0.32.0")),
+        vllm=VLLM,
         engine_args=("--per-request-spec-decode-metrics", "detailed"),
         request_log=True,
     )

@@ -30,9 +30,9 @@ def test_a_pair_is_under_three_megabytes(name):
 @pytest.mark.parametrize("name", PAIR_NAMES)
 def test_answers_are_exact_and_acceptance_length_is_near_three(name):
     pair = load(name)
-    short, long = score(*pair, tokens=300, documents=8), score(*pair, tokens=2900, documents=1)
+    short, long = score(*pair, tokens=300, documents=40), score(*pair, tokens=2900, documents=1)
     assert short.exact_share == long.exact_share == 1
-    assert short.acceptance_length == pytest.approx(3, abs=0.4)
+    assert short.acceptance_length == pytest.approx(3, abs=0.3)
 
 
 def test_the_head_misses_rare_words_and_nothing_else():

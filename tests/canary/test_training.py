@@ -14,7 +14,6 @@ from alh.engine.models.config import parse_target
 def schedule(steps):
     return Schedule(
         steps=steps,
-        pass_accuracy=0,
         batch_tokens=64,
         workers=0,
         seed="",
@@ -28,7 +27,7 @@ def test_training_learns_a_batch_by_heart():
     target = Llama(parse_target({**export.target_config("canary"), "num_hidden_layers": 1}))
     torch.nn.init.normal_(target.embed_tokens.weight)
     batch = next(iter(Batches("", [64], 64)))
-    fit(target, lambda _: [predict_answers(target, batch)], schedule(30))
+    fit(target, lambda _: [predict_answers(target, batch)], schedule(80))
     logits, labels = predict_answers(target, batch)
     assert (logits.argmax(-1) == labels)[labels != UNSCORED].float().mean() > 0.9
 

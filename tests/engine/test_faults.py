@@ -16,7 +16,7 @@ def run_traffic(faults, max_num_seqs):
     """A long, hot prefix and short prompts come and go. Gives the cached blocks that changed."""
     engine = engine_with(*faults, block_size=8, max_num_seqs=max_num_seqs)
     rng = Random(0)
-    prompts, _ = canary_prompts([200, 40, 70], [0, *rng.choices([0, 0, 1, 2], k=30)])
+    prompts, _ = canary_prompts([200, 40, 70], [0, *rng.choices([0, 0, 1, 2], k=80)])
     generate(engine, prompts[:1])
     cached = [block for block in range(400) if engine.scheduler.cache.pool.is_cached(block)]
     memories = {"target": engine.runner.memory[-1], "draft": engine.runner.drafter.memory}

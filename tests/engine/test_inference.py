@@ -69,11 +69,11 @@ def test_preemption_keeps_the_text(plain, caching):
 
 def test_a_seed_fixes_the_text_in_any_batch_with_or_without_drafts():
     prompts, answers = canary_prompts([60], [0, 0, 0])
-    hot = Sampling(temperature=2.5, top_k=200, top_p=0.98, seed=7)
+    hot = Sampling(temperature=4, top_k=200, top_p=0.98, seed=7)
     alone = generate(engine_with(draft_tokens=0, max_num_seqs=1), prompts, sampling=hot)
     engine = engine_with()
     together = generate(engine, prompts, sampling=hot)
-    other_seed = generate(engine, prompts, sampling=Sampling(temperature=2.5, seed=8))
+    other_seed = generate(engine, prompts, sampling=Sampling(temperature=4, seed=8))
     assert [done.output for done in together] == [done.output for done in alone] != answers
     assert [done.output for done in other_seed] != [done.output for done in alone]
     assert engine.scheduler.totals.accepted_by_position[0] > 0

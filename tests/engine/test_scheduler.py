@@ -51,7 +51,7 @@ def random_engine(rng, groups):
 @pytest.mark.parametrize("groups", LAYOUTS.values(), ids=LAYOUTS)
 def test_random_traffic_conserves_blocks_and_decodes_plainly(groups):
     seen = Counter()
-    for seed in range(25):
+    for seed in range(40):
         rng = Random(seed)
         engine, requests = random_engine(rng, groups), []
         while len(requests) < 12 or engine.scheduler.has_work:
