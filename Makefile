@@ -9,7 +9,7 @@ BASELINE ?= baselines/canary
 OUT ?= runs/nightly-$(shell date +%Y%m%d-%H%M%S)
 NIGHTLY_DURATION ?= 30m
 
-.PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce vllm
+.PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce score-detector vllm
 
 soak: $(READY)
 	$(BIN)/alh soak --duration 1m
@@ -49,6 +49,11 @@ baseline: vllm
 reproduce: vllm
 	$(BIN)/python scripts/install_vllm.py 0.22.1
 	$(BIN)/python -m benchmarks.reproduce vllm
+	$(BIN)/pytest -m reproduction
+
+# False alarms and delay on simulated twelve-hour runs.
+score-detector: $(READY)
+	$(BIN)/python -m benchmarks.detector
 
 vllm: $(READY)
 	$(BIN)/python scripts/install_vllm.py $(VLLM_VERSION)
