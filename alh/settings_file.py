@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,12 +72,17 @@ def _refuse_expansion(path: Path, document: object) -> None:
 
 
 def _explain(problem: str, kind: type[msgspec.Struct]) -> str:
-    unknown = re.fullmatch(r"Object contains unknown field `(.*?)`(?: - at `\$\.(.*)`)?", problem)
-    if not unknown:
-        return problem.replace(" - at `$.", ", at `")
-    key, section = unknown[1], re.sub(r"\[.*?\]", "", unknown[2] or "")
-    wrong = f"{section}.{key}" if section else key
+    cause, _, place = problem.partition(" - at `$.")
+    section = re.sub(r"\[.*?\]|`", "", place)
     known = _keys(msgspec.inspect.type_info(kind))
+    if cause.startswith("Invalid enum value") and section in known:
+        return (
+            f"`{section}` cannot be {cause.split(maxsplit=3)[3]}; use {' or '.join(_choices(known[section]))}"
+        )
+    if not (unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause)):
+        return problem.replace(" - at `$.", ", at `")
+    key = unknown[1]
+    wrong = f"{section}.{key}" if section else key
     misplaced = [name for name in known if name.rpartition(".")[2] == key]
     if guesses := misplaced or difflib.get_close_matches(wrong, known, n=1):
         return f"unknown key `{wrong}`; did you mean `{guesses[0]}`?"
@@ -86,13 +91,29 @@ def _explain(problem: str, kind: type[msgspec.Struct]) -> str:
     )
 
 
-def _keys(info: msgspec.inspect.Type, prefix: str = "") -> list[str]:
-    """Every dotted key that the schema allows."""
+def _keys(info: msgspec.inspect.Type, prefix: str = "") -> dict[str, msgspec.inspect.Type]:
+    """Every dotted key that the schema allows, with its type."""
+    keys = {}
+    for member in _members(info):
+        for field in member.fields if isinstance(member, msgspec.inspect.StructType) else ():
+            keys[prefix + field.name] = field.type
+            keys |= _keys(field.type, f"{prefix}{field.name}.")
+    return keys
+
+
+def _choices(info: msgspec.inspect.Type) -> Iterator[str]:
+    for member in _members(info):
+        if isinstance(member, msgspec.inspect.LiteralType):
+            yield from map(str, member.values)
+        elif isinstance(member, msgspec.inspect.EnumType):
+            yield from (str(choice.value) for choice in member.cls)
+
+
+def _members(info: msgspec.inspect.Type) -> list[msgspec.inspect.Type]:
+    """What a value, or an item of it, can be."""
     match info:
-        case msgspec.inspect.StructType(fields=fields):
-            return [key for f in fields for key in (prefix + f.name, *_keys(f.type, f"{prefix}{f.name}."))]
         case msgspec.inspect.UnionType(types=types):
-            return [key for member in types for key in _keys(member, prefix)]
+            return [member for each in types for member in _members(each)]
         case msgspec.inspect.CollectionType(item_type=item):
-            return _keys(item, prefix)
-    return []
+            return _members(item)
+    return [info]

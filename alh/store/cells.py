@@ -120,7 +120,9 @@ def _role(text: str) -> Role:
 def _histogram(text: str) -> tuple[int, ...] | None:
     if text.strip().lower() in NULL_WORDS:
         return None
-    counts = text.strip("[]() ").replace(",", " ").split()
+    counts = [
+        count.strip("\"'").removesuffix(".0") for count in text.strip("[]() ").replace(",", " ").split()
+    ]
     if len(counts) > 256 or not all(count.isdecimal() and len(count) < 10 for count in counts):
         raise ValueError("is not a list of counts, such as [3 0 5]")
     return tuple(map(int, counts)) or None

@@ -21,6 +21,7 @@ from alh.store.text_file import MAX_LINE_CHARS, TextFile
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0_]+[!?]|#N/A|###+")  # like #VALUE!, which is no comment
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,8 @@ def _holds_a_request(header: _Header, row: list[str]) -> bool:
     position = header.positions["timestamp"]
     time = row[position] if position < len(row) else ""
     if len(row) == len(header.headings) and re.match(r"[^#]*\d", time):
+        return True
+    if row and _SPREADSHEET_ERROR.fullmatch(row[0]) and "".join(row[1:]).strip():
         return True
     is_blank = not "".join(row).strip(" \t\xa0\x1a")
     return not (is_blank or row[0].startswith("#") or column_named(time) == "timestamp")

@@ -213,3 +213,15 @@ def test_a_log_can_come_through_a_pipe(tmp_path):
     os.close(writing)
     assert len(read_log(tmp_path / f"/dev/fd/{reading}")) == 2
     os.close(reading)
+
+
+@pytest.mark.parametrize("cell", ["#VALUE!", "#DIV/0!", "#NAME?", "#N/A", "########"])
+def test_a_spreadsheet_error_in_the_first_column_is_no_comment(read, cell):
+    with pytest.raises(UsageError, match="line 2, column `timestamp`"):
+        read(with_times(cell, "1780000002.5"))
+
+
+@pytest.mark.parametrize("counts", [[3, 0, 5], [3.0, 0.0, 5.0], ["3", "0", "5"], "[3 0 5]"])
+def test_a_histogram_may_hold_floats_or_text(read, counts):
+    line = json.dumps({"timestamp": START, "acceptance_histogram": counts})
+    assert read(line)["acceptance_histogram"] == [(3, 0, 5)]

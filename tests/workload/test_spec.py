@@ -22,6 +22,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, encoding, lin
         ("clients:", "cleints:", "did you mean `arrivals.clients`"),
         ("api: completions", "hot: 3", "did you mean `types.hot`"),
         ("api: completions", "content: prose", "line 5: `content` is repeated"),
+        ("api: completions", "api: Chat", "`api` cannot be 'Chat'; use chat or completions"),
+        ("[time_to_first_token,", "[ttft,", "`policy.warn_only` cannot be 'ttft'; use acceptance_length or "),
         ("count: 60", "count: 3", r"`hot` \(5\) is more than `count` \(3\)"),
         ("count: 60", "count: 1000000", "<= 1000, at `types.count`"),
         ("[40, 100]", "[100, 40]", r"`fresh` must be \[shortest, longest\]"),
