@@ -10,8 +10,8 @@ from alh.analysis.policy import Policy
 from alh.analysis.table import MAX_KEYS
 from alh.analysis.tally import Sum
 from alh.analysis.verdict import Finding, Outcome, RequestCounts, Signal, TypeSummary, Verdict
+from alh.analysis.wording import some_of
 
-_NAMES_SHOWN = 5
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
 _USELESS_BOUND = 0.6
 
@@ -56,8 +56,7 @@ def _what_was_found(findings: list[Finding]) -> str:
     parts = []
     for signal in dict.fromkeys(finding.signal for finding in findings):
         names = sorted({f.prompt_type for f in findings if f.signal is signal and f.prompt_type is not None})
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        where = f" on {', '.join(names[:_NAMES_SHOWN])}{more}" if names else ""
+        where = f" on {some_of(names)}" if names else ""
         parts.append(signal.replace("_", " ") + where)
     cause = "; the cached prefix is damaged" if any(finding.cache_damaged for finding in findings) else ""
     return f"Regression in {'; '.join(parts)}{cause}."

@@ -11,6 +11,7 @@ from alh.analysis.stalls import stall
 from alh.analysis.ticks import Span
 from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Signal
+from alh.analysis.wording import some_of
 from alh.records import Pulse, Scrape
 
 MAX_ENGINES = 1024
@@ -18,7 +19,6 @@ _MEMORY_SPAN_S = 58.0
 _MEMORY_WARM_UP_S = 300.0
 _GONE_S = 3600.0
 _ROLL_CALL_S = 60.0
-_NAMES_SHOWN = 5
 
 
 class _MemoryWatch:
@@ -38,7 +38,7 @@ class _MemoryWatch:
             self._loads.append(busy or 0.0)
         if now_s >= self._since_s + _MEMORY_SPAN_S:
             span = Span(self._since_s, now_s, 1 + sum(self._loads) / len(self._loads))
-            self.trend.add(span, Sample.single(math.log(memory_bytes)), rivals)
+            self.trend.add(span, Sample.untyped([(math.log(memory_bytes), 1.0)]), rivals)
             self._since_s, self._loads = now_s, []
 
 
@@ -96,10 +96,8 @@ class Counters:
             self._journal.note(f"{self.failed_scrapes:,} readings of /metrics failed.")
         unjudged = [e.name or "the engine" for e in self.engines.values() if not e.totals.spec_steps]
         if unjudged and not self.has_pulses:
-            more = f" and {len(unjudged) - _NAMES_SHOWN} more" if len(unjudged) > _NAMES_SHOWN else ""
-            names = ", ".join(unjudged[:_NAMES_SHOWN])
             self._journal.note(
-                f"The metrics of {names}{more} show no drafts, so they say nothing of acceptance."
+                f"The metrics of {some_of(unjudged)} show no drafts, so they say nothing of acceptance."
             )
 
     def _add_reading(self, engine: Engine, scrape: Scrape, now_s: float) -> None:

@@ -54,9 +54,15 @@ class Detector:
         return self._judges.journal.open_alerts if self._judges else list(self._adopted)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
-        """Hold alerts from before a restart as open, until their values come back. None is raised again."""
+        """Make these, the alerts from before a restart, the only open ones. None of them is raised again.
+
+        Any other that the records so far raised is withdrawn, and needs fresh evidence to come back.
+        """
+        if self._judges is None:
+            self._adopted = list(findings)
+            return
+        journal = self._judges.journal
+        for finding in journal.open_alerts:
+            journal.withdraw(finding)
         for finding in findings:
-            if self._judges:
-                self._judges.journal.adopt(finding)
-            else:
-                self._adopted.append(finding)
+            journal.adopt(finding)

@@ -13,9 +13,7 @@ from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.records import Scrape
 
-# Just under multiples of the usual interval, so that jitter does not add a whole scrape to a span.
-_SHORTEST_SPAN_S = 14.0
-_LONGEST_SPAN_S = 58.0
+_LONGEST_SPAN_S = 58.0  # just under a multiple of the usual interval, so that jitter does not add a scrape
 _SHARE_OF_RUN = 1 / 60
 
 
@@ -41,14 +39,38 @@ class CounterTotals:
 
 
 _COUNTERS = tuple(f.name for f in fields(CounterTotals))
-# The counters whose ratio gives each signal, and the least rise of the second that is worth judging.
+# The counters whose ratio gives each signal, and the rise of the second that makes one reading.
 _RATIOS = {
-    Signal.PREEMPTIONS: ("preemptions", "finished_requests", 1),
-    Signal.ACCEPTANCE_LENGTH: ("accepted_tokens", "spec_steps", 20),
-    Signal.CACHE_HIT_RATE: ("cache_hit_tokens", "cache_queried_tokens", 1),
-    Signal.TIME_TO_FIRST_TOKEN: ("ttft_sum_s", "ttft_count", 1),
-    Signal.TIME_PER_OUTPUT_TOKEN: ("tpot_sum_s", "tpot_count", 1),
+    Signal.PREEMPTIONS: ("preemptions", "finished_requests", 5),
+    Signal.ACCEPTANCE_LENGTH: ("accepted_tokens", "spec_steps", 200),
+    Signal.CACHE_HIT_RATE: ("cache_hit_tokens", "cache_queried_tokens", 2000),
+    Signal.TIME_TO_FIRST_TOKEN: ("ttft_sum_s", "ttft_count", 5),
+    Signal.TIME_PER_OUTPUT_TOKEN: ("tpot_sum_s", "tpot_count", 5),
 }
+
+
+class _Ratio:
+    """Turns the rises of two counters into readings, none of which rests on a handful of events."""
+
+    def __init__(self, measure: measures.Measure) -> None:
+        self._measure = measure
+        self._above = self._below = 0.0
+        self._readings: list[tuple[float, float]] = []
+
+    def add(self, rises: dict[str, float]) -> None:
+        above, below, enough = _RATIOS[self._measure.signal]
+        if above not in rises or below not in rises:
+            return
+        self._above += rises[above]
+        self._below += rises[below]
+        if self._below >= enough:
+            value = self._above / self._below + (self._measure.signal is Signal.ACCEPTANCE_LENGTH)
+            self._readings.append((self._measure.level(value), self._below))
+            self._above = self._below = 0.0
+
+    def take(self) -> Sample | None:
+        readings, self._readings = self._readings, []
+        return Sample.untyped(readings) if readings else None
 
 
 def _rises(before: Scrape, after: Scrape) -> dict[str, float]:
@@ -71,6 +93,7 @@ class Engine:
             *measures.blended_latencies(policy),
         ]
         self.trends = {measure.signal: Trend(measure, policy, journal, self.name) for measure in followed}
+        self._ratios = {measure.signal: _Ratio(measure) for measure in followed}
         self._stall_s = policy.stall_s
         self._journal = journal
         self._last = self._span_start = first
@@ -89,8 +112,10 @@ class Engine:
             return None
         self.totals.add(rises)
         self._watch_progress(last, scrape, now_s)
+        for signal in self.trends:
+            self._ratios[signal].add(rises)
         seconds = scrape.observed_at - self._span_start.observed_at
-        if seconds >= min(max((now_s - self._first_s) * _SHARE_OF_RUN, _SHORTEST_SPAN_S), _LONGEST_SPAN_S):
+        if seconds > min((now_s - self._first_s) * _SHARE_OF_RUN, _LONGEST_SPAN_S):
             self._watch_rates(_rises(self._span_start, scrape), now_s, seconds, rivals)
             self._span_start = scrape
         return rises
@@ -111,11 +136,11 @@ class Engine:
         )
         span = Span(now_s - seconds, now_s, max(requests, 1) / seconds)
         for signal, trend in self.trends.items():
-            above, below, least = _RATIOS[signal]
-            if above not in rises or rises.get(below, 0) < least:
-                continue
-            value = rises[above] / rises[below] + (signal is Signal.ACCEPTANCE_LENGTH)
-            trend.add(span, Sample.single(trend.measure.level(value), rises[below]), rivals)
+            if sample := self._ratios[signal].take():
+                trend.add(span, sample, rivals)
+        self._watch_level(now_s)
+
+    def _watch_level(self, now_s: float) -> None:
         steps, accepted = self.totals.spec_steps or 0, self.totals.accepted_tokens
         judged = Signal.ACCEPTANCE_LENGTH in self.trends and steps >= measures.LEAST_STEPS
         if judged and accepted is not None and (length := 1 + accepted / steps) < measures.USELESS_LENGTH:

@@ -36,24 +36,33 @@ class Groups:
     ALL = -1
 
     @classmethod
-    def choose(cls, sums: TypeSums, named: Bools, with_suspects: bool) -> Groups:
+    def choose(cls, sums: TypeSums, named: Bools, engine_wide: bool) -> Groups:
         """`named` marks the types that already have a finding."""
         ranked = sums.by_volume()
         shares = sums.counts / sums.counts.sum()
         hot = min(int(shares[ranked].cumsum().searchsorted(0.47)) + 1, _MAX_HOT)
-        screen = np.where(named, 0, sums.screen() if with_suspects else 0)
+        screen = np.where(named, 0, 0 if engine_wide else sums.screen())
         suspects = np.argsort(-screen, kind="stable")[: min(_MAX_SUSPECTS, int((screen > _SUSPECT_Z).sum()))]
         busiest = ranked[: max(hot, _ALWAYS_EXAMINED)]
         singles = np.concatenate([busiest, suspects[~np.isin(suspects, busiest)]])
 
         # Half of the singles' share goes by traffic, since that is where both the harm and the evidence are.
         chosen = [([i], _SINGLES_SHARE * (shares[i] + 1 / len(ranked)) / 2) for i in singles.tolist()]
-        each = (1 - _SINGLES_SHARE) / (len(_GROUP_SIZES) + 3)
-        chosen += [(ranked[:size].tolist(), _NESTED * each) for size in _GROUP_SIZES if size < len(ranked)]
-        if len(worst := suspects[:_MAX_HOT]) > 1:
-            # Picked by looking at the data, so it pays for every set of its size that might have been picked.
-            chosen.append((worst.tolist(), each / _MAX_HOT / math.comb(len(ranked), len(worst))))
-        chosen += [(ranked[:hot].tolist(), 0.0), (ranked[hot:].tolist(), each), (ranked.tolist(), each)]
+        if engine_wide:
+            cold_share, all_share = 0.0, 1 - _SINGLES_SHARE
+        else:
+            cold_share = all_share = each = (1 - _SINGLES_SHARE) / (len(_GROUP_SIZES) + 3)
+            chosen += [
+                (ranked[:size].tolist(), _NESTED * each) for size in _GROUP_SIZES if size < len(ranked)
+            ]
+            if len(worst := suspects[:_MAX_HOT]) > 1:
+                # Picked by looking at the data, so it pays for every set of its size that might have been.
+                chosen.append((worst.tolist(), each / _MAX_HOT / math.comb(len(ranked), len(worst))))
+        chosen += [
+            (ranked[:hot].tolist(), 0.0),
+            (ranked[hot:].tolist(), cold_share),
+            (ranked.tolist(), all_share),
+        ]
         members = np.zeros((len(chosen), len(shares)), dtype=bool)
         for row, (types, _) in zip(members, chosen, strict=True):
             row[types] = True

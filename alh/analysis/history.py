@@ -58,6 +58,11 @@ class History:
             if self._edges_s[row, 1] > since_s:
                 self.table.cells[row][:, columns] = 0
 
+    @property
+    def most_observations(self) -> float:
+        """Of any one key."""
+        return float(self.table.cells[:, 0].sum(axis=0).max(initial=0))
+
     def newest(self) -> Floats:
         """Amounts by keys, of the newest bin."""
         newest: Floats = self.table.cells[self.order[-1]]

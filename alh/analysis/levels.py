@@ -15,6 +15,7 @@ _HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same t
 # Rounding to blocks, less the block that EAGLE drops, leaves a third of a prefix or none of it.
 _BROKEN_CACHE = 0.2
 _POOR_CACHE = 0.6
+_DEAD_CACHE = 0.002
 
 
 def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
@@ -50,15 +51,11 @@ def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: f
     if tally[Sum.CACHEABLE_REQUESTS] < _LEAST_REQUESTS or journal.about(Signal.CACHE_HIT_RATE):
         return
     if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS:
-        # A small cache misses its cold types by design, so the busiest type has to miss as well.
-        cells = tally.types.cells
-        busiest = cells[:, cells[Sum.CHECKED_REQUESTS].argmax()]
         served = tally[Sum.SERVED_TOKENS] / tally[Sum.CHECKED_TOKENS]
-        best = max(served, busiest[Sum.SERVED_TOKENS] / max(busiest[Sum.CHECKED_TOKENS], 1))
         evidence = Evidence.TRAFFIC
     elif counters.cache_queried_tokens and counters.cache_hit_tokens is not None:
         # Older releases leave `cached_tokens` out when it is zero, so only the counters can tell.
-        served = best = counters.cache_hit_tokens / tally[Sum.CACHEABLE_TOKENS]
+        served = counters.cache_hit_tokens / tally[Sum.CACHEABLE_TOKENS]
         evidence = Evidence.METRICS
         if counters.cache_queried_tokens < tally[Sum.CACHEABLE_TOKENS] / 2:
             return  # they have not seen this traffic
@@ -66,7 +63,7 @@ def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: f
         return
     if not served and counters.cache_queried_tokens == 0 and counters.output_tokens:
         journal.note("Prefix caching is off: the server never looks in its cache.", "hit level")
-    elif best < _BROKEN_CACHE:
+    elif _is_broken(served, tally):
         told_by = ", by the server's counters" if evidence is Evidence.METRICS else ""
         message = (
             f"All traffic: only {served:.1%} of the cacheable tokens hit the cache{told_by}, from the start."
@@ -74,10 +71,21 @@ def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: f
         journal.report(_level(Signal.CACHE_HIT_RATE, None, now_s, 1.0, served, message, evidence))
 
 
+def _is_broken(served: float, tally: Tally) -> bool:
+    """A small cache misses by design, but it still serves a type that has only just been used."""
+    if tally[Sum.REPEAT_REQUESTS] >= _LEAST_OF_A_TYPE:
+        return max(served, tally[Sum.REPEAT_SERVED_TOKENS] / tally[Sum.REPEAT_TOKENS]) < _BROKEN_CACHE
+    return served < _DEAD_CACHE and tally[Sum.CACHEABLE_REQUESTS] >= 2 * _LEAST_REQUESTS
+
+
 def hit_notes(tally: Tally, counters: CounterTotals) -> list[str]:
     notes = []
     served = tally[Sum.SERVED_TOKENS] / max(tally[Sum.CHECKED_TOKENS], 1)
-    if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS and _BROKEN_CACHE <= served < _POOR_CACHE:
+    if (
+        tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS
+        and served < _POOR_CACHE
+        and not _is_broken(served, tally)
+    ):
         notes.append(
             f"Only {served:.0%} of the cacheable tokens hit the cache; it may be too small for them."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +17,8 @@ from alh.analysis.verdict import Evidence, Finding, Signal
 from alh.batch import Floats
 
 _REMAINING = 1 / 3  # of the loss; well below the alert, so that noise does not make it flap
-_PRECISION = 1 / 6  # of the loss, as the standard error that a window must reach
+_PRECISION = 1 / 6  # of the loss, as the standard error that a window must reach...
+_CLEAR_Z = 3.0  # ...unless it is this far to one side already
 _SHORTEST_WINDOW_S = 45.0
 _LEAST_OBSERVATIONS = 3
 _LIKE_LOAD = 0.8
@@ -80,8 +82,11 @@ def _has_recovered(case: _Case, span: Span, sample: Sample, measure: Measure) ->
     baseline = measure.level(fallback if finding.baseline is None else finding.baseline)
     unit = float(measure.unit(np.array(baseline)))
     loss = max((measure.level(finding.current or 0.0) - baseline) / unit, measure.min_effect)
-    seen = Levels.of(case.window[:, None], measure)
-    if seen.variance[0] * case.window[3] / case.window[1] ** 2 > (_PRECISION * loss) ** 2:
+    seen = Levels.of(case.window[None, :, None], measure)
+    spread = math.sqrt(seen.variance[0] * case.window[3]) / case.window[1]
+    error = spread * abs(float(measure.unit(seen.mean)[0]) / unit)
+    margin = _REMAINING * loss - ((seen.mean[0] - baseline) / unit - case.load_loss)
+    if error > _PRECISION * loss and abs(margin) < _CLEAR_Z * error:
         return False
     case.since_s, case.window = None, np.zeros(MOMENTS)
-    return bool((seen.mean[0] - baseline) / unit - case.load_loss <= _REMAINING * loss)
+    return bool(margin >= 0)

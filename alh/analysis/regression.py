@@ -35,16 +35,24 @@ class Changes:
     is_step: Bools
 
     @classmethod
-    def starting_at(cls, bins: Ints, timeline: Timeline, with_resets: bool) -> Changes:
-        """Ramps from the start and from each of `bins`, steps at each, and last a ramp that resets undo."""
+    def starting_at(
+        cls, bins: Ints, timeline: Timeline, with_resets: bool, step_shares: tuple[float, ...] = (1.0,)
+    ) -> Changes:
+        """Ramps from the start and from each of `bins`, steps in each, and last a ramp that resets undo.
+
+        `step_shares` say how much of its first bin a step covers.
+        """
         starts = np.append(0, bins)
         since_s = timeline.time_s[:, None] - timeline.start_s[starts]
         ramps = ratio(np.maximum(since_s, 0), since_s[-1])
-        steps = np.arange(len(since_s))[:, None] >= bins
+        since_bins = np.arange(len(since_s))[:, None] - bins
+        steps = np.hstack([(since_bins + share).clip(0, 1) for share in step_shares])
         sawtooth = ratio(timeline.uptime_s, timeline.uptime_s.max())[:, None][:, : int(with_resets)]
-        first_bin = np.concatenate([starts, bins, np.zeros(int(with_resets), np.intp)])
-        is_step = np.repeat([False, True, False], [len(starts), len(bins), int(with_resets)])
-        return cls(np.hstack([ramps, steps, sawtooth]), first_bin, is_step)
+        first_bin = np.concatenate(
+            [starts, np.tile(bins, len(step_shares)), np.zeros(int(with_resets), np.intp)]
+        )
+        is_step = np.repeat([False, True, False], [len(starts), steps.shape[1], int(with_resets)])
+        return cls(np.hstack([ramps, ratio(steps, steps[-1]), sawtooth]), first_bin, is_step)
 
 
 @dataclass(frozen=True)

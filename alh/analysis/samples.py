@@ -34,10 +34,10 @@ class Sample:
         return cls(keys, np.array([np.bincount(codes, term, len(keys)) for term in terms], dtype=np.float64))
 
     @classmethod
-    def single(cls, value: float, weight: float = 1.0) -> Sample:
-        weighted = weight * value
-        moments = [1, weight, weighted, weight**2, weight * weighted, weighted**2]
-        return cls([(ALL_TRAFFIC, 0)], np.array(moments)[:, None])
+    def untyped(cls, readings: list[tuple[float, float]]) -> Sample:
+        """From pairs of a value and its weight."""
+        values, weights = np.array(readings).T
+        return cls.of([(ALL_TRAFFIC, 0)], np.zeros(len(readings), np.intp), values, weights)
 
 
 class Sampler:

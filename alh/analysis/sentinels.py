@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from alh.analysis import alpha
 from alh.analysis.journal import Journal
@@ -38,6 +38,7 @@ class _Type:
     last_drop: float = 0.0  # the largest loss from one reading to the next
     fell_in_sweep: int | None = None
     explained: bool = False  # a finding carries its twin
+    began_damaged: bool = False  # so its baseline is no baseline
 
 
 class Sentinels:
@@ -60,7 +61,8 @@ class Sentinels:
         if sweep > self._sweep:
             self._sweep = sweep
             self._judge_overdue(now_s, sweep - _TWIN_PATIENCE_SWEEPS)
-        if not is_twin:
+        # A recovery from a bad start is a rise, which must not pass for noise.
+        if not is_twin and not kind.began_damaged:
             self._measure_noise(kind, sweep, prompt, answer)
         if sweep == 0 and not is_twin:
             if not kind.baseline or prompt in kind.baseline[-1].answers:
@@ -184,6 +186,8 @@ class Sentinels:
             if kind.loss + lost * (finding.shape is Shape.LEVEL) < lost / 3:
                 self._journal.resolve(key, now_s)
                 kind.recent, kind.twin, kind.explained = kind.recent[-1:], None, False
+                if kind.began_damaged:
+                    kind.baseline, kind.began_damaged = [replace(kind.recent[-1], sweep=0)], False
 
     def _take_twin(self, name: str, kind: _Type, twin: Reading, now_s: float) -> None:
         kind.twin, kind.loss_beside_twin = twin, kind.loss
@@ -243,6 +247,7 @@ class Sentinels:
                     f"a fresh cache gives {seen.before:.2f}, so drafting from the cache is broken."
                 )
                 self._report(name, kind, seen, now_s, message, seen.before, damaged=True, is_level=True)
+                kind.began_damaged = True
 
     def _report(
         self,

@@ -14,8 +14,9 @@ from alh.analysis.measures import Measure
 from alh.analysis.table import Bools, Ints, number, ratio
 from alh.batch import Floats
 
+_OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside that within bins
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
-_LEAST_OBSERVATIONS = 3
+LEAST_OBSERVATIONS = 3
 _COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
 
 
@@ -28,15 +29,26 @@ class Levels:
     count: Floats
 
     @classmethod
-    def of(cls, totals: Floats, measure: Measure) -> Levels:
-        count, w, wy, ww, wwy, wwyy = totals
+    def of(cls, cells: Floats, measure: Measure) -> Levels:
+        """`cells` is bins by moments by keys. Spread is measured within bins, so a change is not taken for noise."""
+        totals = cells.sum(axis=0)
+        count, w, wy, ww = totals[:4]
         mean = ratio(wy, w)
-        # The linearised variance of a ratio of sums (Cochran, Sampling Techniques, chapter 6).
-        spread = ratio(np.maximum(wwyy - 2 * mean * wwy + mean**2 * ww, 0), ww * measure.unit(mean) ** 2)
-        freedom = np.maximum(count - 1, 0)
-        pooled = (spread * count).sum() / max(freedom.sum(), 1)
-        variance = (spread * count + _PRIOR_OBSERVATIONS * pooled) / (freedom + _PRIOR_OBSERVATIONS)
+        scale = ratio(count, ww * measure.unit(mean) ** 2)
+        overall = _scatter(totals) @ scale / max(np.maximum(count - 1, 0).sum(), 1)
+        within = _scatter(cells.swapaxes(0, 1)).sum(axis=0) * scale
+        freedom = count - np.count_nonzero(cells[:, 0], axis=0)
+        pooled = (within.sum() + _OVERALL_OBSERVATIONS * overall) / (freedom.sum() + _OVERALL_OBSERVATIONS)
+        variance = (within + _PRIOR_OBSERVATIONS * pooled) / (freedom + _PRIOR_OBSERVATIONS)
         return cls(mean, np.maximum(variance, measure.least_sd**2), count)
+
+
+def _scatter(moments: Floats) -> Floats:
+    """The squares in the linearised variance of a ratio of sums (Cochran, Sampling Techniques, chapter 6)."""
+    _, w, wy, ww, wwy, wwyy = moments
+    mean = ratio(wy, w)
+    squares: Floats = np.maximum(wwyy - mean * (2 * wwy - mean * ww), 0)
+    return squares
 
 
 @dataclass(frozen=True)
@@ -58,11 +70,10 @@ class TypeSums:
 
     def __init__(self, history: History, timeline: Timeline, measure: Measure) -> None:
         cells = history.cells()
-        totals = cells.sum(axis=0)
-        self.levels = levels = Levels.of(totals, measure)
+        self.levels = levels = Levels.of(cells, measure)
         count, w, wy, ww = (cells[:, moment] for moment in range(4))
-        usable = levels.count >= _LEAST_OBSERVATIONS
-        precision = usable * ratio(totals[1], totals[3] * levels.variance)  # for each unit of weight
+        usable = levels.count >= LEAST_OBSERVATIONS
+        precision = usable * ratio(w.sum(axis=0), ww.sum(axis=0) * levels.variance)  # for a unit of weight
         unit = np.where(usable, measure.unit(levels.mean), 1)
         weights, losses = precision * w, precision / unit * (wy - levels.mean * w)
         losses += weights * _load_offsets(weights, losses, timeline.loads * measure.load_sd)

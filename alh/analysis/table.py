@@ -76,7 +76,8 @@ class Table(Generic[_Key]):
 def ratio(above: NDArray[Any], below: NDArray[Any], otherwise: float = 0.0) -> Floats:
     """`above / below`, and `otherwise` where `below` is not positive."""
     quotient: Floats = np.full(np.broadcast(above, below).shape, otherwise)
-    return np.divide(above, below, out=quotient, where=below > 0)
+    np.divide(above, below, out=quotient, where=below > 0)
+    return quotient
 
 
 def number(items: Sequence[_Key]) -> tuple[list[_Key], Ints]:

@@ -32,6 +32,9 @@ class Sum(IntEnum):
     CHECKED_REQUESTS = 17  # of `CACHEABLE_REQUESTS`, those that report their hits
     CHECKED_TOKENS = 18
     SERVED_TOKENS = 19
+    REPEAT_REQUESTS = 20  # of `CHECKED_REQUESTS`, those that came right after one of the same type
+    REPEAT_TOKENS = 21
+    REPEAT_SERVED_TOKENS = 22
 
 
 class Tally:
@@ -50,6 +53,7 @@ class Tally:
         reported = ok & (r.cached_tokens >= 0) & (r.prompt_tokens > 0)
         cacheable = ok & (r.cacheable_tokens > 0)
         checked = cacheable & (r.cached_tokens >= 0)
+        repeated = checked & (np.diff(tick.codes, prepend=-1) == 0)
         # Which requests each sum covers, and of what; None counts them.
         terms: list[tuple[Bools, dict[Sum, Floats | None]]] = [
             (np.ones(len(r), dtype=bool), {Sum.SENT: None}),
@@ -66,6 +70,8 @@ class Tally:
             (cacheable, {Sum.CACHEABLE_REQUESTS: None, Sum.CACHEABLE_TOKENS: r.cacheable_tokens}),
             (checked, {Sum.CHECKED_REQUESTS: None, Sum.CHECKED_TOKENS: r.cacheable_tokens}),
             (checked, {Sum.SERVED_TOKENS: r.cached_tokens}),
+            (repeated, {Sum.REPEAT_REQUESTS: None, Sum.REPEAT_TOKENS: r.cacheable_tokens}),
+            (repeated, {Sum.REPEAT_SERVED_TOKENS: r.cached_tokens}),
         ]
         amounts = np.zeros((len(Sum), len(tick.names)))
         for covered, sums in terms:

@@ -13,12 +13,14 @@ from functools import cached_property
 
 import numpy as np
 
+from alh.analysis import symptoms
 from alh.analysis.table import Bools, Ints, number
 from alh.batch import Batch, Floats, Requests
 from alh.records import Role
 
 _SHORTEST_S = 5.0
-_LONGEST_BUSY_S = 100.0
+_CHECK_S = 50.0
+_LONGEST_BUSY_S = 99.0  # two checks
 _SHARE_OF_RUN = 1 / 20
 _BUSY_REQUESTS = 1000
 _BUSY_SHARE = 1 / 150  # of the requests so far
@@ -61,7 +63,7 @@ def has_role(requests: Requests, role: Role) -> Bools:
 
 
 class Ticker:
-    """A tick lasts a twentieth of the run so far; once that is over 100 s, enough requests end it sooner."""
+    """A tick lasts a twentieth of the run so far; enough requests end it after 100 s, and symptoms after 50."""
 
     def __init__(self, origin: float) -> None:
         self._origin = origin
@@ -69,28 +71,36 @@ class Ticker:
         self._start_at = self._check_at = math.inf
         self._pending: list[Requests] = []
         self._pending_count = self._closed_count = 0
+        self._pending_symptoms = np.zeros(symptoms.KINDS)
+        self._usual_symptoms = symptoms.UsualSymptoms()
         self._remembered = (1.0, 1.0)  # requests and seconds behind the last rate
         self._closed_at = origin
 
     def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
         """The ticks that have ended by `now`, the time of the newest record of any kind."""
         times = traffic.observed_at
+        running = symptoms.running_counts(traffic)
         taken = 0
+
+        def hold(stop: int) -> None:
+            if stop > taken:
+                self._pending.append(traffic[taken:stop])
+                self._pending_count += stop - taken
+                self._pending_symptoms += running[stop] - running[taken]
+
         while True:
             if self._start_at == math.inf and taken < len(times):
                 self._open(float(times[taken]))
             if self._check_at > now:
                 break
             reached = max(taken, int(times.searchsorted(self._check_at)))
-            count = self._pending_count + reached - taken
-            busy = count >= min(_BUSY_REQUESTS, _BUSY_SHARE * self._closed_count)
-            if busy or self._check_at >= self._start_at + self._full_length_s:
-                self._hold(traffic, taken, reached)
+            if self._is_complete(reached - taken, running[reached] - running[taken]):
+                hold(reached)
                 taken = reached
                 yield self._close(self._check_at)
             else:
-                self._check_at += _LONGEST_BUSY_S
-        self._hold(traffic, taken, len(times))
+                self._check_at += _CHECK_S
+        hold(len(times))
 
     def flush(self, now: float) -> Tick | None:
         """The last tick, cut short by the end of the records."""
@@ -104,12 +114,16 @@ class Ticker:
     def _open(self, at: float) -> None:
         self._first_at = at if self._first_at is None else self._first_at
         self._start_at = max(at, self._closed_at)  # a followed log may be a little out of order
-        self._check_at = self._start_at + min(self._full_length_s, _LONGEST_BUSY_S)
+        self._check_at = self._start_at + min(self._full_length_s, _CHECK_S)
 
-    def _hold(self, traffic: Requests, start: int, stop: int) -> None:
-        if stop > start:
-            self._pending.append(traffic[start:stop])
-            self._pending_count += stop - start
+    def _is_complete(self, further_requests: int, further_symptoms: Floats) -> bool:
+        count = self._pending_count + further_requests
+        busy = count >= min(_BUSY_REQUESTS, _BUSY_SHARE * self._closed_count)
+        return (
+            self._check_at >= self._start_at + self._full_length_s
+            or (busy and self._check_at >= self._start_at + _LONGEST_BUSY_S)
+            or self._usual_symptoms.are_exceeded_by(self._pending_symptoms + further_symptoms, count)
+        )
 
     def _close(self, end_at: float) -> Tick:
         requests = self._pending[0]
@@ -120,7 +134,8 @@ class Ticker:
         load = self._rate(requests.observed_at, end_at)
         start_s = self._start_at - self._origin
         self._closed_count += len(requests)
-        self._pending, self._pending_count = [], 0
+        self._usual_symptoms.add(self._pending_symptoms, len(requests))
+        self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(symptoms.KINDS)
         self._start_at = self._check_at = math.inf
         return Tick(start_s, end_at - self._origin, load, requests, *number(requests.prompt_type.tolist()))
 

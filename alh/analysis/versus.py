@@ -110,14 +110,14 @@ class Versus:
     def _differences(self, measure: Measure) -> _Differences:
         then = self._baseline.profiles[measure.signal].table
         then_totals = then.cells.sum(axis=0)
-        before = Levels.of(then_totals, measure)
+        before = Levels.of(then_totals[None], measure)
         is_paired = measure.signal is Signal.ACCEPTANCE_LENGTH and bool(self._paired.table.keys)
         now = (self._paired if is_paired else self._profiles[measure.signal]).table
         columns = then.find(now.keys)
         cost, comparable = _load_costs(then.cells, before, measure)
         cells = now.cells[comparable]
         totals = cells.sum(axis=0)
-        after = Levels.of(totals, replace(measure, scale=Scale.LOG) if is_paired else measure)
+        after = Levels.of(totals[None], replace(measure, scale=Scale.LOG) if is_paired else measure)
         level = before.mean[columns]
         variance = after.variance * ratio(totals[3], totals[1] ** 2)
         if is_paired:

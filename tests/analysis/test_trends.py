@@ -15,6 +15,7 @@ from benchmarks.detector_traffic import EPOCH, HOUR, Simulation, judge, ramp, wa
 from tests.analysis.soaks import found
 
 AL, HITS = "acceptance_length", "cache_hit_rate"
+RECORDING = Path(__file__).parents[3] / "shared/drift/recorded/vllm-0.22.1-patched.csv"
 SMALL = Simulation(hours=2, peak_rate=8, load_cycle_h=0.75, types=12)
 
 
@@ -158,8 +159,9 @@ def test_a_closed_loop_that_sends_less_as_the_server_slows_does_not_excuse_it():
     assert found(judge(made)) == {("time_per_output_token", None, "drift")}
 
 
+@pytest.mark.skipif(not RECORDING.exists(), reason="the recording is not part of the repository")
 def test_real_traffic_on_a_patched_vllm_raises_nothing():
     detector = Detector(Policy())
-    detector.feed(Batch(read_log(Path(__file__).parent / "recorded" / "vllm-0.22.1-patched.csv.gz")))
+    detector.feed(Batch(read_log(RECORDING)))
     verdict = detector.verdict()
     assert (verdict.verdict, verdict.requests.ok) == ("pass", 6988)
