@@ -1,5 +1,6 @@
 """`alh watch`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -101,7 +102,7 @@ def watch(
     finish(watch(options, LiveDisplay()), as_json)
 
 
-def _needs(name: str, value: object, dependents: dict[str, object]) -> None:
+def _needs(name: str, value: object, dependents: Mapping[str, object]) -> None:
     for dependent, given in dependents.items():
         if given is not None and not value:
             raise UsageError(f"{dependent} goes with {name}")

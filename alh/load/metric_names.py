@@ -35,7 +35,8 @@ _SGLANG = {
     "cache_queried_tokens": ("prompt_tokens_total",),
     "cache_hit_tokens": ("cached_tokens_total",),
     "prompt_tokens": ("prompt_tokens_total",),
-    "output_tokens": ("generation_tokens_total",),
+    # Its token counter waits for the end of a request, and a long answer is no stall. The histogram does not wait.
+    "output_tokens": ("inter_token_latency_seconds_count", "generation_tokens_total"),
     "finished_requests": ("num_requests_total",),
     "preemptions": ("num_retracted_requests_total",),
     "ttft_sum_s": ("time_to_first_token_seconds_sum",),
@@ -46,6 +47,7 @@ _SGLANG = {
     "waiting": ("num_queue_reqs",),
     "kv_cache_usage": ("token_usage",),
 }
+# Its queue is not read: these counters wait for the end of a request, so a long answer would pass for a stall.
 _TENSORRT_LLM = {
     "spec_steps": ("=first_drafts",),
     "draft_tokens": ("spec_decode_drafted_tokens_total",),
@@ -59,8 +61,6 @@ _TENSORRT_LLM = {
     "ttft_count": ("time_to_first_token_seconds_count",),
     "tpot_sum_s": ("time_per_output_token_seconds_sum",),
     "tpot_count": ("time_per_output_token_seconds_count",),
-    "running": ("num_requests_running",),
-    "waiting": ("num_requests_waiting",),
     "kv_cache_usage": ("kv_cache_utilization",),
 }
 _LLAMA_CPP = {
@@ -97,23 +97,23 @@ PROCESS_NAMES = "|".join(_PROCESS.values())
 
 
 class ReplicaSamples:
-    """One replica's samples at one moment, summed over every label but `engine`."""
+    """One replica's samples at one moment, summed over every label but `engine`. Of shares, the highest counts."""
 
     def __init__(self) -> None:
         self._engines: defaultdict[tuple[str, str], defaultdict[str, float]] = defaultdict(
             lambda: defaultdict(float)
         )
-        self._process: dict[str, float] = {}
+        self._process: dict[str, float | None] = {}
 
     def add(self, name: str, labels: Mapping[str, str], value: float) -> None:
-        if not math.isfinite(value):
-            return
         if not (match := _PREFIXED.match(name)):
-            self._process[name] = value
+            self._process[name] = _known(value)
             return
         server, metric = match.groups()
         values = self._engines[labels.get("engine", ""), server]
-        values[metric] += value
+        is_share = metric in _SERVERS[server].get("kv_cache_usage", ())
+        # A NaN spoils the sum on purpose: the sum of the others would look like a counter that was reset.
+        values[metric] = max(value, values[metric]) if is_share else values[metric] + value
         if metric == "spec_decode_drafted_tokens_total" and labels.get("token_position") == "0":
             values["=first_drafts"] += value  # every verify step has one
 
@@ -127,6 +127,10 @@ class ReplicaSamples:
         ]
 
 
+def _known(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
 def _fields(server: str, exported: Mapping[str, float]) -> dict[str, Any]:
     values = dict(exported)
     if {"spec_verify_calls_total", "generation_tokens_total"} <= values.keys():
@@ -136,6 +140,6 @@ def _fields(server: str, exported: Mapping[str, float]) -> dict[str, Any]:
         # llama.cpp's prompt counter leaves out what was cached.
         values["=queried"] = values["prompt_tokens_total"] + values["prompt_tokens_cached_total"]
     return {
-        field: next((values[name] for name in names if name in values), None)
+        field: next((_known(values[name]) for name in names if name in values), None)
         for field, names in _SERVERS[server].items()
     }

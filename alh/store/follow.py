@@ -13,17 +13,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, cast
 
-from msgspec import Struct
+import msgspec
 
 from alh.errors import UsageError
+from alh.store.columns import column_named
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 20  # also the longest line
 _MARK_BYTES = 1024
 _HEADER_BYTES = 1 << 16
 _NOT_LINES = (b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
 
 
-class Position(Struct, frozen=True, kw_only=True):
+class Position(msgspec.Struct, frozen=True, kw_only=True):
     modified_ns: int  # of the file when it was read; before any was, when the following began
     offset: int = 0
     line: int = 0  # lines before the offset
@@ -34,6 +35,7 @@ class Position(Struct, frozen=True, kw_only=True):
 class Block:
     header: bytes | None  # a CSV file's row of headings; None in JSON Lines
     lines: list[bytes]
+    lines_before: int
     after: Position
     has_more: bool  # more than a writer has added in the meantime
 
@@ -52,7 +54,10 @@ class _File:
         return zlib.crc32(self.read(0, count) + self.read(offset - count, count))
 
     def holds(self, position: Position) -> bool:
-        return position.offset > 0 and self.mark(position.offset) == position.mark
+        try:
+            return position.offset > 0 and self.mark(position.offset) == position.mark
+        except (gzip.BadGzipFile, EOFError, zlib.error):  # a damaged archive must not hide the files after it
+            return False
 
 
 def next_block(path: Path, position: Position) -> Block | None:
@@ -73,6 +78,14 @@ def next_block(path: Path, position: Position) -> Block | None:
         return None
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def has_unended_line(path: Path, position: Position) -> bool:
+    """Whether the file goes on after `position`, for a reader that has taken every whole line."""
+    with suppress(OSError), ExitStack() as stack:
+        file = _open(path, stack)
+        return file.holds(position) and bool(file.read(position.offset, _MARK_BYTES).strip(b" \r\n\x1a"))
+    return False
 
 
 def _after_rotation(files: list[_File], position: Position) -> Block | None:
@@ -116,20 +129,38 @@ def _read(file: _File, position: Position, is_finished: bool = False) -> Block |
     header, header_end = _header(file.read(0, _HEADER_BYTES))
     offset, line = position.offset, position.line
     if offset < header_end:
-        offset, line = header_end, file.read(0, header_end).count(b"\n")
+        offset, line = header_end, len(file.read(0, header_end).splitlines())
     data = file.read(offset, BLOCK_BYTES)
     # A line without its end waits for it, unless none will come or it fills the block.
-    end = data.rfind(b"\n") + 1 or (len(data) if is_finished or len(data) == BLOCK_BYTES else 0)
+    is_full = len(data) == BLOCK_BYTES
+    end = data.rfind(b"\r" if b"\n" not in data and data.count(b"\r") > 1 else b"\n") + 1
+    if (not end and is_full) or (not is_full and (is_finished or _is_whole_object(data[end:]))):
+        end = len(data)
     if not end:
         return None
     # A writer that did not notice a truncation leaves zeros up to its old place.
     lines = data[:end].lstrip(b"\0").splitlines(keepends=True)
+    lines_after = line + sum(text.endswith((b"\n", b"\r")) for text in lines)
     after = Position(
-        modified_ns=file.modified_ns, offset=offset + end, line=line + len(lines), mark=file.mark(offset + end)
+        modified_ns=file.modified_ns, offset=offset + end, line=lines_after, mark=file.mark(offset + end)
     )
-    return Block(header, lines, after, has_more=len(data) == BLOCK_BYTES)
+    return Block(header, lines, line, after, has_more=is_full)
+
+
+def _is_whole_object(text: bytes) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return False
 
 
 def _header(start: bytes) -> tuple[bytes | None, int]:
-    match = re.search(rb'(?im)^(?:\xef\xbb\xbf)?([^\n{]*time[ _]?stamp[^\n]*\n)', start)
-    return (match[1], match.end()) if match and b"{" not in start[: match.end()] else (None, 0)
+    """A CSV file's row of headings, which may stand below a title, and where it ends."""
+    end = 0
+    for line in start.splitlines(keepends=True):
+        end += len(line)
+        if line.lstrip().startswith((b"{", b"\xef\xbb\xbf{")) or not line.endswith((b"\n", b"\r")):
+            break
+        if "timestamp" in map(column_named, re.split(r"[,;\t|]", line.decode(errors="ignore"))):
+            return line, end
+    return None, 0

@@ -5,21 +5,18 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median_low
 
 import msgspec
 
 from alh.errors import UsageError
 from alh.records import RequestRecord
-from alh.store.cells import MAX_SPAN_DAYS, CellReader
+from alh.store.cells import CellReader
 from alh.store.columns import OWN_PREFIX
 from alh.store.csv_log import read_csv
 from alh.store.follow import Block
 from alh.store.jsonl_log import read_jsonl
 from alh.store.text_file import TextFile
 
-_DAY_S = 86_400
-_FUTURE_DAYS = 2  # more than any mistake of time zone
 _HOPELESS_LINES = 50
 
 
@@ -29,7 +26,7 @@ class Rows:
     problems: list[str] = field(default_factory=list)  # one for each line that was left out
 
 
-def read_rows(path: Path, block: Block, now: float, is_first: bool) -> Rows:
+def read_rows(path: Path, block: Block, is_first: bool) -> Rows:
     """Raises `UsageError` if the first lines ever read show that this is no request log."""
     rows = Rows()
 
@@ -46,8 +43,8 @@ def read_rows(path: Path, block: Block, now: float, is_first: bool) -> Rows:
                 raise UsageError(f"this is not a request log: {rows.problems[0]}") from None
 
     if block.lines:
-        take(block.lines, block.after.line - len(block.lines))
-    return _without_wild_times(path, rows, now)
+        take(block.lines, block.lines_before)
+    return rows
 
 
 def _records(
@@ -66,17 +63,3 @@ def _records(
                     if not (isinstance(value, float) and math.isnan(value))
                 }
                 yield msgspec.convert(known, RequestRecord, strict=False)
-
-
-def _without_wild_times(path: Path, rows: Rows, now: float) -> Rows:
-    """One row from another year would move the detector's clock for good."""
-    usual = median_low(record.timestamp for record in rows.records) if rows.records else now
-    earliest, latest = usual - MAX_SPAN_DAYS * _DAY_S, now + _FUTURE_DAYS * _DAY_S
-    kept = Rows(problems=rows.problems)
-    for record in rows.records:
-        if earliest <= record.timestamp <= latest:
-            kept.records.append(record)
-        else:
-            where = "in the future" if record.timestamp > latest else "long before the others"
-            kept.problems.append(f"{path}: the timestamp {record.timestamp:.0f} is {where}")
-    return kept

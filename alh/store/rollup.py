@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-_DOUBLINGS = 24  # of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it
+_DOUBLINGS = (
+    24  # of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it
+)
 _LEAST_PER_DOUBLING = 8
 _GONE_S = 7 * 86400
 _SLICES = 100  # that the limit on requests holds
@@ -39,7 +41,7 @@ class _Point(NamedTuple):
 def roll_up(db: sqlite3.Connection, limits: Limits) -> int:
     """Returns how many requests of traffic were dropped."""
     _thin_scrapes(db, limits.scrapes)
-    _keep_newest(db, "events", "1", limits.events)
+    _keep_newest(db, "events", "kind != 'traffic_started'", limits.events)
     _keep_newest(db, "requests", "role != 'traffic' AND sweep IS NOT 0", limits.sentinels)
     return _thin_traffic(db, limits.requests)
 
@@ -106,5 +108,7 @@ def _thin_traffic(db: sqlite3.Connection, limit: int) -> int:
 
 
 def _keep_newest(db: sqlite3.Connection, table: str, condition: str, limit: int) -> None:
-    oldest_kept = f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid DESC LIMIT 1 OFFSET {limit - 1}"
+    oldest_kept = (
+        f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid DESC LIMIT 1 OFFSET {limit - 1}"
+    )
     db.execute(f"DELETE FROM {table} WHERE {condition} AND rowid > 1 AND rowid < ({oldest_kept})")

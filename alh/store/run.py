@@ -103,7 +103,7 @@ class RunWriter:
 
     def __exit__(self, *_: object) -> None:
         # With a reader attached, or the disk full, the log stays beside the file and loses nothing.
-        with suppress(sqlite3.OperationalError):
+        with suppress(sqlite3.DatabaseError):
             self._db.execute("PRAGMA journal_mode=DELETE")
         self._db.close()
 
@@ -111,7 +111,7 @@ class RunWriter:
     def _explaining_failure(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
+        except sqlite3.DatabaseError as error:
             raise UsageError(f"cannot write {self._path}: {error}. Earlier records are kept") from None
 
 

@@ -3,7 +3,9 @@
 State is saved in the same transaction as the records that it describes, so no crash can part them.
 """
 
+import sqlite3
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +14,21 @@ import msgspec
 from alh.errors import UsageError
 from alh.records import Record, RunInfo
 from alh.store.rollup import Limits, roll_up
-from alh.store.run import RunWriter
+from alh.store.run import FILE_NAME, RunWriter, StoredRun, is_run
 
 _ROLL_UP_SHARE = 0.25  # of the limit on scrapes: how many records come between two roll-ups
+_JOURNAL_BYTES = 8 * 2**20
 _Value = TypeVar("_Value")
+
+
+def earlier_run(folder: Path) -> RunInfo | None:
+    """None too where a crash or a full disk came before the first commit, and left a file with no tables."""
+    if not is_run(folder):
+        return None
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(folder / FILE_NAME)) as db:
+        if not db.execute("SELECT * FROM sqlite_master").fetchone():
+            return None
+    return StoredRun(folder).info
 
 
 class WatchStore(RunWriter):
@@ -27,6 +40,8 @@ class WatchStore(RunWriter):
         self._records_until_roll_up = 0.0
         self._unsaved: dict[str, object] = {}
         with self._explaining_failure(), self._db:
+            # A slow reader makes the write-ahead log grow; this lets it shrink again.
+            self._db.execute(f"PRAGMA journal_size_limit={_JOURNAL_BYTES}")
             self._db.execute("CREATE TABLE IF NOT EXISTS state (key PRIMARY KEY, value)")
 
     def recall(self, key: str, kind: type[_Value]) -> _Value | None:

@@ -1,12 +1,14 @@
 """`--heal`: resets a replica's prefix cache where fresh twins have shown it damaged, and checks the result."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
 
 import aiohttp
 import msgspec
 
 from alh.analysis.verdict import Finding
+from alh.load.clock import Clock
 from alh.load.endpoint import describe_failure, read_at_most
 from alh.load.transport import Transport
 from alh.records import Event, EventKind, RequestRecord
@@ -20,44 +22,55 @@ _RETRY_S = 1.0
 _TIMEOUT_S = 60
 _ANSWER_BYTES = 4096
 _READINGS = 3  # that the detector may take to be sure of a recovery
+_FLEET_GAP_S = 60.0  # for one replica to refill its cache before the next loses its own
+_FUTILE_COOLDOWN_S = 86_400.0  # where the only damage is what a reset has already failed to mend
 
 
 class _Answer(msgspec.Struct):
     success: bool = True
 
 
-def damage_on(station: Station, recorder: Recorder) -> dict[str, Finding]:
-    """The open alerts of its lines that a fresh twin has confirmed."""
-    return {
-        finding.prompt_type: finding
-        for finding in recorder.open_alerts
-        if finding.prompt_type in station.lines and finding.cache_damaged and finding.fresh_twin is not None
-    }
+class Healer:
+    def __init__(self, recorder: Recorder, clock: Clock, cooldown_s: float) -> None:
+        self._recorder = recorder
+        self._now = clock.now
+        self._cooldown_s = cooldown_s
+        self._free_at = 0.0
 
+    async def tend(self, station: Station) -> None:
+        """One replica at a time, so that a fleet never loses its caches together."""
+        damage, progress = station.damage, station.progress
+        progress.unhealed &= damage.keys()
+        wait_s = max(self._cooldown_s, _FUTILE_COOLDOWN_S if damage.keys() <= progress.unhealed else 0)
+        free_at = max(self._free_at, 0 if progress.reset_at is None else progress.reset_at + wait_s)
+        if damage and self._now() >= free_at and station.can_afford(list(damage)):
+            self._free_at = math.inf
+            await self._heal(station, damage)
+            self._free_at = self._now() + min(_FLEET_GAP_S, self._cooldown_s)
 
-async def heal(station: Station, recorder: Recorder, next_sweep: Callable[[], int]) -> None:
-    transport = station.fit.server.transport
-    damage, now = damage_on(station, recorder), transport.clock.now
-    station.progress.healed_at = now()
-    station.save()
-    recorder.flush()  # the cooldown holds even if alh dies next
-    if problem := await _reset(transport):
-        return recorder.note(f"{station.name}: its prefix cache could not be reset ({problem}).", now())
-    message = f"{station.name}: alh reset its prefix cache."
-    recorder.display.phase(message)
-    recorder.add(Event(observed_at=now(), kind=EventKind.CACHE_RESET, message=message))
-    station.forget_twins()
+    async def _heal(self, station: Station, damage: Mapping[str, Finding]) -> None:
+        recorder, now = self._recorder, self._now
+        station.progress.reset_at = now()
+        station.save()
+        recorder.flush()  # the cooldown holds even if alh dies next
+        if problem := await _reset(station.transport):
+            recorder.note(f"{station.name}: its prefix cache could not be reset ({problem}).", now())
+            return
+        message = f"{station.name}: alh reset its prefix cache."
+        recorder.display.phase(message)
+        recorder.add(Event(observed_at=now(), kind=EventKind.CACHE_RESET, message=message))
+        station.forget_twins()
 
-    lengths: dict[str, float | None] = {}
-    for _ in range(_READINGS):
-        sweep = next_sweep()
-        for name in damage_on(station, recorder):
-            lengths[name] = _length(await station.read(name, sweep)) or lengths.get(name)
-        recorder.flush()
-    remaining = damage_on(station, recorder)
-    for name, finding in damage.items():
-        outcome = _outcome(finding, lengths.get(name), name not in remaining)
-        recorder.note(f"{name}: after alh reset the prefix cache of {station.name}, {outcome}.", now())
+        readings: dict[str, list[RequestRecord]] = {}
+        for _ in range(_READINGS):
+            if remaining := list(station.damage):
+                readings |= await station.read(remaining)
+                recorder.flush()
+        station.progress.unhealed = station.damage.keys() & readings.keys()
+        station.save()
+        for name, finding in damage.items():
+            outcome = _outcome(finding, _length(readings.get(name, [])), name not in station.damage)
+            recorder.note(f"{name}: after alh reset the prefix cache of {station.name}, {outcome}.", now())
 
 
 def _length(records: list[RequestRecord]) -> float | None:

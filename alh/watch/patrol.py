@@ -1,11 +1,13 @@
-"""`--workload`: sweeps every replica's sentinels, sends the twins that the detector asks for, and heals."""
+"""`--workload`: gives each replica a station, and sweeps it at its own pace, so that a hung one delays no other."""
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 import aiohttp
 
+from alh.analysis.table import MAX_KEYS
 from alh.errors import NotReadyError, UsageError
 from alh.fitting import fit_workload
 from alh.launch.server import Server
@@ -13,15 +15,18 @@ from alh.load.clock import Clock
 from alh.load.survey import find_model
 from alh.load.transport import Transport
 from alh.records import Event, EventKind
-from alh.watch.heal import damage_on, heal
+from alh.watch.heal import Healer
+from alh.watch.lines import BASELINE_READINGS, Line, lines_of
 from alh.watch.options import SentinelOptions
 from alh.watch.recorder import Recorder
 from alh.watch.replicas import Replica
-from alh.watch.station import Progress, Station
+from alh.watch.station import Progress, Station, Sweeps
+from alh.workload.plan import Plan
+from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 
-_SWEEP = "sweep"
-_REPLICAS_AT_ONCE = 16
+_UNNAMED = "replica without a suffix"
+_LONGEST_RETRY_S = 600.0
 
 
 class Patrol:
@@ -32,87 +37,86 @@ class Patrol:
         session: aiohttp.ClientSession,
         clock: Clock,
         recorder: Recorder,
+        interval_s: float,
     ) -> None:
         self._options = options
         self._spec = spec
         self._session = session
         self._clock = clock
         self._recorder = recorder
-        self._stations: dict[str, Station] = {}
-        self._absent: set[str] = set()
-        self._turns = asyncio.Semaphore(_REPLICAS_AT_ONCE)
-        self._sweep = recorder.store.recall(_SWEEP, int) or 0
+        self._interval_s = interval_s
+        self._sweeps = Sweeps(recorder)
+        self._healer = Healer(recorder, clock, options.heal_cooldown_s) if options.heal else None
+        self._line_count = 0
+        # By their digest. A copy of long prompts for each replica would take gigabytes.
+        self._prompts: dict[str, tuple[Plan, list[list[Prompt]]]] = {}
 
-    async def run(self, replicas: Sequence[Replica], interval_s: float) -> NoReturn:
-        # A name stays for good, since a baseline is known by it.
-        is_alone = len(replicas) == 1 and not self._sweep
-        # The server is never known to be quiet, as it is around a soak's traffic.
-        self._recorder.add(Event(observed_at=self._clock.now(), kind=EventKind.TRAFFIC_STARTED))
+    async def run(self, replicas: Sequence[Replica]) -> None:
+        store = self._recorder.store
+        # A baseline is known by its line's name, which therefore stays when replicas are added later.
+        if (unnamed := store.recall(_UNNAMED, str)) is None:
+            store.remember(_UNNAMED, unnamed := replicas[0].name if len(replicas) == 1 else "")
+            # The server is never known to be quiet, as it is around a soak's traffic.
+            self._recorder.add(Event(observed_at=self._clock.now(), kind=EventKind.TRAFFIC_STARTED))
+        async with asyncio.TaskGroup() as tasks:
+            for replica in replicas:
+                tasks.create_task(self._serve(replica, "" if replica.name == unnamed else f"@{replica.name}"))
+
+    async def _serve(self, replica: Replica, suffix: str) -> NoReturn:
+        station = await self._admit(replica, suffix)
         while True:
             began_at = self._clock.now()
-            async with asyncio.TaskGroup() as tasks:
-                for replica in replicas:
-                    if replica.name not in self._stations:
-                        tasks.create_task(self._admit(replica, "" if is_alone else f"@{replica.name}"))
-            await self._sweep_those_due()
-            if self._options.heal:
-                await self._heal_one()
-            await self._clock.sleep_until(began_at + interval_s)
+            pause_s = await station.sweep()
+            if self._healer:
+                await self._healer.tend(station)
+            await self._clock.sleep_until(max(began_at + self._interval_s, self._clock.now() + pause_s))
 
-    def _next_sweep(self) -> int:
-        self._sweep += 1
-        self._recorder.store.remember(_SWEEP, self._sweep)
-        return self._sweep
+    async def _admit(self, replica: Replica, suffix: str) -> Station:
+        """Waits for a replica that is down. A wrong setting ends the watch only if it shows at once."""
+        said, retry_s = "", self._interval_s
+        while True:
+            try:
+                return await self._station(replica, suffix)
+            except (NotReadyError, UsageError) as error:
+                if isinstance(error, UsageError) and not said:
+                    raise
+                if said != str(error):
+                    said = str(error)
+                    self._recorder.note(f"{replica.name} takes no sentinels yet: {said}", self._clock.now())
+            await asyncio.sleep(retry_s)
+            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
 
-    async def _admit(self, replica: Replica, suffix: str) -> None:
-        """A replica that is down is tried again in each round. One that refuses the first round ends the watch."""
+    async def _station(self, replica: Replica, suffix: str) -> Station:
+        options, store = self._options, self._recorder.store
         transport = Transport(self._session, replica.endpoints[-1], self._clock)
-        try:
-            async with self._turns:
-                server = Server(transport, await find_model(transport, self._options.model))
-                fit = await fit_workload(server, self._spec, self._options.seed)
-        except (NotReadyError, UsageError) as error:
-            if isinstance(error, UsageError) and not self._sweep and replica.name not in self._absent:
-                raise
-            if replica.name not in self._absent:
-                self._absent.add(replica.name)
-                self._recorder.note(f"{replica.name} takes no sentinels yet: {error}", self._clock.now())
-            return
-        digest = fit.plan.prompts_digest
-        progress = self._recorder.store.recall(Station.key(replica.name), Progress) or Progress(
-            suffix, digest
-        )
+        server = Server(transport, await find_model(transport, options.model))
+        fit = await fit_workload(server, self._spec, options.seed)
+        digest = f"{fit.plan.prompts_digest} {fit.plan.spec.sentinels.hot_prompts}"
+        progress = store.recall(Progress.key(replica.name), Progress) or Progress(digest)
         if progress.prompts_digest != digest:
             raise UsageError(
-                f"the sentinels of {replica.name} are not those of the baseline in {self._recorder.store.folder}: "
+                f"the sentinels of {replica.name} are not those of the baseline in {store.folder}: "
                 "the workload, the seed or the model's tokenizer changed; choose another --out"
             )
+        if digest not in self._prompts:
+            self._prompts[digest] = fit.plan, list(map(fit.plan.sentinels, range(fit.plan.spec.types.hot)))
+        plan, sentinels = self._prompts[digest]
+        fit = replace(fit, plan=plan)
+        lines = list(lines_of(fit, sentinels, suffix))
+        self._make_room(lines)
         for notice in fit.notices + fit.known_bugs():
-            self._recorder.note(notice, self._clock.now())
-        station = Station(replica.name, fit, progress, self._recorder, self._options.tokens_per_hour)
-        self._stations[replica.name] = station
+            self._recorder.note(f"{replica.name}: {notice}", self._clock.now())
+        return Station(
+            replica.name, fit, lines, progress, self._recorder, self._sweeps, options.tokens_per_hour
+        )
 
-    async def _sweep_those_due(self) -> None:
-        async def visit(station: Station) -> None:
-            async with self._turns:
-                await station.sweep(sweep)
-                for name in self._recorder.wants_twins():
-                    if name in station.lines:
-                        await station.send_twin(name, sweep)
-
-        if due := [station for station in self._stations.values() if station.due_at <= self._clock.now()]:
-            sweep = self._next_sweep()
-            async with asyncio.TaskGroup() as tasks:
-                for station in due:
-                    tasks.create_task(visit(station))
-            self._recorder.flush()
-
-    async def _heal_one(self) -> None:
-        """One replica in a round, so that a fleet never loses its caches together."""
-        for station in self._stations.values():
-            healed_at = station.progress.healed_at
-            if healed_at is not None and self._clock.now() - healed_at < self._options.heal_cooldown_s:
-                continue
-            damage = damage_on(station, self._recorder)
-            if damage and station.can_afford(list(damage)):
-                return await heal(station, self._recorder, self._next_sweep)
+    def _make_room(self, lines: Sequence[Line]) -> None:
+        """Refuses sentinels that would never be sent, or never be judged."""
+        least_tokens = 2 * max(line.cold_tokens(BASELINE_READINGS + 1) for line in lines)
+        if self._options.tokens_per_hour < least_tokens:
+            raise UsageError(f"these sentinels need a --sentinel-budget of at least {least_tokens}")
+        if self._line_count + len(lines) > MAX_KEYS:
+            raise UsageError(
+                f"engines times hot types is past the limit of {MAX_KEYS:,}; share the replicas among several watches"
+            )
+        self._line_count += len(lines)

@@ -1,6 +1,10 @@
-"""Where a watch's records go: to the store, then to the detector, whose alerts go to the outlets."""
+"""Where a watch's records go: to the detector and the store, and from there as alerts to the outlets."""
 
 import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from alh.analysis.detector import Detector
 from alh.analysis.ticks import first_moment, last_moment
@@ -13,38 +17,46 @@ from alh.report.live import LiveDisplay
 from alh.store.run import StoredRun
 from alh.store.watch_store import WatchStore
 
-_ALERTS = "open alerts"
+_OPEN = "open alerts"
+_DELIVERED = "delivered alerts"
 _THINNED = "Old requests were thinned out of the folder; counts made from it cover those that remain."
+_EARLY_NOTES = 20
+
+
+def _by_subject(findings: Iterable[Finding]) -> dict[Subject, Finding]:
+    return {Subject.of(finding): finding for finding in findings}
 
 
 class Recorder:
-    """While `is_live` is false the records are history, and an alert that ends within it is announced to no one."""
+    """Until `go_live`, records are history: an alert that ends within it is announced to no one."""
 
     def __init__(self, store: WatchStore, detector: Detector, outlets: Outlets, display: LiveDisplay) -> None:
         self.store = store
         self.display = display
-        self.is_live = False
-        self.newest_at = 0.0  # the time of the newest record
+        self.newest_at: float | None = None  # the time of the newest record that has been judged
+        self.open_alerts = store.recall(_OPEN, list[Finding]) or []
         self._detector = detector
         self._outlets = outlets
+        self._is_live = False
         self._pending: list[Record] = []
-        self._announced = {Subject.of(f): f for f in store.recall(_ALERTS, list[Finding]) or []}
+        self._early_notes: deque[str] = deque(maxlen=_EARLY_NOTES)  # with no record to date them by
+        self._announced = self._delivered = _by_subject(store.recall(_DELIVERED, list[Finding]) or [])
         self._said_thinned = False
 
     async def resume(self) -> None:
         """Rebuilds the baselines from the stored records, which outlast any change to the detector."""
-        self._outlets.restore(self.open_alerts)
+        self._outlets.restore(self._delivered.values())
         for batch in StoredRun(self.store.folder).batches():
             self._feed(batch)
             await asyncio.sleep(0)  # lets the exporter answer, and a signal through
-        # Rolled-up records may no longer show what the full ones did.
+        # Rolled-up records may not show quite what the full ones did.
         self._detector.adopt(self.open_alerts)
         for finding in self.open_alerts:
             self.display.phase(f"still open: {finding.message}")
 
-    @property
-    def open_alerts(self) -> list[Finding]:
-        return list(self._announced.values())
+    def go_live(self) -> None:
+        self.flush()
+        self._is_live = True
 
     def add(self, record: Record) -> None:
         self._pending.append(record)
@@ -52,22 +64,35 @@ class Recorder:
     def note(self, message: str, at: float | None = None) -> None:
         """For the terminal now, and for the verdict. A source with a clock of its own leaves out `at`."""
         self.display.notice(message)
-        if at := at or max((record.observed_at for record in self._pending), default=self.newest_at):
+        at = at or max((record.observed_at for record in self._pending), default=self.newest_at)
+        if at is None:
+            self._early_notes.append(message)
+        else:
             self.add(Event(observed_at=at, kind=EventKind.NOTICE, message=message))
 
     def flush(self) -> None:
-        self.store.commit(self._pending)
-        if self._pending:
-            batch, self._pending = Batch.of(self._pending), []
-            self._feed(batch)
-            if self.is_live:
-                self._outlets.observe(batch)
+        records, self._pending = self._pending, []
+        batch = Batch.of(records)
+        self._feed(batch)
+        if (open_alerts := self._detector.open_alerts()) != self.open_alerts:
+            self.open_alerts = open_alerts
+            self.store.remember(_OPEN, open_alerts)
+        self.store.commit(records)
         if self.store.dropped_traffic and not self._said_thinned:
             self._said_thinned = True
             self.note(_THINNED)
-        if self.is_live:
+        if self._is_live:
+            self._outlets.observe(batch)
             self._announce()
             self._outlets.update(self._detector.verdict)
+            self.save_deliveries()
+
+    def save_deliveries(self) -> None:
+        """Only once the messages have left: after a crash, a second page is better than none."""
+        if self._announced != self._delivered and not self._outlets.has_unsent_messages:
+            self._delivered = self._announced
+            self.store.remember(_DELIVERED, list(self._delivered.values()))
+            self.store.commit()
 
     def wants_twins(self) -> list[str]:
         self.flush()
@@ -75,25 +100,22 @@ class Recorder:
 
     def verdict(self) -> Verdict:
         self.flush()
-        return self._detector.verdict()
+        verdict = self._detector.verdict()
+        return replace(verdict, notes=[*self._early_notes, *verdict.notes])
 
     def _feed(self, batch: Batch) -> None:
         if first_moment(batch) is not None:
             self._detector.feed(batch)
-            self.newest_at = max(self.newest_at, last_moment(batch))
+            self.newest_at = max(self.newest_at or 0.0, last_moment(batch))
 
     def _announce(self) -> None:
-        before, now = self._announced, {Subject.of(f): f for f in self._detector.open_alerts()}
-        if now == before:
-            return
-        self._announced = now
-        self.store.remember(_ALERTS, self.open_alerts)
-        self.store.commit()  # before anyone is told, so that a restart does not tell them again
+        before, self._announced = self._announced, _by_subject(self.open_alerts)
         for subject, finding in before.items():
-            if subject not in now:
+            if subject not in self._announced:
                 self.display.phase(f"RESOLVED ({finding.signal}) {finding.message}")
                 self._outlets.resolve(finding)
-        for subject, finding in now.items():
+        for subject, finding in self._announced.items():
             if subject not in before:
                 self.display.alert(finding)
-            self._outlets.fire(finding)
+            if finding != before.get(subject):
+                self._outlets.fire(finding)

@@ -49,12 +49,12 @@ class Scraper:
         self._recorder = recorder
         self._interval_s = interval_s
 
-    async def run(self, replicas: Sequence[Replica]) -> NoReturn:
+    async def run(self, replicas: Sequence[Replica]) -> None:
+        self._recorder.go_live()
         async with asyncio.TaskGroup() as tasks:
             for index, replica in enumerate(replicas):
                 delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
                 tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
-            self._recorder.is_live = True
             while True:
                 await asyncio.sleep(min(_FLUSH_S, self._interval_s))
                 self._recorder.flush()

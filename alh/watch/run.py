@@ -4,7 +4,7 @@ import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import aiohttp
 import msgspec
@@ -18,16 +18,17 @@ from alh.analyze import load_policy, write_reports
 from alh.errors import StartInterruptedError, UsageError
 from alh.interruption import interruptible
 from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, api_key_from, checked_url, open_session
+from alh.load.endpoint import api_key_from, open_session
 from alh.outlets.session import Outlets
 from alh.records import RunInfo
 from alh.report.live import LiveDisplay
 from alh.soak.schedule import first_to_end
-from alh.store.run import StoredRun, claim_folder, is_run
-from alh.store.watch_store import WatchStore
+from alh.store.run import claim_folder
+from alh.store.watch_store import WatchStore, earlier_run
 from alh.watch.options import WatchOptions
 from alh.watch.patrol import Patrol
-from alh.watch.prometheus import TOKEN_VARIABLE, PrometheusSource
+from alh.watch.prometheus import PrometheusSource
+from alh.watch.prometheus_api import PrometheusApi, prometheus_root
 from alh.watch.recorder import Recorder
 from alh.watch.replicas import Scraper, parse_replicas
 from alh.workload.spec import Spec, load_spec
@@ -66,9 +67,10 @@ class _Watch:
             load_policy(options.policy) if options.policy else self._spec.policy if self._spec else Policy()
         )
         self._policy = msgspec.structs.replace(policy, resolve_alerts=True)
-        self._subject = ", ".join(replica.name for replica in self._replicas)
+        count = len(self._replicas)
+        self._subject = self._replicas[0].name if count == 1 else f"{count} replicas"
         if options.prometheus:
-            self._subject = checked_url(options.prometheus.url)
+            self._subject = prometheus_root(options.prometheus.url)
         if options.log:
             from alh.watch.log import check_log  # the other sources do without Arrow
 
@@ -76,26 +78,27 @@ class _Watch:
             self._subject = str(options.log)
 
     async def run(self) -> Verdict:
-        interruptible()
         options, display, info = self._options, self._display, self._describe()
-        outlets = Outlets(options.outlets, command="watch", run=options.out.name, notice=display.notice)
-        async with outlets, open_session() as session:
-            outlets.describe(model=info.model, workload=info.workload_name)
-            with WatchStore(options.out, info) as store:
+        outlets = Outlets(
+            options.outlets, command="watch", run=options.out.resolve().name, notice=display.notice
+        )
+        with ExitStack() as folder:  # outlasts the outlets, to record what they delivered as they closed
+            async with outlets, open_session() as session:
+                outlets.describe(model=info.model, workload=info.workload_name)
+                store = folder.enter_context(WatchStore(options.out, info))
                 recorder = Recorder(store, Detector(self._policy), outlets, display)
-                await recorder.resume()
-                count = len(self._replicas)
-                display.phase(
-                    f"watching {f'{count} replicas' if count > 1 else self._subject}, in {options.out}"
-                )
-                with suppress(asyncio.CancelledError):
-                    await self._follow(session, recorder)
-                return recorder.verdict()
+                with interruptible():
+                    await recorder.resume()
+                    display.phase(f"watching {self._subject}, in {options.out}")
+                    with suppress(asyncio.CancelledError):
+                        await self._follow(session, recorder)
+                verdict = recorder.verdict()
+            recorder.save_deliveries()
+        return verdict
 
     def _describe(self) -> RunInfo:
         options, started_at = self._options, self._clock.now()
-        if is_run(options.out):
-            earlier = StoredRun(options.out).info
+        if earlier := earlier_run(options.out):
             if (source := earlier.workload.get(_SOURCE)) != options.source:
                 held = f"a watch of {source}" if source else "a soak"
                 raise UsageError(f"{options.out} holds {held}; choose another --out")
@@ -120,17 +123,18 @@ class _Watch:
         if options.log:
             from alh.watch.log import LogSource
 
-            await self._poll(LogSource(options.log, recorder).read, recorder)
+            log = LogSource(options.log, recorder)
+            await self._poll(log.read, recorder)
+            log.finish()
         elif options.prometheus:
-            token = api_key_from(os.environ, [TOKEN_VARIABLE])
-            endpoint = Endpoint(self._subject.removesuffix("/api/v1"), "", token)
-            source = PrometheusSource(options.prometheus, endpoint, session, recorder, options.interval_s)
+            api = PrometheusApi(session, self._subject, os.environ)
+            source = PrometheusSource(options.prometheus, api, recorder, options.interval_s)
             await self._poll(source.read, recorder)
         else:
             work = [Scraper(session, clock, recorder, options.interval_s).run(self._replicas)]
             if options.sentinels and self._spec:
-                patrol = Patrol(options.sentinels, self._spec, session, clock, recorder)
-                work.append(patrol.run(self._replicas, options.interval_s))
+                patrol = Patrol(options.sentinels, self._spec, session, clock, recorder, options.interval_s)
+                work.append(patrol.run(self._replicas))
             await first_to_end(*work, *([asyncio.sleep(options.duration_s)] if options.duration_s else []))
 
     async def _poll(self, read: Callable[[], Awaitable[bool]], recorder: Recorder) -> None:
@@ -143,9 +147,6 @@ class _Watch:
                 recorder.flush()
                 await asyncio.sleep(0)
             recorder.flush()
-            if not recorder.is_live:
-                recorder.is_live = True
-                recorder.flush()
             if began_at >= ends_at:
                 return
             await clock.sleep_until(min(began_at + self._options.interval_s, ends_at))

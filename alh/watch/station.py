@@ -1,172 +1,196 @@
 """One replica's sentinels and fresh twins, kept within its budget. What they show is for the detector to say."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
+from alh.analysis.verdict import Finding, Shape
 from alh.fitting import Fit
 from alh.load.budget import TwinAllowance
 from alh.load.client import computed_tokens, new_salt
 from alh.probes.lab import Lab
 from alh.records import RequestRecord, Role
 from alh.watch.budget import HourlyBudget
+from alh.watch.lines import BASELINE_READINGS, Line
 from alh.watch.recorder import Recorder
 from alh.workload.prompt import Prompt
 
-_BASELINE_REPEATS = 2  # so that the server's own noise can be measured
+_SWEEP = "sweep"
 _WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
-_BYTES_PER_TOKEN = 3  # fewer than most text has, so that a cost is seldom guessed too low
-_USUAL_BLOCK_TOKENS = 16
 
 
 class Progress(msgspec.Struct):
-    """What a station has to know after a restart."""
+    """What a station has to know after a restart. Its sets and keys name lines."""
 
-    suffix: str  # of its prompt types' names
     prompts_digest: str
-    baselines: set[str] = set()
     budget: HourlyBudget = msgspec.field(default_factory=HourlyBudget)
-    healed_at: float | None = None
+    baseline_answers: dict[str, int] = {}
+    twinned: set[str] = set()  # a fresh twin has checked their baseline
+    damaged_baselines: set[str] = set()
+    reset_at: float | None = None
+    unhealed: set[str] = set()  # the last reset did not bring them back
+
+    @staticmethod
+    def key(replica: str) -> str:
+        return f"sentinels of {replica}"
 
 
-@dataclass(frozen=True)
-class Line:
-    """A hot type's sentinels on one engine. Each data-parallel engine has a cache, and so a line, of its own."""
+class Sweeps:
+    """Numbers a fleet's sweeps, so that replicas which keep pace with each other share them."""
 
-    prompts: list[Prompt]
-    rank: int | None
+    def __init__(self, recorder: Recorder) -> None:
+        self._store = recorder.store
+        self.newest = self._store.recall(_SWEEP, int) or 0
+
+    def after(self, sweep: int) -> int:
+        self.newest = max(self.newest, sweep + 1)
+        self._store.remember(_SWEEP, self.newest)
+        return self.newest
 
 
 class Station:
     def __init__(
-        self, name: str, fit: Fit, progress: Progress, recorder: Recorder, tokens_per_hour: int
+        self,
+        name: str,
+        fit: Fit,
+        lines: Sequence[Line],
+        progress: Progress,
+        recorder: Recorder,
+        sweeps: Sweeps,
+        tokens_per_hour: int,
     ) -> None:
         self.name = name
-        self.fit = fit
         self.progress = progress
-        self.lines = _lines(fit, progress.suffix)
-        self.due_at = 0.0
+        self.transport = fit.server.transport
+        self._lines = {line.name: line for line in lines}
         self._recorder = recorder
+        self._sweeps = sweeps
+        self._sweep = sweeps.newest
         self._tokens_per_hour = tokens_per_hour
-        self._client = fit.client(recorder.add)
-        self._clock = self._client.clock
+        self._lab = Lab(fit, fit.client(recorder.add))
+        self._now = self.transport.clock.now
         self._cache_tokens = (fit.survey.cache_tokens or 0) * len(fit.survey.metrics.scrapes)
         self._twins = TwinAllowance(self._cache_tokens)
         self._server_tokens = 0
         self._complaints: set[str] = set()
 
-    @staticmethod
-    def key(name: str) -> str:
-        return f"sentinels of {name}"
-
     def save(self) -> None:
-        self._recorder.store.remember(self.key(self.name), self.progress)
+        self._recorder.store.remember(Progress.key(self.name), self.progress)
 
-    async def sweep(self, number: int) -> None:
-        """A line that has no baseline yet gets that instead."""
-        tokens = 0
-        for name, line in self.lines.items():
-            if name not in self.progress.baselines:
-                await self._take_baseline(name, line)
-            elif records := await self.read(name, number):
-                tokens += sum(map(computed_tokens, records))
-                if records[-1].error:
+    @property
+    def damage(self) -> dict[str, Finding]:
+        """The open alerts of its lines that a fresh twin has put down to the cache."""
+        return {
+            finding.prompt_type: finding
+            for finding in self._recorder.open_alerts
+            if finding.prompt_type in self._lines and finding.cache_damaged and finding.fresh_twin is not None
+        }
+
+    async def sweep(self) -> float:
+        """Returns how long the next has to wait. A line that has no baseline yet gets that instead."""
+        self._drop_damaged_baselines()
+        ready = [name for name, line in self._lines.items() if self._has_baseline(line)]
+        readings = await self.read(ready)
+        for name in self._recorder.wants_twins():
+            if name in readings:
+                await self._send_twin(self._lines[name], self._sweep)
+        for line in self._lines.values():
+            if not (self._has_baseline(line) or await self._take_baseline(line)):
+                break
+            # The cache may have been damaged before the watch began.
+            if line.name not in self.progress.twinned and await self._send_twin(line, 0):
+                self.progress.twinned.add(line.name)
+                self.save()
+        self._recorder.flush()
+        tokens = sum(computed_tokens(record) for records in readings.values() for record in records)
+        return self.progress.budget.pause_s(tokens, self._tokens_per_hour, self._now())
+
+    async def read(self, names: Sequence[str]) -> dict[str, list[RequestRecord]]:
+        """The sentinels of these lines, as far as the budget and the replica allow."""
+        self._sweep = self._sweeps.after(self._sweep)
+        readings = {}
+        for line in map(self._lines.__getitem__, names):
+            if self.can_afford([line.name]):
+                records = await self._send(line, line.prompts, Role.SENTINEL, self._sweep)
+                if len(records) < len(line.prompts):
                     break  # a hung replica would cost a time-out for each line
-        now = self._clock.now()
-        self.due_at = now + self.progress.budget.pause_s(tokens, self._tokens_per_hour, now)
+                readings[line.name] = records
+        return readings
 
     def can_afford(self, names: Sequence[str], readings: int = 1) -> bool:
-        """At the cost of a cache that holds none of it."""
-        cost = readings * sum(self._cold_tokens(self.lines[name]) for name in names)
-        if self.progress.budget.last_hour(self._clock.now()) + cost <= self._tokens_per_hour:
+        cost = sum(self._lines[name].cold_tokens(readings) for name in names)
+        if self.progress.budget.last_hour(self._now()) + cost <= self._tokens_per_hour:
             return True
-        self._complain(
-            f"some sentinels had to wait for the budget of {self._tokens_per_hour:,} tokens an hour"
-        )
+        self._complain(f"some sentinels waited for the budget of {self._tokens_per_hour:,} tokens an hour")
         return False
-
-    async def read(self, name: str, sweep: int) -> list[RequestRecord]:
-        line = self.lines[name]
-        return await self._send(line, line.prompts, Role.SENTINEL, sweep) if self.can_afford([name]) else []
-
-    async def send_twin(self, name: str, sweep: int) -> None:
-        line = self.lines[name]
-        if not self.can_afford([name]):
-            return
-        if self._cache_tokens and not self._twins.allows(self._prefix_tokens(line), await self._computed()):
-            self._complain("some fresh twins had to wait, so as to hold under 5% of the cache")
-            return
-        prompts = [replace(line.prompts[0], cacheable_share=0.0), *line.prompts[1:]]
-        records = await self._send(line, prompts, Role.TWIN, sweep, new_salt())
-        if self._cache_tokens:
-            self._twins.add(sum(map(computed_tokens, records)), self._server_tokens)
 
     def forget_twins(self) -> None:
         self._twins = TwinAllowance(self._cache_tokens)
 
-    async def _take_baseline(self, name: str, line: Line) -> None:
-        if not self.can_afford([name], readings=_BASELINE_REPEATS + 1):
-            return
-        records = await self._send(line, line.prompts[:1] * _WARMUP_SENDS, Role.WARMUP, None)
-        if not records[-1].error:
-            records = await self._send(line, line.prompts * _BASELINE_REPEATS, Role.SENTINEL, 0)
-        if not records[-1].error:
-            self.progress.baselines.add(name)
-            self.save()
-            await self.send_twin(name, 0)  # the cache may have been damaged before the watch began
+    def _has_baseline(self, line: Line) -> bool:
+        return self.progress.baseline_answers.get(line.name) == BASELINE_READINGS * len(line.prompts)
+
+    def _drop_damaged_baselines(self) -> None:
+        """Once the damage is gone, a baseline that was taken with it would hide its return."""
+        damaged = {name for name, finding in self.damage.items() if finding.shape is Shape.LEVEL}
+        for name in self.progress.damaged_baselines - damaged:
+            self.progress.baseline_answers[name] = 0
+        self.progress.damaged_baselines = damaged
+        self.save()
+
+    async def _take_baseline(self, line: Line) -> bool:
+        """One that was cut short goes on from the same prompt, since the detector needs whole readings."""
+        warmup = line.prompts[:1] * _WARMUP_SENDS
+        if not self.can_afford([line.name], BASELINE_READINGS + 1):
+            return False
+        if len(await self._send(line, warmup, Role.WARMUP, None)) < len(warmup):
+            return False
+        answers = self.progress.baseline_answers
+        for prompt in (line.prompts * BASELINE_READINGS)[answers.setdefault(line.name, 0) :]:
+            if not await self._send(line, [prompt], Role.SENTINEL, 0):
+                return False
+            answers[line.name] += 1
+        return True
+
+    async def _send_twin(self, line: Line, sweep: int) -> bool:
+        if not self.can_afford([line.name]):
+            return False
+        # Its own size is left out, or a prefix that is large for the cache would never get a twin.
+        if self._cache_tokens and not self._twins.allows(0, await self._computed()):
+            self._complain("some fresh twins waited, since earlier ones still held 5% of the cache")
+            return False
+        prompts = [replace(line.prompts[0], cacheable_share=0.0), *line.prompts[1:]]
+        records = await self._send(line, prompts, Role.TWIN, sweep, new_salt())
+        if self._cache_tokens:
+            self._twins.add(sum(map(computed_tokens, records)), self._server_tokens)
+        return len(records) == len(prompts)
 
     async def _send(
         self, line: Line, prompts: Sequence[Prompt], role: Role, sweep: int | None, salt: str | None = None
     ) -> list[RequestRecord]:
-        records: list[RequestRecord] = []
+        """The answers up to the first failure."""
+        records = []
         for prompt in prompts:
-            records.append(
-                await self._client.send(prompt, role, sweep=sweep, cache_salt=salt, rank=line.rank)
-            )
-            self.progress.budget.add(computed_tokens(records[-1]), self._clock.now())
-            self.save()
-            if records[-1].error:
-                self._complain("some sentinels failed", f" ({records[-1].error})")
+            record = await self._lab.client.send(prompt, role, sweep=sweep, cache_salt=salt, rank=line.rank)
+            if record.error:
+                self._complain("some sentinels failed", f" ({record.error})")
                 break
+            records.append(record)
+            self.progress.budget.add(computed_tokens(record), self._now())
+            self.save()
         return records
 
     async def _computed(self) -> int:
         """Tokens that the replica has put in its cache, for all its clients. They push old twins out."""
-        counters = await Lab(self.fit, self._client).counters(
-            "prompt_tokens", "cache_hit_tokens", "output_tokens"
-        )
-        tokens = (
-            int(counters[0] - counters[1] + counters[2]) if counters else self._client.computed_tokens.total()
-        )
-        if tokens < self._server_tokens:  # it restarted
-            self.forget_twins()
-        self._server_tokens = tokens
-        return tokens
-
-    def _prefix_tokens(self, line: Line) -> int:
-        prompt = line.prompts[0]
-        text = f"{prompt.system or ''}{prompt.text}"
-        if self.fit.plan.spec.prompts:  # the user's own text may have no spaces to count
-            return len(text.encode()) // _BYTES_PER_TOKEN
-        return round(text.count(" ") * self.fit.tokens_per_word)
-
-    def _cold_tokens(self, line: Line) -> int:
-        # Rounding and EAGLE can each cost a block of a hit.
-        missed = 3 * (self.fit.survey.block_tokens or _USUAL_BLOCK_TOKENS)
-        return self._prefix_tokens(line) + sum(prompt.max_tokens + missed for prompt in line.prompts)
+        if counters := await self._lab.counters("prompt_tokens", "cache_hit_tokens", "output_tokens"):
+            prompted, hit, generated = counters
+            if prompted - hit + generated < self._server_tokens:  # it restarted
+                self.forget_twins()
+            self._server_tokens = int(prompted - hit + generated)
+        return self._server_tokens
 
     def _complain(self, topic: str, detail: str = "") -> None:
         if topic not in self._complaints:
             self._complaints.add(topic)
-            self._recorder.note(f"{self.name}: {topic}{detail}.", self._clock.now())
-
-
-def _lines(fit: Fit, suffix: str) -> dict[str, Line]:
-    ranks = [int(scrape.engine) for scrape in fit.survey.metrics.scrapes if scrape.engine.isdecimal()]
-    lines = {}
-    for rank in ranks if len(ranks) > 1 else [None]:
-        for index in range(fit.plan.spec.types.hot):
-            name = fit.plan.type_names[index] + suffix + ("" if rank is None else f" engine {rank}")
-            lines[name] = Line([replace(p, prompt_type=name) for p in fit.plan.sentinels(index)], rank)
-    return lines
+            self._recorder.note(f"{self.name}: {topic}{detail}.", self._now())
