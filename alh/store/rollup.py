@@ -25,7 +25,7 @@ _SLICES_PER_DOUBLING = 4
 class Limits:
     """A table is left whole until it has this many rows."""
 
-    scrapes: int = 80_000
+    scrapes: int = 50_000
     requests: int = 500_000
     sentinels: int = 50_000  # besides their baselines
     events: int = 5_000

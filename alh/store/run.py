@@ -29,7 +29,7 @@ FILE_NAME = "run.sqlite"
 _TABLES: Mapping[type[Record], str] = MappingProxyType(
     {RequestRecord: "requests", Scrape: "scrapes", Pulse: "pulses", Event: "events"}
 )
-_BATCH_RECORDS = 20_000  # of each type
+_BATCH_RECORDS = 20_000
 _Small = TypeVar("_Small", Scrape, Pulse, Event)
 
 
@@ -130,12 +130,14 @@ class StoredRun:
             [info] = db.execute("SELECT info FROM run").fetchone() or [""]
             self.info = msgspec.json.decode(info, type=RunInfo)
 
-    def batches(self) -> Iterator[Batch]:
-        """The whole run in order, a bounded piece at a time."""
+    def batches(self, size: int | None = None) -> Iterator[Batch]:
+        """The whole run in order, about `size` records of each type at a time."""
         with self._snapshot() as db:
             after = -math.inf
             while after < math.inf:
-                until = min(_batch_end(db, table, after) for table in _TABLES.values())
+                until = min(
+                    _batch_end(db, table, after, size or _BATCH_RECORDS) for table in _TABLES.values()
+                )
                 yield Batch(
                     _requests(_rows(db, RequestRecord, after, until)),
                     _records(db, Scrape, after, until),
@@ -163,9 +165,9 @@ class StoredRun:
             raise UsageError(f"cannot read the run in {self._path}: {error}") from None
 
 
-def _batch_end(db: sqlite3.Connection, table: str, after: float) -> float:
+def _batch_end(db: sqlite3.Connection, table: str, after: float, size: int) -> float:
     query = f"SELECT observed_at FROM {table} WHERE observed_at > ? ORDER BY observed_at LIMIT 1 OFFSET ?"
-    row = db.execute(query, (after, _BATCH_RECORDS - 1)).fetchone()
+    row = db.execute(query, (after, size - 1)).fetchone()
     return float(row[0]) if row else math.inf
 
 

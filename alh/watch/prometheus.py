@@ -3,10 +3,12 @@
 History and the present are read alike: the last sample of every series in each step of a range query.
 """
 
+import asyncio
 import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from alh.errors import UsageError
 from alh.load.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
@@ -87,9 +89,13 @@ class PrometheusSource:
         series = []
         for query in _queries(self._options, self._step_ms):
             series += await self._api.query_range(query, start_ms, end_ms, self._step_ms)
-        for scrape in _scrapes(series, self._options.replica_labels):
-            self._recorder.add(scrape)
-            self._series_seen_ms = max(self._series_seen_ms, scrape.observed_at * 1000)
+        for at, scrapes in groupby(_scrapes(series, self._options.replica_labels), lambda s: s.observed_at):
+            for scrape in scrapes:
+                self._recorder.add(scrape)
+            self._series_seen_ms = round(at * 1000)
+            self._recorder.store.remember(_READ_UNTIL, self._series_seen_ms)
+            self._recorder.flush()
+            await asyncio.sleep(0)  # lets the exporter answer during a fleet's history
         self._until_ms = end_ms
         self._recorder.store.remember(_READ_UNTIL, end_ms)
         return end_ms + self._interval_ms <= self._goal_ms
@@ -120,4 +126,6 @@ def _scrapes(series: Iterable[Series], replica_labels: Sequence[str]) -> list[Sc
         for at, value in each.values:
             moments[at, replica][job].add(name, labels, float(value))
     # A replica that two jobs scrape counts once.
-    return [s for (at, replica), jobs in moments.items() for s in jobs[min(jobs)].scrapes(at, replica)]
+    return [
+        s for (at, replica), jobs in sorted(moments.items()) for s in jobs[min(jobs)].scrapes(at, replica)
+    ]

@@ -21,6 +21,7 @@ _OPEN = "open alerts"
 _DELIVERED = "delivered alerts"
 _THINNED = "Old requests were thinned out of the folder; counts made from it cover those that remain."
 _EARLY_NOTES = 20
+_REPLAY_RECORDS = 1000  # under a second's work
 
 
 def _by_subject(findings: Iterable[Finding]) -> dict[Subject, Finding]:
@@ -46,7 +47,7 @@ class Recorder:
     async def resume(self) -> None:
         """Rebuilds the baselines from the stored records, which outlast any change to the detector."""
         self._outlets.restore(self._delivered.values())
-        for batch in StoredRun(self.store.folder).batches():
+        for batch in StoredRun(self.store.folder).batches(_REPLAY_RECORDS):
             self._feed(batch)
             await asyncio.sleep(0)  # lets the exporter answer, and a signal through
         # Rolled-up records may not show quite what the full ones did.

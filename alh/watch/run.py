@@ -39,7 +39,7 @@ _SOURCE = "watch"  # among the stored settings; a soak's have no such key
 def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
     """Ctrl-C or SIGTERM ends it with a verdict. Open alerts stay open, for the next watch of the same folder."""
     display = display or LiveDisplay.silent()
-    job = _Watch(options, display)
+    job = Watch(options, display)
     try:
         with claim_folder(options.out, resume=True), display:
             verdict = uvloop.run(job.run())
@@ -54,7 +54,7 @@ def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
     return verdict
 
 
-class _Watch:
+class Watch:
     """Making one checks everything that can be checked without a server."""
 
     def __init__(self, options: WatchOptions, display: LiveDisplay) -> None:

@@ -77,3 +77,31 @@ def test_llama_cpp_leaves_cached_tokens_out_of_its_prompt_counter():
     [scrape] = parse_metrics(text, 1.0).scrapes
     assert (scrape.cache_hit_tokens, scrape.cache_queried_tokens) == (300, 400)
     assert (scrape.spec_steps, scrape.accepted_tokens) == (10, 25)
+
+
+def test_reads_the_whole_page_of_a_newer_vllm():
+    [scrape] = parse_metrics((Path(__file__).parent / "captures/0.32.0-metrics.txt").read_text(), 1.0).scrapes
+    assert (scrape.spec_steps, scrape.accepted_tokens, scrape.tpot_count) == (101, 32, 30)
+    assert [name for name in scrape.__struct_fields__ if getattr(scrape, name) is None] == ["error"]
+
+
+def test_a_sum_with_a_nan_in_it_is_unknown_and_not_smaller():
+    text = (
+        'vllm:request_success_total{finished_reason="stop"} NaN\n'
+        'vllm:request_success_total{finished_reason="length"} 5\n'
+        "process_resident_memory_bytes +Inf\n"
+    )
+    [scrape] = parse_metrics(text, 1.0).scrapes
+    assert (scrape.finished_requests, scrape.memory_bytes) == (None, None)
+
+
+def test_shares_are_not_added_up():
+    text = 'sglang:token_usage{dp_rank="0"} 0.7\nsglang:token_usage{dp_rank="1"} 0.6\n'
+    assert parse_metrics(text, 1.0).scrapes[0].kv_cache_usage == 0.7
+
+
+def test_a_long_answer_cannot_pass_for_a_stall_where_tokens_are_counted_at_its_end():
+    sglang = "sglang:generation_tokens_total 0\nsglang:inter_token_latency_seconds_count 900\n"
+    assert parse_metrics(sglang, 1.0).scrapes[0].output_tokens == 900
+    tensorrt = "trtllm_generation_tokens_total 0\ntrtllm_num_requests_running 1\n"
+    assert parse_metrics(tensorrt, 1.0).scrapes[0].running is None

@@ -7,7 +7,6 @@ import pytest
 from alh.batch import Batch
 from alh.errors import UsageError
 from alh.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
-from alh.store import run
 from alh.store.run import RunWriter, StoredRun, claim_folder
 from tests.store.sample_runs import START, as_lists, run_info, store, traffic
 
@@ -52,10 +51,9 @@ def test_a_servers_nan_is_unknown_and_its_broken_text_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("requests", [0, 20, 25])
-def test_batches_are_bounded_in_order_and_lose_nothing(tmp_path, monkeypatch, requests):
-    monkeypatch.setattr(run, "_BATCH_RECORDS", 10)
+def test_batches_are_bounded_in_order_and_lose_nothing(tmp_path, requests):
     pulses = [Pulse(observed_at=START + i, in_flight=i, silent_s=0) for i in range(45)]
-    batches = list(StoredRun(store(tmp_path, [*traffic(requests, seconds=20), *pulses][::-1])).batches())
+    batches = list(StoredRun(store(tmp_path, [*traffic(requests, seconds=20), *pulses][::-1])).batches(10))
     assert [pulse for batch in batches for pulse in batch.pulses] == pulses
     assert [i for batch in batches for i in batch.requests.prompt_id] == list(range(requests))
     assert max(max(len(batch.requests), len(batch.pulses)) for batch in batches) <= 10
