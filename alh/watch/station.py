@@ -119,14 +119,16 @@ class Station:
         return readings
 
     def can_afford(self, names: Sequence[str], readings: int = 1) -> bool:
-        cost = sum(self._lines[name].cold_tokens(readings) for name in names)
-        if self.progress.budget.last_hour(self._now()) + cost <= self._tokens_per_hour:
-            return True
-        self._complain(f"some sentinels waited for the budget of {self._tokens_per_hour:,} tokens an hour")
-        return False
+        return self._has_room(sum(self._lines[name].cold_tokens(readings) for name in names))
 
     def forget_twins(self) -> None:
         self._twins = TwinAllowance(self._cache_tokens)
+
+    def _has_room(self, tokens: int) -> bool:
+        if self.progress.budget.last_hour(self._now()) + tokens <= self._tokens_per_hour:
+            return True
+        self._complain(f"some sentinels waited for the budget of {self._tokens_per_hour:,} tokens an hour")
+        return False
 
     def _has_baseline(self, line: Line) -> bool:
         return self.progress.baseline_answers.get(line.name) == BASELINE_READINGS * len(line.prompts)
@@ -169,9 +171,12 @@ class Station:
     async def _send(
         self, line: Line, prompts: Sequence[Prompt], role: Role, sweep: int | None, salt: str | None = None
     ) -> list[RequestRecord]:
-        """The answers up to the first failure."""
+        """The answers up to the first failure, or the end of the budget."""
         records = []
         for prompt in prompts:
+            # Where the cache has stopped working, every request costs its whole prompt.
+            if not self._has_room(line.prefix_tokens + prompt.max_tokens):
+                break
             record = await self._lab.client.send(prompt, role, sweep=sweep, cache_salt=salt, rank=line.rank)
             if record.error:
                 self._complain("some sentinels failed", f" ({record.error})")

@@ -72,7 +72,10 @@ def test_baselines_and_the_start_of_traffic_outlast_newer_records(tmp_path):
 
 def test_a_full_disk_is_a_clear_error_and_parts_no_state_from_its_records(tmp_path):
     records = traffic(5000)
-    with WatchStore(tmp_path, run_info()) as store, pytest.raises(UsageError, match="disk is full. Earlier"):
+    with (
+        WatchStore(tmp_path, run_info()) as store,
+        pytest.raises(UsageError, match=r"disk is full\. Earlier"),
+    ):
         store._db.execute("PRAGMA max_page_count=60")
         for end in range(100, len(records), 100):
             store.remember("read", end)
