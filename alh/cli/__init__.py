@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from alh import __version__
-from alh.cli import ablate, analyze, export, probe, serve, soak, watch
+from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
 
@@ -43,6 +43,7 @@ def main() -> None:
         serve.serve,
     ):
         app.command()(command)
+    app.add_typer(grafana.commands())
     try:
         app(prog_name="alh")
     except (UsageError, NotReadyError) as error:

@@ -5,7 +5,14 @@ from functools import partial
 from typing import Annotated
 
 from alh.cli.option_groups import option
-from alh.outlets.options import Address, GrafanaAccess, OutletOptions, parse_label, secret_url
+from alh.outlets.options import (
+    GRAFANA_URL_VARIABLE,
+    Address,
+    GrafanaAccess,
+    OutletOptions,
+    parse_label,
+    secret_url,
+)
 
 _option = partial(option, "Metrics and alerts")
 
@@ -25,7 +32,7 @@ def read_outlet_options(
         str | None, _option("--slack URL", "Post alerts to a Slack webhook.", "ALH_SLACK_URL")
     ] = None,
     grafana: Annotated[
-        str | None, _option("--grafana URL", "Annotate alerts and restarts.", "ALH_GRAFANA_URL")
+        str | None, _option("--grafana URL", "Annotate alerts and restarts.", GRAFANA_URL_VARIABLE)
     ] = None,
     run_name: Annotated[
         str | None, _option("--run-name NAME", "The `run` label. Default: the name of the run's folder.")

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from alh.errors import UsageError
 
+GRAFANA_URL_VARIABLE = "ALH_GRAFANA_URL"
 GRAFANA_TOKEN_VARIABLE = "ALH_GRAFANA_TOKEN"
+_GRAFANA_PAGE = re.compile(r"/(?:d|dashboards|login|api)(?:/.*)?$")
 _OWN_LABELS = ("alertname", "run", "signal", "prompt_type", "source", "evidence")
 
 
@@ -42,26 +44,26 @@ def secret_url(option: str, url: str) -> str:
     return url
 
 
-def host_of(url: str) -> str:
-    """The part of a secret URL that may be shown."""
-    return urlsplit(url).netloc.rpartition("@")[2]
-
-
 @dataclass(frozen=True)
 class GrafanaAccess:
-    url: str = field(repr=False)  # with USER:PASSWORD@ where there is no token
-    token: str | None = field(default=None, repr=False)
+    root: str  # with no credentials
+    credential: str | tuple[str, str] | None = field(repr=False)  # a token, or a user and a password
+    organization: int | None
 
     @classmethod
     def parse(cls, option: str, url: str, environment: Mapping[str, str]) -> Self:
+        """Takes an address as it is copied from the browser, too."""
         parts = urlsplit(secret_url(option, url))
         token = environment.get(GRAFANA_TOKEN_VARIABLE, "").strip()
         if not (token.isascii() and token.isprintable()):
             raise UsageError(f"{GRAFANA_TOKEN_VARIABLE} has a character that cannot go in an HTTP header")
-        if token and parts.username is not None:
+        login = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+        if token and login:
             raise UsageError(f"give Grafana's password in the URL or {GRAFANA_TOKEN_VARIABLE}, not both")
-        # An address copied from the browser ends in a query, such as ?orgId=1.
-        return cls(f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}", token or None)
+        path = _GRAFANA_PAGE.sub("", parts.path).rstrip("/")
+        organization = re.search(r"(?:^|&)orgId=([0-9]{1,18})(?:&|$)", parts.query)
+        root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+        return cls(root, token or login, int(organization[1]) if organization else None)
 
 
 def parse_label(text: str) -> tuple[str, str]:

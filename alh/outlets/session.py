@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -16,8 +16,9 @@ from alh.outlets.labels import label_value
 from alh.outlets.options import OutletOptions
 from alh.outlets.restarts import Restarts
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a run with no outlets does not pay for importing them
     from alh.outlets.delivery.courier import Courier
+    from alh.outlets.exporter.collector import Collector
     from alh.outlets.exporter.server import Exporter
 
 DRAIN_S = 20.0
@@ -38,9 +39,11 @@ class Outlets:
         self._open: dict[Subject, Alert] = {}
         self._restarts = Restarts()
         self._couriers: list[Courier] = []
+        self._metrics: Collector | None = None
+        self._exporter: Exporter | None = None
         self._stack = AsyncExitStack()
         self._verdict_due_at = 0.0
-        self.exporter: Exporter | None = None
+        self._has_finished = False
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -50,36 +53,54 @@ class Outlets:
                 couriers = open_couriers(self._options, self._run, self._notice)
                 self._couriers = await stack.enter_async_context(couriers)
             if self._options.listen:
+                from alh.outlets.exporter.collector import Collector
                 from alh.outlets.exporter.server import Exporter
 
-                exporter = Exporter(self._options.listen, self._command, self._run, self._couriers)
-                self.exporter = await stack.enter_async_context(exporter)
-                self._notice(f"Metrics are at {exporter.url}.")
+                self._metrics = Collector(self._command, self._run, [c.receiver for c in self._couriers])
+                exporter = Exporter(self._options.listen, self._metrics)
+                self._exporter = await stack.enter_async_context(exporter)
+                self._notice(f"Metrics are at {exporter.url}")
             self._stack = stack.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
         async with self._stack:
             waits = [courier.drain() for courier in self._couriers]
-            waits += [self.exporter.wait_for_last_scrape()] if self.exporter else []
-            try:
-                async with asyncio.timeout(DRAIN_S):
-                    await asyncio.gather(*waits)
-            except TimeoutError:
-                pass  # each courier says what it could not deliver as it closes
+            if self._exporter and self._has_finished:
+                waits.append(self._exporter.wait_for_last_scrape())
+            with suppress(TimeoutError):  # each courier says what it could not deliver as it closes
+                await asyncio.wait_for(asyncio.gather(*waits), DRAIN_S)
+
+    @property
+    def has_unsent_messages(self) -> bool:
+        """Whether news would be lost if alh ended now. It still answers after leaving."""
+        return any(courier.is_behind and not courier.repeats_itself for courier in self._couriers)
 
     def describe(self, *, model: str = "", workload: str = "") -> None:
-        if self.exporter:
-            self.exporter.status.describe(model, workload)
+        if self._metrics:
+            self._metrics.status.describe(model, workload)
+
+    def recall(self, batch: Batch) -> None:
+        """Records from before this process went live. They give the exporter its baselines."""
+        if self._metrics:
+            self._metrics.recall(batch)
 
     def observe(self, batch: Batch) -> None:
-        if not (self.exporter or self._couriers):
+        if not (self._metrics or self._couriers):
             return
         restarts = self._restarts.seen_in(batch)
-        if self.exporter:
-            self.exporter.observe(batch, len(restarts))
+        if self._metrics:
+            self._metrics.observe(batch, len(restarts))
         for courier in self._couriers:
             courier.mark(restarts)
+
+    def follow(self, open_findings: Iterable[Finding]) -> None:
+        """Announces each of these that is new, and the recovery of each open alert that is not among them."""
+        by_subject = {Subject.of(finding): finding for finding in open_findings}
+        for subject in [subject for subject in self._open if subject not in by_subject]:
+            self.resolve(self._open[subject].finding)
+        for finding in by_subject.values():
+            self.fire(finding)
 
     def fire(self, finding: Finding) -> None:
         """Announces it, unless it is open already."""
@@ -96,35 +117,29 @@ class Outlets:
 
     def update(self, verdict: Callable[[], Verdict]) -> None:
         """Call as often as you like: the verdict is asked for only when it is needed, and seldom."""
-        if time.monotonic() < self._verdict_due_at or not (self.exporter or (self._couriers and self._open)):
+        if not self._metrics or time.monotonic() < self._verdict_due_at:
             return
         cpu_before_s = time.thread_time()
-        self._show(verdict())
+        self._metrics.findings.show(verdict())
         cost_s = time.thread_time() - cpu_before_s
         self._verdict_due_at = time.monotonic() + max(_VERDICT_GAP_S, cost_s / _VERDICT_CPU_SHARE)
 
     def finish(self, verdict: Verdict) -> None:
         """The last verdict, which may hold findings that were still waiting for more evidence."""
-        for finding in verdict.findings:
-            self.fire(finding)
-        self._show(verdict)
-
-    def _show(self, verdict: Verdict) -> None:
-        for finding in verdict.findings:
-            if Subject.of(finding) in self._open:
-                self.fire(finding)  # a fresh twin may have added its evidence since
-        if self.exporter:
-            self.exporter.show(verdict)
+        self._has_finished = True
+        self.follow(finding for finding in verdict.findings if finding.resolved_at_s is None)
+        if self._metrics:
+            self._metrics.findings.show(verdict)
 
     def _raise(self, finding: Finding, is_news: bool) -> None:
         subject = Subject.of(finding)
         known = self._open.get(subject)
-        if known is None or known.finding != finding:
+        if known is None or known.finding != finding:  # a fresh twin may have added its evidence
             alert = self._open[subject] = Alert(finding, known.fired_at if known else time.time())
             self._publish(alert, is_news and known is None)
 
     def _publish(self, alert: Alert, is_news: bool) -> None:
-        if self.exporter:
-            self.exporter.status.take(alert)
+        if self._metrics:
+            self._metrics.findings.take(alert)
         for courier in self._couriers:
             courier.take(alert, is_news)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from alh.outlets.alerts import Alert, Subject
 from alh.outlets.delivery.courier import Courier, is_set_within
-from alh.outlets.delivery.post import Receiver
+from alh.outlets.delivery.receiver import Receiver
 from alh.outlets.delivery.wording import headline, next_step
 
 ALERT_NAME = "AlhRegression"
@@ -24,6 +24,8 @@ def alerts_url(url: str) -> str:
 
 
 class AlertmanagerCourier(Courier):
+    repeats_itself = True
+
     def __init__(self, receiver: Receiver, run: str, labels: Mapping[str, str]) -> None:
         super().__init__(receiver)
         self._run = run

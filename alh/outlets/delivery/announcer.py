@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from alh.outlets.alerts import Alert
 from alh.outlets.delivery.courier import Courier, is_set_within
-from alh.outlets.delivery.post import Receiver
+from alh.outlets.delivery.receiver import Receiver
 from alh.outlets.restarts import Restart
 
 QUIET_S = 5.0
@@ -69,5 +69,6 @@ class Announcer(Courier):
     async def _deliver(self, body: object, give_up_at: float) -> None:
         while failure := await self.receiver.post(body):
             if failure.is_final or time.monotonic() > give_up_at:
-                return self.receiver.give_up(f"a message ({failure.reason})")
+                self.receiver.give_up(f"a message ({failure.reason})")
+                return
             await self._pause(self.receiver.pause_s(failure))

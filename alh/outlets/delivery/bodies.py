@@ -3,6 +3,7 @@
 import html
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from alh.outlets.alerts import Alert
 from alh.outlets.delivery.wording import headline, next_step
@@ -10,6 +11,13 @@ from alh.outlets.restarts import Restart
 
 _FINDINGS_SHOWN = 10
 _SLACK_SECTION_CHARACTERS = 3000
+
+
+@dataclass(frozen=True)
+class Annotation:
+    at: float
+    tags: list[str]
+    html: str
 
 
 def webhook_body(run: str, labels: Mapping[str, str], alerts: Sequence[Alert]) -> dict[str, object]:
@@ -25,34 +33,33 @@ def webhook_body(run: str, labels: Mapping[str, str], alerts: Sequence[Alert]) -
 
 
 def slack_body(run: str, alerts: Sequence[Alert]) -> dict[str, object]:
-    lines = [headline(run, alerts), *_details(alerts)]
+    lines = [_for_slack(line) for line in (headline(run, alerts), *_details(alerts))]
     return {
-        # The notification's text. Slack asks for these three entities, and no others.
-        "text": html.escape(lines[0], quote=False),
+        "text": lines[0],  # for the notification
         "mrkdwn": False,
         "blocks": [
-            {
-                "type": "section",
-                "text": {"type": "plain_text", "text": line[:_SLACK_SECTION_CHARACTERS], "emoji": False},
-            }
+            {"type": "section", "text": {"type": "plain_text", "text": line, "emoji": False}}
             for line in lines
         ],
     }
 
 
-def alert_annotation(run: str, alerts: Sequence[Alert]) -> dict[str, object]:
+def alert_annotation(run: str, alerts: Sequence[Alert]) -> Annotation:
     kind = "alert" if alerts[0].is_open else "resolved"
     return _annotation(run, kind, _moment(alerts), [headline(run, alerts), *_details(alerts)])
 
 
-def restart_annotation(run: str, restart: Restart) -> dict[str, object]:
+def restart_annotation(run: str, restart: Restart) -> Annotation:
     return _annotation(run, "restart", restart.at, [restart.text])
 
 
-def _annotation(run: str, kind: str, at: float, lines: Sequence[str]) -> dict[str, object]:
-    # Grafana shows the text as HTML, and splits a tag at every colon.
-    tags = ["alh", kind, run.replace(":", "_")]
-    return {"time": round(at * 1000), "tags": tags, "text": "<br>".join(map(html.escape, lines))}
+def _for_slack(text: str) -> str:
+    # Slack asks for these three entities, and no others.
+    return html.escape(text, quote=False)[:_SLACK_SECTION_CHARACTERS]
+
+
+def _annotation(run: str, kind: str, at: float, lines: Sequence[str]) -> Annotation:
+    return Annotation(at, ["alh", kind, f"run:{run}"], "<br>".join(map(html.escape, lines)))
 
 
 def _moment(alerts: Sequence[Alert]) -> float:

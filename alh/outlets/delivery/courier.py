@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from alh.outlets.alerts import Alert
-from alh.outlets.delivery.post import Receiver
+from alh.outlets.delivery.receiver import Receiver
 from alh.outlets.restarts import Restart
+
+_LAST_PAUSES_S = 4.0
 
 
 class Courier(ABC):
+    repeats_itself = False  # whether it sends restored alerts again, so that a restart loses none
+
     def __init__(self, receiver: Receiver) -> None:
         self.receiver = receiver
         self._has_news = asyncio.Event()
@@ -22,8 +26,8 @@ class Courier(ABC):
     def take(self, alert: Alert, is_news: bool) -> None:
         """`is_news` is false for an alert that has been announced before."""
 
-    def mark(self, restarts: Sequence[Restart]) -> None:  # noqa: B027 (only dashboards care)
-        pass
+    def mark(self, restarts: Sequence[Restart]) -> None:  # noqa: B027
+        """Only dashboards care."""
 
     @abstractmethod
     async def keep_delivering(self) -> NoReturn: ...
@@ -47,7 +51,7 @@ class Courier(ABC):
     async def _pause(self, seconds: float) -> None:
         """The end of the run cuts one pause short, since there may be no later chance."""
         if self._run_is_ending.is_set():
-            await asyncio.sleep(min(seconds, 4.0))
+            await asyncio.sleep(min(seconds, _LAST_PAUSES_S))
         else:
             await is_set_within(self._run_is_ending, seconds)
 

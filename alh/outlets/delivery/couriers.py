@@ -11,7 +11,8 @@ from alh.outlets.delivery import bodies
 from alh.outlets.delivery.alertmanager import AlertmanagerCourier, alerts_url
 from alh.outlets.delivery.announcer import Announcer
 from alh.outlets.delivery.courier import Courier
-from alh.outlets.delivery.post import Receiver
+from alh.outlets.delivery.post import open_session, post_json
+from alh.outlets.delivery.receiver import Receiver
 from alh.outlets.options import OutletOptions
 
 
@@ -19,8 +20,7 @@ from alh.outlets.options import OutletOptions
 async def open_couriers(
     options: OutletOptions, run: str, notice: Callable[[str], None]
 ) -> AsyncIterator[list[Courier]]:
-    # A cluster often reaches Slack only through HTTPS_PROXY.
-    async with aiohttp.ClientSession(trust_env=True, cookie_jar=aiohttp.DummyCookieJar()) as session:
+    async with open_session() as session:
         couriers = list(_couriers(options, run, session, notice))
         tasks = [asyncio.create_task(courier.keep_delivering()) for courier in couriers]
         try:
@@ -29,25 +29,28 @@ async def open_couriers(
             for courier, task in zip(couriers, tasks, strict=True):
                 task.cancel()
                 if courier.is_behind:
-                    courier.receiver.give_up("the last alerts before the run ended")
+                    courier.receiver.give_up("the run's last messages")
             await asyncio.wait(tasks)
 
 
 def _couriers(
     options: OutletOptions, run: str, session: aiohttp.ClientSession, notice: Callable[[str], None]
 ) -> Iterator[Courier]:
+    def receiver(name: str, url: str) -> Receiver:
+        return Receiver(name, partial(post_json, session, url), notice)
+
     labels = dict(options.alert_labels)
-    for url in dict.fromkeys(map(alerts_url, options.alertmanager_urls)):
-        yield AlertmanagerCourier(Receiver(session, "Alertmanager", url, notice), run, labels)
+    for number, url in enumerate(dict.fromkeys(map(alerts_url, options.alertmanager_urls)), start=1):
+        yield AlertmanagerCourier(receiver(f"alertmanager-{number}", url), run, labels)
     if options.webhook_url:
-        receiver = Receiver(session, "webhook", options.webhook_url, notice)
-        yield Announcer(receiver, partial(bodies.webhook_body, run, labels))
+        yield Announcer(receiver("webhook", options.webhook_url), partial(bodies.webhook_body, run, labels))
     if options.slack_url:
-        receiver = Receiver(session, "Slack webhook", options.slack_url, notice)
-        yield Announcer(receiver, partial(bodies.slack_body, run))
-    if grafana := options.grafana:
-        headers = {"Authorization": f"Bearer {grafana.token}"} if grafana.token else None
-        receiver = Receiver(session, "Grafana", f"{grafana.url}/api/annotations", notice, headers)
+        yield Announcer(receiver("slack", options.slack_url), partial(bodies.slack_body, run))
+    if options.grafana:
+        from alh.outlets.grafana import Grafana  # only this receiver needs its library
+
         yield Announcer(
-            receiver, partial(bodies.alert_annotation, run), partial(bodies.restart_annotation, run)
+            Receiver("grafana", Grafana(options.grafana).annotate, notice),
+            partial(bodies.alert_annotation, run),
+            partial(bodies.restart_annotation, run),
         )

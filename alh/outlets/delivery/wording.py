@@ -11,16 +11,20 @@ _DAMAGED_CACHE = (
     "and check that acceptance length comes back."
 )
 _NEXT_STEPS = {
-    Signal.ACCEPTANCE_LENGTH: "Run `alh probe` against the replica to tell a damaged cache from a change of prompts or of the drafter.",
-    Signal.CACHE_HIT_RATE: "Check for evictions, a change of routing, or a new release. `alh probe --check prefix-hits` tests the cache.",
+    Signal.ACCEPTANCE_LENGTH: (
+        "Run `alh probe` on the replica to tell a damaged cache from a change of prompts or of the drafter."
+    ),
+    Signal.CACHE_HIT_RATE: (
+        "Look for evictions, a change of routing or a new release. `alh probe` tests the cache."
+    ),
     Signal.TIME_TO_FIRST_TOKEN: "Look at the queue and the hit rate first, then at what was deployed last.",
-    Signal.TIME_PER_OUTPUT_TOKEN: "Look at acceptance length and batch size, then at the accelerator's clocks.",
+    Signal.TIME_PER_OUTPUT_TOKEN: "Look at acceptance length and batch size, then at the GPU's clocks.",
     Signal.ERRORS: "Read the engine's log from the time of the alert.",
     Signal.STALL: "The engine makes no tokens, whatever /health says. Take a stack dump, then restart it.",
-    Signal.OUTPUT: "The same prompts now give other text. Take the replica out of service and compare it with a fresh one.",
+    Signal.OUTPUT: "The text has changed. Take the replica out of service and compare it with a fresh one.",
     Signal.MEMORY: "Memory grows at equal load. Plan a restart before it reaches the limit.",
     Signal.PREEMPTIONS: "The KV cache is too small for the load. Lower the concurrency or add capacity.",
-}  # fmt: skip
+}
 
 
 def next_step(finding: Finding) -> str:

@@ -1,1 +1,1 @@
-"""Serves a live run as Prometheus metrics. Their names are a promise, and docs/monitoring.md lists them."""
+"""Serves a live run as Prometheus metrics. Their names are a promise, and docs/metrics.md lists them."""

@@ -18,7 +18,7 @@ def family(name: str, text: str, labels: Sequence[str], samples: Samples) -> Met
     metric = kind(name, text, labels=labels)
     for values, value in samples:
         if value is not None and math.isfinite(value):
-            metric.add_metric(values, value)
+            metric.add_metric(values, float(value))
     return metric
 
 

@@ -1,74 +1,92 @@
-"""Each type's levels of acceptance length: its baselines as the detector holds them, its sentinels, and their twins."""
+"""Each type's reference levels of acceptance length: its early traffic, its sentinels, and their fresh twins."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from prometheus_client.core import Metric
 
-from alh.analysis.verdict import TypeSummary
-from alh.batch import Requests
+from alh.batch import Objects, Requests
 from alh.outlets.exporter.families import family
-from alh.outlets.exporter.type_labels import TypeLabels
+from alh.outlets.exporter.type_labels import OTHER
 from alh.records import Role
 
+EARLY_REQUESTS = 100
+_MAX_PROMPTS = 1000
 
-class _Twins:
-    """A sweep counts once it is whole, since prompts differ too much for a part to be compared with all."""
+Counts = tuple[float, float]  # verify steps, and the draft tokens accepted in them
 
-    def __init__(self) -> None:
-        self.prompts: set[float] = set()
-        self.acceptance_length: float | None = None
-        self._sweep = -1.0
-        self._counts: dict[float, tuple[float, float]] = {}
 
-    def add(self, sweep: float, prompt: float, steps: float, accepted: float) -> None:
-        if sweep != self._sweep:
-            self._sweep, self._counts = sweep, {}
-        self._counts[prompt] = steps, accepted
-        if self._counts.keys() >= self.prompts:
-            all_steps, all_accepted = map(sum, zip(*self._counts.values(), strict=True))
-            self.acceptance_length = 1 + all_accepted / all_steps
+def _pooled(counts: Collection[Counts]) -> float:
+    return 1 + sum(accepted for _, accepted in counts) / sum(steps for steps, _ in counts)
+
+
+@dataclass
+class _Levels:
+    early: list[Counts] = field(default_factory=list)
+    # The newest reading of each fixed prompt.
+    first_sweep: dict[float, Counts] = field(default_factory=dict)
+    sentinels: dict[float, Counts] = field(default_factory=dict)
+    twins: dict[float, Counts] = field(default_factory=dict)
+
+    def add(self, role: Role, sweep: float, prompt: float, counts: Counts) -> None:
+        if role == Role.TRAFFIC and len(self.early) < EARLY_REQUESTS:
+            self.early.append(counts)
+        elif role == Role.TWIN and prompt in self.sentinels:
+            self.twins[prompt] = counts
+        elif role == Role.SENTINEL and 0 <= prompt < _MAX_PROMPTS:
+            self.sentinels[prompt] = counts
+            if sweep == 0:
+                self.first_sweep[prompt] = counts
+
+    def of_early_traffic(self) -> float | None:
+        return _pooled(self.early) if len(self.early) == EARLY_REQUESTS else None
+
+    def of_all_prompts(self, readings: dict[float, Counts]) -> float | None:
+        """Prompts differ too much for some of them to be compared with all."""
+        return _pooled(readings.values()) if readings and len(readings) == len(self.sentinels) else None
 
 
 class LevelMetrics:
-    def __init__(self, labels: TypeLabels) -> None:
-        self._labels = labels
-        self._twins: defaultdict[str, _Twins] = defaultdict(_Twins)
-        self._summaries: Mapping[str, TypeSummary] = {}
+    def __init__(self) -> None:
+        self._types: defaultdict[str, _Levels] = defaultdict(_Levels)
 
-    def add(self, requests: Requests) -> None:
-        is_fixed = (requests.role == Role.SENTINEL) | (requests.role == Role.TWIN)
-        r = requests[is_fixed & (requests.spec_steps > 0) & (requests.accepted_tokens >= 0)]
-        for row, name in enumerate(r.prompt_type):
-            self._labels.count(name, r.timestamp[row])
-            if r.role[row] == Role.SENTINEL:
-                self._twins[name].prompts.add(r.prompt_id[row])
-            else:
-                self._twins[name].add(
-                    r.sweep[row], r.prompt_id[row], r.spec_steps[row], r.accepted_tokens[row]
-                )
+    def add(self, labels: Objects, requests: Requests) -> None:
+        usable = (labels != OTHER) & (requests.spec_steps > 0) & (requests.accepted_tokens >= 0)
+        r = requests[usable]
+        columns = labels[usable], r.error, r.role, r.sweep, r.prompt_id, r.spec_steps, r.accepted_tokens
+        for label, error, role, sweep, prompt, steps, accepted in zip(
+            *(column.tolist() for column in columns), strict=True
+        ):
+            if not error:
+                self._types[label].add(role, sweep, prompt, (steps, accepted))
 
-    def show(self, summaries: Mapping[str, TypeSummary]) -> None:
-        self._summaries = summaries
+    def forget(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            self._types.pop(label, None)
 
     def families(self) -> Iterator[Metric]:
-        summaries = self._summaries.items()
+        yield self._by_type(
+            "alh_baseline_acceptance_length",
+            f"Acceptance length of the type's first {EARLY_REQUESTS} requests.",
+            _Levels.of_early_traffic,
+        )
         yield self._by_type(
             "alh_sentinel_baseline_acceptance_length",
-            "Acceptance length of the type's sentinels before any traffic.",
-            {name: summary.sentinel_baseline for name, summary in summaries},
+            "Acceptance length of the type's sentinels when their baseline was taken.",
+            lambda levels: levels.of_all_prompts(levels.first_sweep),
         )
         yield self._by_type(
             "alh_sentinel_acceptance_length",
-            "Acceptance length of the type's sentinels in their last sweep.",
-            {name: summary.sentinel_current for name, summary in summaries},
+            "Acceptance length of the type's sentinels when they were last sent.",
+            lambda levels: levels.of_all_prompts(levels.sentinels),
         )
         yield self._by_type(
             "alh_twin_acceptance_length",
             "Acceptance length of the same prompts when they were last sent under a new cache salt.",
-            {name: twins.acceptance_length for name, twins in self._twins.items()},
+            lambda levels: levels.of_all_prompts(levels.twins),
         )
 
-    def _by_type(self, name: str, text: str, values: Mapping[str, float | None]) -> Metric:
-        labelled = ((self._labels.of(type_name), value) for type_name, value in values.items())
-        return family(name, text, ["prompt_type"], (([label], value) for label, value in labelled if label))
+    def _by_type(self, name: str, text: str, level: Callable[[_Levels], float | None]) -> Metric:
+        samples = (([label], level(levels)) for label, levels in self._types.items())
+        return family(name, text, ["prompt_type"], samples)

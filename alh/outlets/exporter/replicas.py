@@ -1,6 +1,7 @@
-"""The replicas' own counters under one set of names, whichever engine they run. A restart resets them, as at the source."""
+"""The replicas' own counters under one set of names, whichever engine they run. A restart resets them."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from prometheus_client.core import Metric
 
@@ -9,17 +10,21 @@ from alh.outlets.labels import label_value
 from alh.outlets.restarts import MAX_ENGINES
 from alh.records import Scrape
 
+_Key = TypeVar("_Key")
+
 _FORGET_S = 3600.0
 _FIELDS = {
     "spec_steps": ("alh_replica_spec_steps_total", "Verify steps."),
     "accepted_tokens": ("alh_replica_spec_accepted_tokens_total", "Accepted draft tokens."),
-    "cache_queried_tokens": (
-        "alh_replica_cache_queried_tokens_total",
-        "Tokens looked up in the prefix cache.",
-    ),
+    "cache_queried_tokens": ("alh_replica_cache_queried_tokens_total", "Tokens looked up in the cache."),
     "cache_hit_tokens": ("alh_replica_cache_hit_tokens_total", "Tokens found in the prefix cache."),
     "output_tokens": ("alh_replica_output_tokens_total", "Output tokens."),
     "preemptions": ("alh_replica_preemptions_total", "Preemptions."),
+    "finished_requests": ("alh_replica_requests_total", "Requests that have finished."),
+    "ttft_sum_s": ("alh_replica_first_token_seconds_total", "The sum of times to the first token."),
+    "ttft_count": ("alh_replica_first_token_timings_total", "How many times are in that sum."),
+    "tpot_sum_s": ("alh_replica_output_token_seconds_total", "The sum of times per output token."),
+    "tpot_count": ("alh_replica_output_token_timings_total", "How many times are in that sum."),
     "running": ("alh_replica_running_requests", "Requests that are running."),
     "waiting": ("alh_replica_waiting_requests", "Requests in the queue."),
     "kv_cache_usage": ("alh_replica_kv_cache_usage_ratio", "The share of the KV cache in use."),
@@ -62,9 +67,9 @@ class ReplicaMetrics:
             yield family(name, text, ["source", "engine"], samples)
 
 
-def _trim(table: dict[str, Scrape] | dict[tuple[str, str], Scrape], forget_before: float) -> None:
+def _trim(table: dict[_Key, Scrape], forget_before: float) -> None:
     while table:
         key, oldest = next(iter(table.items()))
         if len(table) <= MAX_ENGINES and oldest.observed_at >= forget_before:
             return
-        del table[key]  # type: ignore[arg-type]
+        del table[key]

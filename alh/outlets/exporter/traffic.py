@@ -1,14 +1,14 @@
 """The workload's requests as counters by prompt type, from which PromQL can pool any ratio, and as histograms."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from prometheus_client.core import Metric
 
 from alh.batch import Floats, Objects, Requests
 from alh.outlets.exporter.families import Histogram, family
-from alh.outlets.exporter.type_labels import OTHER, TypeLabels
+from alh.outlets.exporter.type_labels import OTHER
 
 MAX_POSITIONS = 16
 _MAX_HOT = 10
@@ -28,8 +28,7 @@ _COUNTERS = {
 
 
 class TrafficMetrics:
-    def __init__(self, labels: TypeLabels) -> None:
-        self._labels = labels
+    def __init__(self) -> None:
         self._sums: defaultdict[str, dict[str, float]] = defaultdict(dict)
         self._accepted_at: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._ttft = Histogram("alh_time_to_first_token_seconds", "Time to the first token.", range(-3, 3))
@@ -37,18 +36,16 @@ class TrafficMetrics:
         self._duration = Histogram("alh_request_duration_seconds", "Time to the last token.", range(-2, 3))
         self._send_lag = Histogram("alh_send_lag_seconds", "How late alh sent a request.", range(-3, 1))
 
-    def add(self, traffic: Requests) -> None:
-        if not len(traffic):
-            return
-        now = float(traffic.timestamp.max())
-        for label in self._labels.retire_idle(now):
-            self._sums.pop(label, None)
-            self._accepted_at.pop(label, None)
-        labels = np.array([self._labels.count(name, now) for name in traffic.prompt_type], dtype=object)
-        ok = np.array([not error for error in traffic.error])
+    def add(self, labels: Objects, traffic: Requests) -> None:
+        ok = ~traffic.error.astype(bool)
         self._count(labels, {"alh_requests_total": np.ones(len(ok)), "alh_failed_requests_total": 1.0 - ok})
         self._send_lag.add(np.maximum(traffic.timestamp - traffic.due_at, 0))
         self._add_successes(labels[ok], traffic[ok])
+
+    def forget(self, labels: Iterable[str]) -> None:
+        for label in labels:
+            self._sums.pop(label, None)
+            self._accepted_at.pop(label, None)
 
     def families(self) -> Iterator[Metric]:
         for name, text in _COUNTERS.items():

@@ -1,7 +1,10 @@
-"""Decides which prompt types get series of their own, so that a log with a type for each user cannot flood Prometheus."""
+"""Decides which prompt types get series of their own, so that a type for each user cannot flood Prometheus."""
 
 from collections import Counter
 
+import numpy as np
+
+from alh.batch import Objects
 from alh.outlets.labels import label_value, with_checksum
 
 OTHER = "(other)"
@@ -20,20 +23,17 @@ class TypeLabels:
         self._seen_at: dict[str, float] = {}
         self._candidates: Counter[str] = Counter()
 
-    def of(self, name: str) -> str | None:
-        return self._labels.get(name)
-
-    def count(self, name: str, now: float) -> str:
-        """The label for one more request of this type."""
-        if name not in self._labels:
-            if not self._earns_a_place(name):
-                return OTHER
-            self._labels[name] = with_checksum(name) if name in (OTHER, "") else label_value(name)
-        self._seen_at[name] = now
-        return self._labels[name]
+    def assign(self, names: Objects, now: float) -> Objects:
+        """The label for each of these requests."""
+        for name, requests in Counter(names.tolist()).items():
+            if name not in self._labels and self._earns_a_place(name, requests):
+                self._labels[name] = with_checksum(name) if name in (OTHER, "") else label_value(name)
+            if name in self._labels:
+                self._seen_at[name] = now
+        return np.array([self._labels.get(name, OTHER) for name in names], dtype=object)
 
     def retire_idle(self, now: float) -> list[str]:
-        """Where places are scarce, frees those of types that were not seen for a day, and returns their labels."""
+        """Where places are scarce, frees those of types not seen for a day, and returns their labels."""
         if len(self._labels) < _ADMITTED_ON_SIGHT:
             return []
         idle = [name for name, seen_at in self._seen_at.items() if now - seen_at > _IDLE_S]
@@ -41,10 +41,10 @@ class TypeLabels:
             del self._seen_at[name]
         return [self._labels.pop(name) for name in idle]
 
-    def _earns_a_place(self, name: str) -> bool:
+    def _earns_a_place(self, name: str, requests: int) -> bool:
         if len(self._labels) < _ADMITTED_ON_SIGHT:
             return True
         if len(self._candidates) >= _MAX_CANDIDATES:
-            self._candidates.clear()
-        self._candidates[name] += 1
+            self._candidates = Counter(dict(self._candidates.most_common(_MAX_CANDIDATES // 10)))
+        self._candidates[name] += requests
         return len(self._labels) < MAX_TYPES and self._candidates[name] >= _REQUESTS_TO_EARN_A_PLACE
