@@ -1,0 +1,119 @@
+# alh is the only detector. These rules pass its findings on, and say when it cannot be relied on.
+groups:
+  - name: alh
+    rules:
+      # The look-back keeps an alert open while alh restarts. Where alh reaches Alertmanager itself, its own
+      # alert says more, and this one stands in only if that stops working.
+      - alert: AlhRegression
+        expr: |
+          max by (run, signal, prompt_type, source, evidence) (last_over_time(alh_finding[15m])) == 1
+          unless on (run) increase(alh_deliveries_total{receiver=~"alertmanager-.*", result="delivered"}[20m]) > 0
+        labels:
+          severity: critical
+          sender: prometheus
+        annotations:
+          summary: >-
+            {{ $labels.run }}: regression in {{ $labels.signal }}
+            {{- with $labels.prompt_type }} on {{ . }}{{ end }}{{ with $labels.source }} at {{ . }}{{ end }}
+          runbook: >-
+            alh's log has the finding in words, and the dashboard has its levels. If the cache is shown as damaged,
+            reset the replica's prefix cache or restart it. For a stall, take a stack dump and restart. Otherwise
+            look at what was deployed last, and run `alh probe` on the replica.
+
+      - alert: AlhAlertsUndelivered
+        expr: |
+          sum by (run, receiver) (increase(alh_deliveries_total{result="dropped"}[1h])) > 0
+          or (
+            sum by (run, receiver) (increase(alh_deliveries_total{result="failed"}[5m])) > 0
+            unless sum by (run, receiver) (increase(alh_deliveries_total{result="delivered"}[5m])) > 0
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }}: alh cannot deliver to {{ $labels.receiver }}"
+          runbook: >-
+            Someone may not have been told of a finding: look at the dashboard. alh's log gives the reason.
+            HTTP 401, 403 or 404 means that the URL or its token is no longer valid.
+
+      - alert: AlhLagging
+        expr: max by (run) (alh_event_loop_lag_seconds) > 5
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }}: alh itself keeps pausing for over 5 s"
+          runbook: >-
+            Its readings are late, and the latencies that it measures are partly its own.
+            Give it more CPU or a faster disk, or share the replicas among several watches.
+
+  # A soak ends by design, and its exit code tells how. Leave this group out if you run no watch.
+  - name: alh-watch
+    rules:
+      - alert: AlhDown
+        expr: |
+          (
+            max by (run) (last_over_time(alh_run_info{command="watch"}[1d]))
+            unless on (run) alh_run_info
+          )
+          or on () absent(alh_run_info{command="watch"})
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ with $labels.run }}{{ . }}: {{ end }}alh watch is down, or Prometheus cannot scrape it"
+          runbook: >-
+            Nothing is watching these servers. The last line of alh's log names the cause, such as a full disk.
+            Start it with the same --out, and it keeps its baselines and open alerts.
+            If you retired it on purpose, silence this for a day.
+
+      - alert: AlhRestarting
+        expr: |
+          max by (run) (changes(alh_start_timestamp_seconds[1h])) > 3
+          and on (run) last_over_time(alh_run_info{command="watch"}[1h])
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.run }}: alh watch keeps restarting"
+          runbook: >-
+            It may never be up for long enough to judge anything. Read the log of its previous container,
+            and check whether it was killed for memory.
+
+      - alert: AlhBlind
+        expr: |
+          time() - max by (run) ({__name__=~"alh_(start|last_evidence)_timestamp_seconds"}) > 15 * 60
+          and on (run) alh_run_info{command="watch"}
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.run }}: alh watch has seen nothing of the servers for over 15 minutes"
+          runbook: >-
+            No replica answers, the Prometheus that it reads has no fresh samples, or its request log has stopped
+            growing. Check that the servers are up, then read alh's log. If a log is often this quiet, or
+            --interval is this long, raise the limit in this rule.
+
+      - alert: AlhReplicaUnreadable
+        expr: |
+          max by (run, source) (alh_replica_up) == 0
+          and on (run) alh_run_info{command="watch"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }}: alh cannot read the metrics of {{ $labels.source }}"
+          runbook: >-
+            This replica is not being judged. /metrics can fail while inference works, and it is on the workers,
+            not on the load balancer. If the replica is gone for good, take its --url away.
+
+      - alert: AlhCannotJudge
+        expr: |
+          max by (run) (alh_verdict{verdict="inconclusive"}) == 1
+          and on (run) alh_run_info{command="watch"}
+        for: 6h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }}: alh watch has had too little evidence for six hours"
+          runbook: >-
+            Its silence is not a pass. `alh analyze` on its folder says what is lacking. For idle servers, give it
+            --workload, so that it sends sentinels.
