@@ -53,7 +53,8 @@ def vllm_request_log(tmp_path_factory):
 def vllm_url(vllm_request_log):
     target = Target(
         vllm=VLLM,
-        engine_args=("--per-request-spec-decode-metrics", "detailed"),
+        # Many CPUs have to emulate bfloat16.
+        engine_args=("--per-request-spec-decode-metrics", "detailed", "--dtype", "float32"),
         request_log=True,
     )
     with launched(target, vllm_request_log.parent) as url:

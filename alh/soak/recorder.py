@@ -28,7 +28,7 @@ class Recorder:
         self._outlets.observe(batch)
         for finding in self._detector.feed(batch):
             self._display.alert(finding)
-            self._outlets.fire(finding)
+        self._outlets.follow(self._detector.open_alerts())
 
     def report(self) -> None:
         self.flush()
