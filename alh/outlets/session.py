@@ -98,22 +98,14 @@ class Outlets:
         """Announces each of these that is new, and the recovery of each open alert that is not among them."""
         by_subject = {Subject.of(finding): finding for finding in open_findings}
         for subject in [subject for subject in self._open if subject not in by_subject]:
-            self.resolve(self._open[subject].finding)
+            self._publish(replace(self._open.pop(subject), resolved_at=time.time()), is_news=True)
         for finding in by_subject.values():
-            self.fire(finding)
-
-    def fire(self, finding: Finding) -> None:
-        """Announces it, unless it is open already."""
-        self._raise(finding, is_news=True)
+            self._raise(finding, is_news=True)
 
     def restore(self, findings: Iterable[Finding]) -> None:
         """Reopens alerts that an earlier process announced."""
         for finding in findings:
             self._raise(finding, is_news=False)
-
-    def resolve(self, finding: Finding) -> None:
-        if alert := self._open.pop(Subject.of(finding), None):
-            self._publish(replace(alert, resolved_at=time.time()), is_news=True)
 
     def update(self, verdict: Callable[[], Verdict]) -> None:
         """Call as often as you like: the verdict is asked for only when it is needed, and seldom."""

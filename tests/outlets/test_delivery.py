@@ -102,9 +102,9 @@ async def test_a_refused_message_is_reported_and_the_next_still_goes(status):
 
 async def test_a_message_that_cannot_be_encoded_does_not_end_delivery():
     async with open_inbox() as inbox, outlets_for(webhook_url=inbox.url) as outlets:
-        outlets.follow([finding("odd", message="\ud800")])
+        outlets.follow([odd := finding("odd", message="\ud800")])
         await until(lambda: not outlets.has_unsent_messages)
-        outlets.fire(finding())
+        outlets.follow([odd, finding()])
     assert told(inbox) == [("firing", ["chat"])]
 
 

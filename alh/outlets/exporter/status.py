@@ -57,7 +57,7 @@ class StatusMetrics:
         )
         yield single("alh_restarts_total", "Restarts, exits and cache resets of any engine.", self._restarts)
         yield single("alh_cpu_seconds_total", "CPU time that alh has used.", time.process_time())
-        lag_s = max(self._loop_lags_s, default=None)
+        lag_s = max(self._loop_lags_s, default=0)
         yield single("alh_event_loop_lag_seconds", "alh's longest pause in the last minute.", lag_s)
         if pulse := self._pulse:
             yield single("alh_in_flight_requests", "Requests that await an answer.", pulse.in_flight)
