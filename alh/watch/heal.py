@@ -53,7 +53,7 @@ class Healer:
         station.progress.reset_at = now()
         station.save()
         recorder.flush()  # the cooldown holds even if alh dies next
-        if problem := await _reset(station.transport):
+        if problem := await reset_cache(station.transport):
             recorder.note(f"{station.name}: its prefix cache could not be reset ({problem}).", now())
             return
         message = f"{station.name}: alh reset its prefix cache."
@@ -89,7 +89,7 @@ def _outcome(finding: Finding, length: float | None, recovered: bool) -> str:
     )
 
 
-async def _reset(transport: Transport) -> str | None:
+async def reset_cache(transport: Transport) -> str | None:
     """Returns what went wrong."""
     endpoint = transport.endpoint
     for attempt in range(_ATTEMPTS):

@@ -73,8 +73,7 @@ class Recorder:
 
     def flush(self) -> None:
         records, self._pending = self._pending, []
-        batch = Batch.of(records)
-        self._feed(batch)
+        self._feed(Batch.of(records))
         if (open_alerts := self._detector.open_alerts()) != self.open_alerts:
             self.open_alerts = open_alerts
             self.store.remember(_OPEN, open_alerts)
@@ -83,7 +82,6 @@ class Recorder:
             self._said_thinned = True
             self.note(_THINNED)
         if self._is_live:
-            self._outlets.observe(batch)
             self._announce()
             self._outlets.update(self._detector.verdict)
             self.save_deliveries()
@@ -107,6 +105,7 @@ class Recorder:
     def _feed(self, batch: Batch) -> None:
         if first_moment(batch) is not None:
             self._detector.feed(batch)
+            (self._outlets.observe if self._is_live else self._outlets.recall)(batch)
             self.newest_at = max(self.newest_at or 0.0, last_moment(batch))
 
     def _announce(self) -> None:
@@ -114,9 +113,7 @@ class Recorder:
         for subject, finding in before.items():
             if subject not in self._announced:
                 self.display.phase(f"RESOLVED ({finding.signal}) {finding.message}")
-                self._outlets.resolve(finding)
         for subject, finding in self._announced.items():
             if subject not in before:
                 self.display.alert(finding)
-            if finding != before.get(subject):
-                self._outlets.fire(finding)
+        self._outlets.follow(self.open_alerts)

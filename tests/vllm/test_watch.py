@@ -6,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from alh.load.clock import Clock
+from alh.load.endpoint import Endpoint, open_session
+from alh.load.survey import complete, find_model, trial_request
+from alh.load.transport import Transport
+from alh.watch.heal import reset_cache
 from alh.watch.options import SentinelOptions
 from tests.command import ALH
 from tests.watch.watching import stored, verdict_of, watching
@@ -55,3 +60,17 @@ async def test_its_counters_rise_by_what_the_sentinels_were_told(vllm_url, tmp_p
     assert watch.verdict.findings == []
     assert told > 100
     assert await counted() - before == pytest.approx(told, abs=16), "the survey makes up to 16 tokens more"
+
+
+async def test_heals_reset_empties_the_cache_of_a_busy_server(vllm_url):
+    async with open_session() as session:
+        transport = Transport(session, Endpoint.parse(vllm_url), Clock())
+        model = (await find_model(transport, None)).id
+        request = trial_request(model, "completions", "heal me " * 50, 1)
+        await complete(transport, request)
+        assert (await complete(transport, request)).cached_tokens
+        body = {"prompt": "busy", "max_tokens": 2000, "ignore_eos": True, "stream": True}
+        async with session.post(f"{vllm_url}/v1/completions", json=body) as running:
+            await running.content.readline()
+            assert await reset_cache(transport) is None
+        assert not (await complete(transport, request)).cached_tokens

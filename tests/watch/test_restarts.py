@@ -3,6 +3,8 @@
 import pytest
 
 from alh.errors import UsageError
+from alh.outlets.options import OutletOptions
+from alh.outlets.session import Outlets
 from alh.store.rollup import Limits
 from benchmarks.watch_month import BAD_DAYS, START, month
 from benchmarks.watch_replicas import DAY_S, Replica, recording
@@ -10,26 +12,21 @@ from tests.store.sample_runs import store
 from tests.watch.watching import verdict_of
 
 
-class Pager:
-    """Stands in for the outlets."""
+class Pager(Outlets):
+    """Outlets whose one receiver is a list."""
+
+    has_unsent_messages = False
 
     def __init__(self, has_unsent_messages=False):
+        super().__init__(OutletOptions(), command="watch", run="test", notice=print)
         self.has_unsent_messages = has_unsent_messages
         self.open, self.pages = [], []
 
-    def restore(self, findings):
-        self.open += findings
-
-    def fire(self, finding):
-        self.pages.append(("fire", finding.source))
-
-    def resolve(self, finding):
-        self.pages.append(("resolve", finding.source))
-
-    def observe(self, _):
-        pass
-
-    update = observe
+    def _publish(self, alert, is_news):
+        if is_news:
+            self.pages.append(("fire" if alert.is_open else "resolve", alert.finding.source))
+        else:
+            self.open.append(alert.finding)
 
 
 class Lives:

@@ -1,7 +1,5 @@
-"""`--workload` and `--heal`: their rules against a scripted server, and their effect on the faulty engine."""
+"""`--workload` and `--heal`, against a scripted server."""
 
-import asyncio
-import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +8,9 @@ import pytest
 from aiohttp import web
 
 from alh.errors import UsageError
-from alh.launch.target import Target
 from alh.watch.budget import HourlyBudget
 from alh.watch.options import SentinelOptions
 from benchmarks.watch_replicas import serving
-from tests.command import ALH
-from tests.conftest import launched
 from tests.fake_server import FakeServer, event
 from tests.watch.watching import stored, watching
 
@@ -174,35 +169,3 @@ def test_sweeps_are_spread_over_the_hour():
         now += max(15, budget.pause_s(1000, 100_000, now))
     assert sum(at > 82_800 for at in times) == pytest.approx(50, abs=1)
     assert len(budget.spent) <= 61
-
-
-@pytest.mark.slow
-async def test_heal_restores_acceptance_length_on_the_faulty_engine(tmp_path, faulty_url):
-    folder = tmp_path / "watch"
-    looking, healing = (
-        SentinelOptions(workload="canary", heal=h, tokens_per_hour=10**8) for h in (False, True)
-    )
-    async with watching(folder, 2, urls=(faulty_url,), sentinels=looking) as watch:
-        await sweeps(watch, folder, 1)
-        arguments = "soak", "--url", faulty_url, "--hours", "1", "--out", tmp_path / "traffic"
-        traffic = await asyncio.create_subprocess_exec(*ALH, *arguments)
-        try:
-            await watch.says("the cached prefix is damaged", timeout_s=400)
-        finally:
-            traffic.kill()
-            await traffic.wait()
-    # With no traffic, nothing can damage the cache again before it is checked.
-    async with watching(folder, 2, urls=(faulty_url,), sentinels=healing) as watch:
-        await watch.says("after alh reset")
-    [healed, damaged, baseline] = map(
-        float, re.findall(r"\d\.\d\d", watch.said.partition("came back")[2])[:3]
-    )
-    assert damaged < 0.98 * baseline
-    assert healed == pytest.approx(baseline, abs=0.011)
-    assert all(f.resolved_at_s for f in watch.verdict.findings if f.cache_damaged)
-
-
-@pytest.fixture
-def faulty_url(tmp_path):
-    with launched(Target(faults=("stale-lookahead",)), tmp_path) as url:
-        yield url
