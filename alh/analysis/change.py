@@ -16,8 +16,11 @@ from alh.batch import Floats
 from alh.durations import format_duration
 
 _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint ramp well by chance
+_CLEAR_STEP_MARGIN = 14.0
 _SUDDEN_S = 600.0  # a ramp this short is a step...
 _SUDDEN_SHARE = 0.2  # ...unless the run itself is short
+_WELL_BEFORE = 0.75  # of the time up to the change
+_LIKE_LOAD = 1.02
 _GROSS_LOSS = math.log(4)  # needs to last only a tenth as long
 _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still show
 
@@ -25,7 +28,8 @@ _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still 
 @dataclass(frozen=True, kw_only=True)
 class Change:
     shape: Shape
-    clear: bool  # false while a step fits a little better than a drift
+    clear: bool  # whether more evidence is unlikely to change the shape
+    at_new_load: bool  # it has only been seen at loads that the run never had before it
     onset_s: float
     baseline: float
     current: float
@@ -61,7 +65,7 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     onset_s = float(timeline.start_s[changes.first_bin[chosen]])
     effect, error = float(fitted.effect[0, chosen]), float(fitted.error[0, chosen])
     before = float(fitted.baseline[0, chosen])
-    if effect <= 0 or (measure.leaks_only and is_step):
+    if not measure.is_large(effect, before) or (measure.leaks_only and is_step):
         return None
     if measure.hold_s:
         hold_s = measure.hold_s * min(max(run_s / (10 * measure.hold_s), 1), 3)
@@ -80,7 +84,8 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     low, high = sorted(measure.value(level, before + effect + z * error) - baseline for z in (-1.96, 1.96))
     return Change(
         shape=Shape.STEP if is_step else Shape.DRIFT,
-        clear=bool(is_step or fits[ramp] >= fits[step]),
+        clear=bool(fits[step] > fits[ramp] + _CLEAR_STEP_MARGIN if is_step else fits[ramp] >= fits[step]),
+        at_new_load=effect < measure.load_limit and _load_is_new(changes.profiles[:, chosen], timeline),
         onset_s=onset_s,
         baseline=baseline,
         current=current,
@@ -89,6 +94,17 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
         undone_by_resets=sawtooth,
         loss=effect,
     )
+
+
+def _load_is_new(profile: Floats, timeline: Timeline) -> bool:
+    """No curve can be extrapolated past a knee, so this asks nothing of the fit."""
+    changed = np.flatnonzero(profile >= 0.5)
+    first_s = timeline.start_s[0]
+    # A slow climb cannot be told from a plateau over a short stretch, so the last part of it does not count.
+    earlier = timeline.start_s <= first_s + _WELL_BEFORE * (timeline.start_s[changed[0]] - first_s)
+    seconds = timeline.end_s - timeline.start_s + 1e-9
+    before, now = (np.average(timeline.rate[bins], weights=seconds[bins]) for bins in (earlier, changed[-3:]))
+    return bool(now > _LIKE_LOAD * max(before, timeline.peak_rate[earlier].max()))
 
 
 def _holds(losses: Floats, variance: Floats, timeline: Timeline, onset_s: float, measure: Measure) -> bool:

@@ -19,8 +19,8 @@ _MAX_SUSPECTS = 40
 _SUSPECT_Z = 3.0
 _GROUP_SIZES = (2, 3, 5, 8, 16)
 _MAX_HOT = 10
-_SINGLES_SHARE = 0.5
-_NESTED = 3  # groups that contain one another are far from independent tests
+_SINGLES_SHARE = 0.25
+_NESTED = 5  # groups that contain one another are far from independent tests
 
 
 @dataclass(frozen=True)

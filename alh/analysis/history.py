@@ -13,8 +13,9 @@ from alh.batch import Floats
 MAX_BINS = 48
 _WIDTH_BY_AGE = 0.75  # the exponent; at 1, old bins would be too wide to tell one load from another
 _KNOTS_PER_DOUBLING = 8
-_KNOTS = np.arange(-6 * _KNOTS_PER_DOUBLING, 14 * _KNOTS_PER_DOUBLING)  # 0.016 to 16,000 a second
+_KNOTS = np.arange(-10 * _KNOTS_PER_DOUBLING, 14 * _KNOTS_PER_DOUBLING)  # 0.001 to 16,000 a second
 _MAX_LOAD_COLUMNS = 10
+_SUSTAINED_REQUESTS = 200
 _RARE_LOAD = 0.02  # of a bin
 
 
@@ -26,6 +27,8 @@ class Timeline:
     end_s: Floats
     time_s: Floats  # the mean over its observations
     uptime_s: Floats  # the mean time since the engine or its cache last started afresh
+    rate: Floats  # requests a second
+    peak_rate: Floats  # the highest that was sustained; zero where too few requests came to tell
     # Ramps that together make any piecewise linear curve in log load, each averaged over the bin. A column
     # is scaled by the root of its width in doublings, so equal priors on them make the curve a random walk.
     loads: Floats
@@ -39,6 +42,8 @@ class History:
         self._free = 0
         self._edges_s = np.zeros((MAX_BINS + 1, 2))
         self._sums = np.zeros((MAX_BINS + 1, 3))  # of count, time and uptime
+        self._peak_rates = np.zeros(MAX_BINS + 1)
+        self._unrated = np.zeros(2)  # requests and seconds, since the last sustained rate
         self._ramps = np.zeros((MAX_BINS + 1, len(_KNOTS)), dtype=np.float32)  # a fleet has many histories
 
     def add(self, span: Span, keys: list[Key], amounts: Floats, reset_s: float = 0.0) -> None:
@@ -49,6 +54,7 @@ class History:
         self._sums[row] = count, count * middle_s, count * max(middle_s - reset_s, 0)
         self._ramps[row] = count * (math.log2(max(span.load, 1e-9)) * _KNOTS_PER_DOUBLING - _KNOTS).clip(0, 1)
         self._edges_s[row] = span.start_s, span.end_s
+        self._peak_rates[row] = self._sustained_rate(span)
         self.order.append(row)
         self._free = self._merge() if len(self.order) > MAX_BINS else len(self.order)
 
@@ -85,7 +91,19 @@ class History:
         rates = 2 ** ((_KNOTS[0] + ramps.sum(axis=1)) / _KNOTS_PER_DOUBLING)
         error_knots = _KNOTS_PER_DOUBLING / math.log(2) / np.sqrt(np.maximum(rates * (end_s - start_s), 1))
         errors = error_knots[:, None] * ((ramps[:, :-2] - ramps[:, 2:]) / 2 @ columns[1:-1])
-        return Timeline(start_s, end_s, means[:, 0], means[:, 1], loads - loads.mean(axis=0), errors)
+        peaks = self._peak_rates[self.order]
+        return Timeline(
+            start_s, end_s, means[:, 0], means[:, 1], rates, peaks, loads - loads.mean(axis=0), errors
+        )
+
+    def _sustained_rate(self, span: Span) -> float:
+        seconds = span.end_s - span.start_s
+        self._unrated += span.load * seconds, seconds
+        requests, seconds = self._unrated
+        if requests < _SUSTAINED_REQUESTS:
+            return 0.0
+        self._unrated[:] = 0
+        return float(requests / seconds)
 
     def _merge(self) -> int:
         """Join the two neighbours that are narrowest for their age. Returns the row that this frees."""
@@ -99,4 +117,5 @@ class History:
         self._sums[kept] += self._sums[freed]
         self._ramps[kept] += self._ramps[freed]
         self._edges_s[kept, 1] = self._edges_s[freed, 1]
+        self._peak_rates[kept] = self._peak_rates[[kept, freed]].max()
         return freed

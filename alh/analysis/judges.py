@@ -82,7 +82,7 @@ class Judges:
         if tick := self._ticker.flush(self.now):
             self._take_tick(tick)
         self.sentinels.finish(now_s)
-        self._judge_levels(now_s)
+        self._judge_levels(now_s, last=True)
         for trend in self.trends.values():
             trend.finish(now_s)
         if self.versus:
@@ -113,14 +113,14 @@ class Judges:
             if signal in samples:
                 trend.add(tick, samples[signal])
         if self._level_schedule.is_due(tick, len(tick.codes)):
-            self._judge_levels(tick.end_s)
+            self._judge_levels(tick.end_s, last=False)
         if self.versus:
             self.versus.add(tick, samples, self.answers)
 
-    def _judge_levels(self, now_s: float) -> None:
+    def _judge_levels(self, now_s: float, last: bool) -> None:
         if not self.counts_unusable:
             levels.judge_acceptance(self.tally, self.journal, now_s)
-        levels.judge_hits(self.tally, self.counters.totals, self.journal, now_s)
+        levels.judge_hits(self.tally, self.counters.totals, self.journal, now_s, last)
 
     def _reset(self, at_s: float) -> None:
         self._resets.record(at_s)

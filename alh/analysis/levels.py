@@ -16,6 +16,7 @@ _HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same t
 _BROKEN_CACHE = 0.2
 _POOR_CACHE = 0.6
 _DEAD_CACHE = 0.002
+_REQUESTS_FOR_A_HIT = 2000  # within so many, even a tiny cache gets lucky
 
 
 def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
@@ -47,7 +48,7 @@ def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
             report(None, 1 + on_misses, 1 + on_hits, message)
 
 
-def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: float) -> None:
+def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: float, last: bool) -> None:
     if tally[Sum.CACHEABLE_REQUESTS] < _LEAST_REQUESTS or journal.about(Signal.CACHE_HIT_RATE):
         return
     if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS:
@@ -63,7 +64,7 @@ def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: f
         return
     if not served and counters.cache_queried_tokens == 0 and counters.output_tokens:
         journal.note("Prefix caching is off: the server never looks in its cache.", "hit level")
-    elif _is_broken(served, tally):
+    elif _is_broken(served, tally, last):
         told_by = ", by the server's counters" if evidence is Evidence.METRICS else ""
         message = (
             f"All traffic: only {served:.1%} of the cacheable tokens hit the cache{told_by}, from the start."
@@ -71,11 +72,11 @@ def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: f
         journal.report(_level(Signal.CACHE_HIT_RATE, None, now_s, 1.0, served, message, evidence))
 
 
-def _is_broken(served: float, tally: Tally) -> bool:
+def _is_broken(served: float, tally: Tally, last: bool) -> bool:
     """A small cache misses by design, but it still serves a type that has only just been used."""
     if tally[Sum.REPEAT_REQUESTS] >= _LEAST_OF_A_TYPE:
         return max(served, tally[Sum.REPEAT_SERVED_TOKENS] / tally[Sum.REPEAT_TOKENS]) < _BROKEN_CACHE
-    return served < _DEAD_CACHE and tally[Sum.CACHEABLE_REQUESTS] >= 2 * _LEAST_REQUESTS
+    return served < _DEAD_CACHE and (last or tally[Sum.CACHEABLE_REQUESTS] >= _REQUESTS_FOR_A_HIT)
 
 
 def hit_notes(tally: Tally, counters: CounterTotals) -> list[str]:
@@ -84,7 +85,7 @@ def hit_notes(tally: Tally, counters: CounterTotals) -> list[str]:
     if (
         tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS
         and served < _POOR_CACHE
-        and not _is_broken(served, tally)
+        and not _is_broken(served, tally, last=True)
     ):
         notes.append(
             f"Only {served:.0%} of the cacheable tokens hit the cache; it may be too small for them."

@@ -12,18 +12,21 @@ from scipy.special import ndtri
 from alh.analysis.change import Change, examine
 from alh.analysis.groups import Groups
 from alh.analysis.history import History
-from alh.analysis.measures import Measure, Scale
+from alh.analysis.measures import Measure
 from alh.analysis.regression import Changes, fit
 from alh.analysis.series import TypeSums
 from alh.analysis.table import Bools
+from alh.batch import Floats
 from alh.records import ALL_TRAFFIC
 
 _ONSET_AGES = np.array([1, 2, 3, 5, 8, 12, 17, 23, 29, 35, 41])  # in bins
 _LEAST_EACH_SIDE = 8  # observations
-_PATIENCE = 1.3  # an unclear shape waits until z is this many times its threshold
 _POWER_Z = 1.28  # "would have been caught" means nine times in ten
 _PEERS = 6
 _APART_Z = 3.0
+# A candidate this many spans old counts as one new test in each span. Measured on healthy simulated runs.
+_SPANS_TO_RENEW = 6
+_SPANS_FOR_A_TEST = (0.25, 16.0)
 
 
 class Look:
@@ -32,7 +35,7 @@ class Look:
     def __init__(
         self, history: History, measure: Measure, named: Set[str], chance: float, with_resets: bool
     ) -> None:
-        """`named` types already have a finding, and `chance` is this look's share of the false-alarm rate."""
+        """`named` types already have a finding, and `chance` is one span's share of the false-alarm rate."""
         self._measure = measure
         self._with_resets = with_resets
         self._timeline = timeline = history.timeline()
@@ -46,12 +49,11 @@ class Look:
         peers = 0 if measure.engine_wide or len(self.singles) < 3 else min(_PEERS, len(self.singles))
         self.fitted = fitted = fit(series, timeline, self._changes, measure.load_sd, peers)
 
-        self._thresholds = -ndtri(chance * groups.alpha_shares)
+        self._thresholds = -ndtri(chance * np.outer(groups.alpha_shares, self._spans_for_a_test()))
         changed = self._changes.profiles > 0.5
         supported = np.minimum(series.count.T @ changed, series.count.T @ ~changed) >= _LEAST_EACH_SIDE
-        size = 1 - fitted.baseline if measure.scale is Scale.RELATIVE else 1.0
-        large = fitted.certain >= measure.min_effect * size
-        scores = np.where(supported & large, fitted.z / self._thresholds[:, None], 0)
+        large = measure.is_large(fitted.certain, fitted.baseline)
+        scores = np.where(supported & large, fitted.z / self._thresholds, 0)
         self._best = scores.argmax(axis=1)
         self.strength = scores.max(axis=1)  # for each row; 1 or more is an alert
 
@@ -60,7 +62,7 @@ class Look:
         strength = self.strength[: len(self.singles)]
         rows: list[int] = np.argsort(-strength, kind="stable")[: int((strength >= 1).sum())].tolist()
         if self._measure.engine_wide:
-            return [row for row in rows if self._differs_from_the_rest[row]]
+            return [row for row in rows if self._apart[row]]
         return [] if self.sums.names == [ALL_TRAFFIC] else rows
 
     def worse_group(self) -> int | None:
@@ -72,23 +74,24 @@ class Look:
     def members(self, row: int) -> list[str]:
         return [self.sums.names[i] for i in np.flatnonzero(self.groups.members[row])]
 
-    def change(self, row: int, patient: bool) -> Change | None:
-        """None where the change does not hold, or where a patient caller should wait for its shape."""
+    def change(self, row: int) -> Change | None:
         series = self._series.only(row % len(self.strength))
-        change = examine(series, self._timeline, self._measure, self._with_resets)
-        waits = change and not change.clear and patient and self.strength[row] < _PATIENCE
-        return None if waits else change
+        return examine(series, self._timeline, self._measure, self._with_resets)
+
+    def differs_from_the_rest(self, row: int) -> bool:
+        """Whether the other types are spared, which load would not explain."""
+        return bool(self._apart[row])
 
     def nearness(self, rows: Bools) -> float:
         """How far the worst of these rows is on the way to an alert, from 0 to 1 or more."""
         fitted = self.fitted
-        ways = np.minimum(fitted.z / self._thresholds[:, None], fitted.certain / self._measure.min_effect)
+        ways = np.minimum(fitted.z / self._thresholds, fitted.certain / self._measure.min_effect)
         return float(ways[rows].max(initial=0))
 
     def ruled_out(self) -> dict[str, float]:
         """For each hot type, the loss that a steady drift from the start could not have reached unseen."""
         error = self.fitted.error[:, 0]
-        bounds = np.maximum(self._thresholds * error, self._measure.min_effect) + _POWER_Z * error
+        bounds = np.maximum(self._thresholds[:, 0] * error, self._measure.min_effect) + _POWER_Z * error
         return {name: float(bounds[row]) for row, name in enumerate(self.singles[: self.groups.hot])}
 
     def follows_volume(self, row: int) -> bool | None:
@@ -103,15 +106,20 @@ class Look:
             return True
         return False if gap + doubt < effect[row] / 2 else None
 
+    def _spans_for_a_test(self) -> Floats:
+        """An old candidate sees almost the same data at each look, so looking again costs it little."""
+        start_s, end_s = self._timeline.start_s, self._timeline.end_s
+        span_s = max(np.mean(end_s[-3:] - start_s[-3:]), 1e-3)
+        age = (end_s[-1] - start_s[self._changes.first_bin]) / span_s
+        spans: Floats = np.clip(age / _SPANS_TO_RENEW, *_SPANS_FOR_A_TEST)
+        return spans
+
     @cached_property
-    def _differs_from_the_rest(self) -> Bools:
-        """For each single type. The difference is fitted, so whatever all types share cancels."""
-        rows = np.arange(len(self.singles))
-        own, rest = (
-            self.sums.pooled(side) for side in (self.groups.members[rows], ~self.groups.members[rows])
-        )
+    def _apart(self) -> Bools:
+        """Each group's difference from the other types is fitted, so whatever all types share cancels."""
+        own, rest = self._series, self.sums.pooled(~self.groups.members)
         difference = replace(own, loss=own.loss - rest.loss, variance=own.variance + rest.variance)
-        apart = fit(difference, self._timeline, self._changes, self._measure.load_sd, peers=0)
-        best = rows, self._best[rows]
-        differs: Bools = (apart.z[best] >= _APART_Z) & (apart.effect[best] > self.fitted.effect[best] / 2)
-        return differs
+        fitted = fit(difference, self._timeline, self._changes, self._measure.load_sd, peers=0)
+        best = np.arange(len(self._best)), self._best
+        apart: Bools = (fitted.z[best] >= _APART_Z) & (fitted.effect[best] > self.fitted.effect[best] / 2)
+        return apart

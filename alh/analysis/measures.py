@@ -8,8 +8,11 @@ import numpy as np
 
 from alh.analysis import alpha
 from alh.analysis.policy import Policy
+from alh.analysis.table import Bools
 from alh.analysis.verdict import Signal
 from alh.batch import Floats
+
+_Loss = Floats | float
 
 USELESS_LENGTH = 1.05
 LEAST_STEPS = 1000  # to judge a level by
@@ -38,6 +41,7 @@ class Measure:
     least_sd: float  # of one observation
     slow_sd: float  # of the wander that a healthy series is always taken to have
     load_sd: float  # of what doubling the load may cost, before the data say more
+    load_limit: float = math.inf  # the most that any load is believed to cost
     alpha_part: float = alpha.OTHER_TREND
     hold_s: float = 0.0  # how long a change must last
     engine_wide: bool = False  # a type is named only where it differs from the others
@@ -47,6 +51,10 @@ class Measure:
     def unit(self, levels: Floats) -> Floats:
         """How far a value at each level moves for a loss of one."""
         return self.worse * (levels if self.scale is Scale.RELATIVE else np.ones_like(levels))
+
+    def is_large(self, effect: _Loss, before: _Loss) -> Bools:
+        """Whether a loss of `effect`, on top of one of `before`, reaches the policy's minimum."""
+        return np.asarray(effect >= self.min_effect * (1 - before if self.scale is Scale.RELATIVE else 1))
 
     def value(self, level: float, loss: float = 0.0) -> float:
         moved = level + loss * float(self.unit(np.array(level)))
@@ -77,6 +85,7 @@ def acceptance_length(policy: Policy) -> Measure:
         least_sd=0.02,
         slow_sd=0.005,
         load_sd=0.15,
+        load_limit=0.2,
         alpha_part=alpha.ACCEPTANCE_TREND,
     )
 
@@ -103,6 +112,7 @@ def cache_hit_rate(policy: Policy) -> Measure:
         least_sd=0.5,
         slow_sd=0.01,
         load_sd=0.15,
+        load_limit=0.4,
     )
 
 

@@ -14,7 +14,7 @@ from alh.analysis.measures import Measure
 from alh.analysis.table import Bools, Ints, number, ratio
 from alh.batch import Floats
 
-_OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside that within bins
+_OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside the local one
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
 LEAST_OBSERVATIONS = 3
 _COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
@@ -30,14 +30,16 @@ class Levels:
 
     @classmethod
     def of(cls, cells: Floats, measure: Measure) -> Levels:
-        """`cells` is bins by moments by keys. Spread is measured within bins, so a change is not taken for noise."""
+        """`cells` is bins by moments by keys. Spread is measured locally, so a change is not taken for noise."""
         totals = cells.sum(axis=0)
         count, w, wy, ww = totals[:4]
         mean = ratio(wy, w)
         scale = ratio(count, ww * measure.unit(mean) ** 2)
         overall = _scatter(totals) @ scale / max(np.maximum(count - 1, 0).sum(), 1)
-        within = _scatter(cells.swapaxes(0, 1)).sum(axis=0) * scale
-        freedom = count - np.count_nonzero(cells[:, 0], axis=0)
+        # Within pairs of neighbours, since a bin may hold one observation. Each bin is then in two pairs.
+        pairs = cells[1:] + cells[:-1] if len(cells) > 1 else cells[[0, 0]]
+        within = _scatter(pairs.swapaxes(0, 1)).sum(axis=0) * scale / 2
+        freedom = np.maximum(pairs[:, 0] - 1, 0).sum(axis=0) / 2
         pooled = (within.sum() + _OVERALL_OBSERVATIONS * overall) / (freedom.sum() + _OVERALL_OBSERVATIONS)
         variance = (within + _PRIOR_OBSERVATIONS * pooled) / (freedom + _PRIOR_OBSERVATIONS)
         return cls(mean, np.maximum(variance, measure.least_sd**2), count)

@@ -143,7 +143,7 @@ class Ticker:
         """A small tick borrows from the minute before it, unless its own count shows that the rate changed."""
         count = len(times)
         # Silence at either end is a pause in a large tick, and part of the rate in a small one.
-        since_at = max(self._closed_at, self._start_at - _RATE_MEMORY_S)
+        since_at = max(self._closed_at, self._start_at - max(_RATE_MEMORY_S, end_at - self._start_at))
         seconds = max(float(times[-1] - times[0]) if count >= 30 else end_at - since_at, 1.0)
         earlier, earlier_s = self._remembered
         expected = earlier * seconds / earlier_s

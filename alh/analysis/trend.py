@@ -24,7 +24,8 @@ from alh.analysis.verdict import Evidence, Finding
 from alh.analysis.wording import some_of
 
 _LEAST_BINS = 4
-_TESTS_PER_SPAN = 0.5  # overlapping candidates and looks, as independent tests; the benchmark checks it
+_PATIENCE = 1.3  # an unclear shape waits until z is this many times its threshold
+_PATIENCE_ONCE_ALERTED = 2.0
 _MAX_NAMED_PER_LOOK = 12  # keeps one look short
 _SMALL_FLEET = 8
 _ENOUGH_SCRAPES = 60  # new readings that are always worth a look
@@ -81,21 +82,36 @@ class Trend:
             return
         named = {name for name in self._reported if name is not None}
         chance = alpha.at_look(self._policy, self.measure.alpha_part, self._schedule.spans)
-        chance /= _TESTS_PER_SPAN * self._rivals
-        look = Look(self._history, self.measure, named, chance, with_resets=self._reset_s > 0)
+        look = Look(self._history, self.measure, named, chance / self._rivals, with_resets=self._reset_s > 0)
+        self.ruled_out = look.ruled_out()
 
         rows = [row for row in look.worse_types() if look.singles[row] not in named]
         if len(rows) > _MAX_NAMED_PER_LOOK and not last:
             rows, self._backlog = rows[:_MAX_NAMED_PER_LOOK], not self.measure.hold_s
         for row in rows:
-            if change := look.change(row, patient=not last):
-                self._report(look, row, change, now_s)
-        group = None if self._reported else look.worse_group()
-        if group is not None and (change := look.change(group, patient=not last)):
-            self._report(look, group, change, now_s)
-        self.ruled_out = look.ruled_out()
+            self._consider(look, row, now_s, last)
+        if not self._reported and (group := look.worse_group()) is not None:
+            self._consider(look, group, now_s, last)
         self._note_load(look)
         self._plan_next(look)
+
+    def _consider(self, look: Look, row: int, now_s: float, last: bool) -> None:
+        if not (change := look.change(row)):
+            return
+        if change.at_new_load and not look.differs_from_the_rest(row):
+            if last:
+                self.ruled_out = {}
+                self._journal.note(
+                    f"{self._subject(look, row)}: {change.describe(self.measure)} The load has not been this "
+                    "high before and has not come down since, so it may be the cause.",
+                    topic=f"new load {self.measure.signal} {self._source}",
+                )
+            return
+        # A finding keeps its shape, so an unclear one waits. That of a group only heralds its members' own.
+        is_herald = row < 0 and row != Groups.ALL
+        patience = _PATIENCE_ONCE_ALERTED if self._reported else _PATIENCE
+        if change.clear or last or is_herald or look.strength[row] >= patience:
+            self._report(look, row, change, now_s)
 
     def _is_flat(self) -> bool:
         """Most of a fleet's series never move by their minimum effect, and need no fit."""
@@ -123,18 +139,16 @@ class Trend:
 
     def _report(self, look: Look, row: int, change: Change, now_s: float) -> None:
         members = look.members(row)
-        name = members[0] if row >= 0 else None
-        subject = name if name is not None else self._subject(members, len(look.sums.by_volume()))
         follows_volume = look.follows_volume(row)
         volume = " Busier types lose more." if follows_volume else ""
         finding = Finding(
             signal=self.measure.signal,
-            prompt_type=name,
+            prompt_type=members[0] if row >= 0 else None,
             shape=change.shape,
             alerted_at_s=now_s,
             baseline=change.baseline,
             current=change.current,
-            message=f"{subject}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
+            message=f"{self._subject(look, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
             evidence=Evidence.TRAFFIC if self._source is None else Evidence.METRICS,
             onset_s=change.onset_s,
             rate_per_hour=change.rate_per_hour,
@@ -148,10 +162,14 @@ class Trend:
         else:
             self._recovery.expect(finding, members, self._load, float(look.fitted.load_curve[row, -1]))
 
-    def _subject(self, members: list[str], types: int) -> str:
+    def _subject(self, look: Look, row: int) -> str:
         if self._source is not None:
             return self._source or "The engine"
-        return "All traffic" if len(members) == types else f"Some of {some_of(sorted(members))}"
+        members = look.members(row)
+        if row >= 0:
+            return members[0]
+        is_all = len(members) == len(look.sums.by_volume())
+        return "All traffic" if is_all else f"Some of {some_of(sorted(members))}"
 
     def _note_load(self, look: Look) -> None:
         cost, error = look.fitted.load_cost[Groups.ALL], look.fitted.load_cost_error[Groups.ALL]

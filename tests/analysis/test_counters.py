@@ -90,6 +90,29 @@ def test_drafts_that_rise_while_accepted_tokens_stay_flat_name_the_replica():
     assert (finding.signal, finding.shape, finding.source) == ("acceptance_length", "step", "b")
 
 
+def test_a_collapse_shows_in_the_shortest_watch_that_gets_a_verdict():
+    quick = [
+        replace(scrape, observed_at=START + i / 4)
+        for i, scrape in enumerate(scrapes(31, length=lambda i: 3 if i < 20 else 1))
+    ]
+    assert found(verdict_of(quick)) == {("acceptance_length", None, "step")}
+
+
+def test_scrapes_that_rest_on_a_handful_of_drafts_raise_nothing():
+    rng, records = Random(0), scrapes(100)
+    for _ in range(600):
+        last = records[-1]
+        accepted = sum(rng.randint(0, 4) for _ in range(3))
+        rises = {
+            "observed_at": 15,
+            "spec_steps": 3,
+            "accepted_tokens": accepted,
+            "output_tokens": accepted + 3,
+        }
+        records.append(replace(last, **{name: getattr(last, name) + rise for name, rise in rises.items()}))
+    assert verdict_of(records).verdict == "pass"
+
+
 def test_a_slow_leak_alerts():
     """vLLM 44175."""
     [finding] = verdict_of(memory_pulses(lambda hours: 6 + 0.57 * hours / 12)).findings

@@ -225,6 +225,18 @@ def test_memory_stays_bounded_and_a_late_hot_type_is_still_followed():
     assert found(verdict) == {("acceptance_length", "type-00", "step")}
 
 
+def test_memory_does_not_grow_over_thirty_days():
+    made = Simulation(hours=30 * 24, peak_rate=0.004, load_cycle_h=None, types=6, restart_every_h=50).columns(
+        0
+    )
+    detector, sizes = Detector(Policy(resolve_alerts=True)), []
+    for batch in batches(made, 2000):
+        detector.feed(batch)
+        sizes.append(len(pickle.dumps(detector)))
+    assert sizes[-1] < 1.2 * sizes[0]
+    assert detector.verdict().verdict == "pass"
+
+
 @pytest.mark.filterwarnings("error")
 def test_absurd_numbers_neither_crash_nor_reach_the_verdict():
     made = SHORT.columns(0)

@@ -89,6 +89,30 @@ def test_an_adopted_alert_stays_open_until_its_value_is_back():
     assert detector.open_alerts() == []
 
 
+def test_adopting_withdraws_what_only_the_replay_raised():
+    records = scrapes(100, "a", length=lambda i: 2 if i > 80 else 3)
+    detector = Detector(WATCH)
+    [replayed] = detector.feed(Batch.of(records))
+    saved = replace(replayed, message="as it was announced")
+    detector.adopt([saved])
+    assert detector.open_alerts() == [saved]
+    detector.adopt([])
+    assert detector.open_alerts() == []
+
+
+def test_a_type_that_began_damaged_takes_its_recovery_for_the_baseline():
+    class Relapsing(Server):
+        def steps(self, kind, prompt, role):
+            usual = super().steps(kind, prompt, role)
+            if kind or role is Role.TWIN:
+                return usual
+            return 38 if self.progress < 0.2 else usual + (self.progress > 0.7)
+
+    first, second = Soak(Relapsing(), seconds=180, policy=WATCH).verdict.findings
+    assert (first.shape, second.prompt_type, second.cache_damaged) == ("level", "type-00", True)
+    assert first.resolved_at_s < second.alerted_at_s
+
+
 def test_a_replicas_latency_and_hits_are_followed_through_failed_scrapes():
     records = [
         replace(

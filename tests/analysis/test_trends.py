@@ -1,5 +1,6 @@
 """Traffic alone: the shapes that must alert, and the ones that must not."""
 
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,6 +83,11 @@ def test_a_restart_that_cures_a_drift_is_reported():
     "changes",
     [
         pytest.param({"load_cycle_h": 4, "acceptance": lambda a: 1 - 0.1 * a.load**4}, id="load only climbs"),
+        pytest.param(
+            {"load_cycle_h": 2, "peak_rate": 16, "acceptance": lambda a: 1 - 0.08 * (a.load > 0.8)},
+            id="a cliff at a load not seen before",
+        ),
+        pytest.param({"load_cycle_h": 3, "step_time": lambda a: 1 + 3 * a.load**4}, id="a knee in latency"),
         pytest.param({"drifting_mix": True}, id="the mix moves"),
         pytest.param({"acceptance": wandering(0.012, 900)}, id="more wander than assumed"),
         pytest.param({"restart_every_h": 0.7}, id="restarts"),
@@ -98,6 +104,52 @@ def test_a_dip_at_peak_load_is_a_note():
     verdict = judge(columns(True, acceptance=lambda a: 1 - 0.06 * a.load**2))
     assert verdict.verdict == "pass"
     assert any("at peak load" in note for note in verdict.notes)
+
+
+def test_a_loss_at_a_new_load_is_a_note_until_it_outlasts_the_load():
+    made = replace(SMALL, peak_rate=30, load_cycle_h=2, acceptance=lambda a: 1 - 0.12 * (a.hours > 0.6))
+    columns = {name: made.columns(1)[name] for name in ("timestamp", "spec_steps", "accepted_tokens")}
+    climbing = judge(
+        {name: column[columns["timestamp"] < EPOCH + 0.8 * HOUR] for name, column in columns.items()}
+    )
+    assert (climbing.verdict, climbing.ruled_out_loss) == ("pass", None)
+    assert any("load has not been this high" in note for note in climbing.notes)
+    assert found(judge(columns)) == {(AL, None, "step")}
+
+
+def test_a_collapse_in_thin_traffic_does_not_wait_for_a_long_tick():
+    made = columns(
+        True, hours=48, peak_rate=0.3, load_cycle_h=None, acceptance=lambda a: 1.0 * (a.hours < 47)
+    )
+    assert 0 < judge(made).findings[0].alerted_at_s - 47 * HOUR < 200
+
+
+@pytest.mark.parametrize("types", [40, 400])
+def test_a_small_cache_that_evicts_is_a_note(types):
+    made = columns(hours=0.5, types=types)
+    made["prompt_type"] = (
+        np.random.default_rng(0).integers(types, size=len(made["timestamp"])).astype(str).astype(object)
+    )
+    cache = deque(maxlen=4)
+    for request, name in enumerate(made["prompt_type"]):
+        made["cached_tokens"][request] = made["cacheable_tokens"][request] * (name in cache)
+        if name in cache:
+            cache.remove(name)
+        cache.append(name)
+    del made["ttft_s"], made["latency_s"]
+    verdict = judge(made)
+    assert verdict.verdict == "pass"
+    assert any("may be too small" in note for note in verdict.notes)
+
+
+def test_the_hit_rate_of_a_trace_whose_prompts_repeat_ever_more_or_less_is_no_loss():
+    """The ideal hit rate of the Mooncake synthetic trace doubles; here it halves."""
+    made = columns(hours=1)
+    kept = 1 - (made["timestamp"] - EPOCH) / HOUR / 2
+    made["cacheable_tokens"] *= kept
+    made["cached_tokens"] *= kept
+    del made["prompt_type"], made["ttft_s"]
+    assert judge(made).verdict == "pass"
 
 
 def test_an_idle_hour_is_a_gap():
