@@ -48,6 +48,7 @@ class Patrol:
         self._sweeps = Sweeps(recorder)
         self._healer = Healer(recorder, clock, options.heal_cooldown_s) if options.heal else None
         self._line_count = 0
+        self._notices: set[str] = set()
         # By their digest. A copy of long prompts for each replica would take gigabytes.
         self._prompts: dict[str, tuple[Plan, list[list[Prompt]]]] = {}
 
@@ -105,7 +106,9 @@ class Patrol:
         lines = list(lines_of(fit, sentinels, suffix))
         self._make_room(lines)
         for notice in fit.notices + fit.known_bugs():
-            self._recorder.note(f"{replica.name}: {notice}", self._clock.now())
+            if notice not in self._notices:  # a fleet's replicas are mostly alike
+                self._notices.add(notice)
+                self._recorder.note(f"{replica.name}: {notice}", self._clock.now())
         return Station(
             replica.name, fit, lines, progress, self._recorder, self._sweeps, options.tokens_per_hour
         )

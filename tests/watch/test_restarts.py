@@ -8,7 +8,7 @@ from alh.outlets.session import Outlets
 from alh.store.rollup import Limits
 from benchmarks.watch_month import BAD_DAYS, START, month
 from benchmarks.watch_replicas import DAY_S, Replica, recording
-from tests.store.sample_runs import store
+from tests.store.sample_runs import store, traffic
 from tests.watch.watching import verdict_of
 
 
@@ -63,6 +63,21 @@ async def test_a_page_that_had_not_left_is_sent_by_the_next_process(tmp_path):
     assert (await lives.live(2)).pages == [("fire", "a")]
     await lives.live(3, pager=Pager(has_unsent_messages=True))
     assert (await lives.live(3)).pages == [("resolve", "a")]
+
+
+async def test_thinned_traffic_is_still_a_baseline(tmp_path):
+    records = traffic(12_000, accepted=lambda name, at: 22 if name == "b" and at > 3000 else 26, seconds=3600)
+    for life in (records[:10_000], records[10_000:]):
+        async with recording(tmp_path, Limits(requests=3000)) as recorder:
+            for record in life:
+                recorder.add(record)
+            recorder.flush()
+            verdict = recorder.verdict()
+    assert {finding.prompt_type for finding in verdict.findings} - {None} == {"b"}
+    assert 3000 < verdict.findings[0].alerted_at_s < 3300
+    assert verdict.findings[0].baseline == pytest.approx(3, abs=0.03)
+    assert verdict.requests.sent < 5000
+    assert any("thinned" in note for note in verdict.notes)
 
 
 async def test_a_soaks_folder_is_not_taken_over(tmp_path):
