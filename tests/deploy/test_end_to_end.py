@@ -148,6 +148,13 @@ def test_the_variables_offer_this_run_and_its_types_and_narrow_the_panels(soaked
                 assert by_type(soaked.ask(target["expr"], type="type-00")).keys() == {"type-00"}
 
 
+@pytest.mark.parametrize(("prompt_type", "line"), [("type-01", "hot"), ("type-02", "cold")])
+def test_a_type_is_on_its_own_side_of_hot_against_cold(soaked, prompt_type, line):
+    [panel] = [panel for panel in DASHBOARD["panels"] if panel["title"] == "Hot against cold types"]
+    drawn = [each["legendFormat"] for each in panel["targets"] if soaked.ask(each["expr"], type=prompt_type)]
+    assert drawn == [line]
+
+
 def legend(target, labels):
     if target.get("format") == "table":
         return f"{labels.get('prompt_type')} {target['legendFormat']}"

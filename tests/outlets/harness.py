@@ -43,11 +43,13 @@ class Inbox:
     statuses: list  # of its first answers; None never answers
     url: str = ""
     attempts: list = field(default_factory=list)
+    authorization: str | None = None
     bodies: list = field(default_factory=list)  # those that it took
 
     async def take(self, request):
         assert request.content_type == "application/json"
         self.attempts.append(body := await request.json())
+        self.authorization = request.headers.get("Authorization")
         status = self.statuses.pop(0) if self.statuses else 200
         if status is None:
             await asyncio.Future()

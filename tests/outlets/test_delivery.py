@@ -79,6 +79,15 @@ async def test_a_name_is_never_markup_in_slack():
     assert all(text["type"] == "plain_text" and len(text["text"]) <= 3000 for text in texts)
 
 
+async def test_a_password_in_the_url_is_sent_as_basic_authentication():
+    async with (
+        open_inbox() as inbox,
+        outlets_for(webhook_url=inbox.url.replace("//", "//me:p%40ss@")) as outlets,
+    ):
+        outlets.follow([finding()])
+    assert inbox.authorization == "Basic bWU6cEBzcw=="
+
+
 async def test_retries_keep_the_id_and_the_order():
     notices = []
     async with open_inbox(503, 429) as inbox, outlets_for(notices, webhook_url=inbox.url) as outlets:
