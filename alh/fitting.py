@@ -74,7 +74,7 @@ def _blind_spots(server: Server, found: Survey) -> list[str]:
         )
     if problem := found.metrics.scrapes[0].error:
         notices.append(
-            f"{server.transport.endpoint.metrics_url} could not be read ({problem}). Behind a load balancer, "
-            "name a worker's with --metrics-url."
+            f"{server.transport.endpoint.metrics_url} could not be read ({problem}). It is on the workers, "
+            "not on a load balancer; soak and probe take a worker's as --metrics-url."
         )
     return notices

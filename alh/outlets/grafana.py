@@ -15,6 +15,7 @@ from alh.errors import UsageError
 from alh.outlets.delivery.bodies import Annotation
 from alh.outlets.failure import TIMEOUT_S, Failure
 from alh.outlets.options import GRAFANA_TOKEN_VARIABLE, GrafanaAccess
+from alh.shipped import shipped_folder
 
 _FOLDER = "alh"  # its title and its uid
 _HINTS: dict[int | None, str] = {
@@ -33,9 +34,7 @@ class _RefusedError(Exception):
 
 
 def dashboard_path() -> Path:
-    package = Path(__file__).parents[1]
-    in_wheel = package / "dashboards"
-    return (in_wheel if in_wheel.is_dir() else package.parent / "dashboards") / "alh.json"
+    return shipped_folder("dashboards") / "alh.json"
 
 
 class Grafana:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from alh.analysis.verdict import Finding, Outcome, Signal, Verdict
 from alh.durations import format_duration
+from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
 
 _TYPES_SHOWN = 8
 _FINDINGS_SHOWN = 20
@@ -14,33 +15,25 @@ _FINDINGS_SHOWN = 20
 
 def plain(text: str, style: str = "") -> Text:
     """Text from users and servers, shown as it is: neither markup nor terminal control codes."""
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text(printable(text), style)
 
 
 def finding_line(finding: Finding) -> Text:
-    heading = f"ALERT at {format_duration(finding.alerted_at_s)} ({finding.signal}, {finding.shape}) "
+    heading = f"ALERT at {format_duration(finding.alerted_at_s)} ({kind(finding)}) "
     return Text.assemble((heading, "bold red"), plain(finding.message))
 
 
 def types_table(verdict: Verdict) -> Table:
-    """The types that alerted, then the busiest."""
     alerted = {finding.prompt_type for finding in verdict.findings}
-    ranked = sorted(verdict.types.items(), key=lambda item: (item[0] not in alerted, -item[1].requests))
+    ranked = ranked_types(verdict)
     has_sentinels = any(summary.sentinel_baseline for summary in verdict.types.values())
+    headings = ["requests", "AL", "hit rate", *(["sentinel AL"] if has_sentinels else [])]
     table = Table("type", box=box.SIMPLE_HEAD, show_edge=False, caption_justify="left")
-    for heading in ("requests", "AL", "hit rate", *(["sentinel AL"] if has_sentinels else [])):
+    for heading in headings:
         table.add_column(heading, justify="right")
-    for name, summary in ranked[:_TYPES_SHOWN]:
-        cells = [
-            f"{summary.requests:,}",
-            _number(summary.acceptance_length, ".2f"),
-            _number(summary.cache_hit_rate, ".1%"),
-        ]
-        if has_sentinels:
-            cells.append(
-                f"{_number(summary.sentinel_baseline, '.2f')} to {_number(summary.sentinel_current, '.2f')}"
-            )
-        table.add_row(plain(name), *cells, style="red" if name in alerted else None)
+    for name in ranked[:_TYPES_SHOWN]:
+        figures = type_figures(verdict.types[name])
+        table.add_row(plain(name), *map(figures.get, headings), style="red" if name in alerted else None)
     if len(ranked) > _TYPES_SHOWN:
         table.caption = f" and {len(ranked) - _TYPES_SHOWN} more types"
     return table
@@ -51,8 +44,8 @@ def print_summary(verdict: Verdict) -> None:
     if verdict.types:
         console.print(types_table(verdict))
         console.line()
-    counts = verdict.requests
-    console.print(f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed")
+    if verdict.requests.sent:
+        console.print(request_counts(verdict))
     print_conclusion(console, verdict)
 
 
@@ -67,15 +60,12 @@ def print_conclusion(console: Console, verdict: Verdict) -> None:
         )
     lines += [plain(f"note: {note}", "dim") for note in verdict.notes]
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
-    lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(_next_step, verdict.findings))]
+    standing = [finding for finding in verdict.findings if finding.resolved_at_s is None]
+    lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(_next_step, standing))]
     if verdict.verdict is Outcome.INCONCLUSIVE:
         lines.append(Text("Next: remove the cause above, and try again."))
     for line in lines:
         console.print(line, soft_wrap=True)
-
-
-def _number(value: float | None, spec: str) -> str:
-    return "-" if value is None else format(value, spec)
 
 
 def _next_step(finding: Finding) -> str:

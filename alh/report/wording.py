@@ -1,16 +1,19 @@
-"""The words and numbers that the HTML, JUnit and Markdown reports share."""
+"""The words and numbers that every form of the report shares."""
 
 from alh.analysis.verdict import Finding, TypeSummary, Verdict
-from alh.report.terminal import plain
+from alh.durations import format_duration
 
 
 def printable(text: str) -> str:
     """Control characters spelled out, since XML cannot hold them and a line break would end a table's row."""
-    return text if text.isprintable() else plain(text).plain
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def kind(finding: Finding) -> str:
-    return f"{finding.signal.replace('_', ' ')}, {finding.shape}"
+    resolved = (
+        "" if finding.resolved_at_s is None else f", resolved at {format_duration(finding.resolved_at_s)}"
+    )
+    return f"{finding.signal.replace('_', ' ')}, {finding.shape}{resolved}"
 
 
 def request_counts(verdict: Verdict) -> str:

@@ -11,6 +11,7 @@ from alh.analysis.policy import Policy
 from alh.canary import MODEL_NAME
 from alh.errors import UsageError
 from alh.settings_file import read_settings
+from alh.shipped import shipped_folder
 
 MAX_TYPES = 1000
 MAX_TOKENS = 2_000_000
@@ -143,7 +144,7 @@ def default_workload(model: str | None) -> str:
 
 def load_spec(name_or_file: str) -> Spec:
     """A shipped workload by its name, or a YAML file."""
-    shipped = {path.stem: path for path in sorted(_shipped_folder().glob("*.yaml"))}
+    shipped = {path.stem: path for path in sorted(shipped_folder("workloads").glob("*.yaml"))}
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.exists():
         raise UsageError(f"{name_or_file!r} is neither a file nor a shipped workload ({', '.join(shipped)})")
@@ -171,9 +172,3 @@ def _find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
     if len(files) > MAX_TYPES:
         raise UsageError(f"{workload} names {len(files):,} prompt files; the limit is {MAX_TYPES:,}")
     return tuple(map(str, files.values()))
-
-
-def _shipped_folder() -> Path:
-    package = Path(__file__).parents[1]
-    in_wheel = package / "workloads"
-    return in_wheel if in_wheel.is_dir() else package.parent / "workloads"

@@ -42,7 +42,7 @@ def shown(terminal):
 def test_a_log_gets_a_few_plain_lines():
     assert shown(terminal=False).splitlines()[2:] == [
         r"1m00s done, 4m00s left | 600 requests (10.0/s), 1 failed | [bold]chat\x1b[2J AL 3.21 | alerts: 1",
-        r"ALERT at 1m35s (acceptance_length, drift) [bold]chat\x1b[2J fell",
+        r"ALERT at 1m35s (acceptance length, drift) [bold]chat\x1b[2J fell",
     ]
 
 
