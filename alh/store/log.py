@@ -48,7 +48,8 @@ def read_log(path: Path) -> Requests:
         return Requests.from_records([])
     columns = _joined(pieces)
     _refuse_spreadsheet_days(path, columns["timestamp"])
-    _warn_of_near_misses(path, other_headings, columns)
+    for warning in near_misses(path, other_headings, columns):
+        logging.getLogger(__name__).warning("%s", warning)
     order = np.lexsort((columns["timestamp"], Requests.from_columns(columns).observed_at))
     for name in columns:  # one at a time, so that the log is never in memory twice
         columns[name] = columns[name][order]
@@ -109,11 +110,9 @@ def _refuse_spreadsheet_days(path: Path, times: NDArray[Any]) -> None:
         )
 
 
-def _warn_of_near_misses(path: Path, headings: Collection[str], found: Collection[str]) -> None:
-    """A misnamed column would leave its signal unjudged without a word."""
+def near_misses(path: Path, headings: Collection[str], found: Collection[str]) -> Iterator[str]:
+    """Warnings, since a misnamed column would leave its signal unjudged without a word."""
     absent = {squash(name): name for name in COLUMNS if name not in found and not name.startswith(OWN_PREFIX)}
     for heading in sorted(headings):
         for guess in difflib.get_close_matches(squash(heading), absent, n=1, cutoff=0.8):
-            logging.getLogger(__name__).warning(
-                "%s: column %r is not read; is it `%s`? Mind the unit.", path, heading, absent[guess]
-            )
+            yield f"{path}: column {heading!r} is not read; is it `{absent[guess]}`? Mind the unit."

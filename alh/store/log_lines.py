@@ -15,15 +15,18 @@ from alh.store.columns import OWN_PREFIX
 from alh.store.csv_log import read_csv
 from alh.store.follow import Block
 from alh.store.jsonl_log import read_jsonl
+from alh.store.log import near_misses
 from alh.store.text_file import TextFile
 
 _HOPELESS_LINES = 50
+_HEADINGS_CHECKED = 100
 
 
 @dataclass
 class Rows:
     records: list[RequestRecord] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # one for each line that was left out
+    warnings: set[str] = field(default_factory=set)
 
 
 def read_rows(path: Path, block: Block, is_first: bool) -> Rows:
@@ -32,7 +35,7 @@ def read_rows(path: Path, block: Block, is_first: bool) -> Rows:
 
     def take(lines: Sequence[bytes], lines_before: int) -> None:
         try:
-            rows.records += list(_records(path, block.header, lines, lines_before))
+            rows.records += list(_records(path, block.header, lines, lines_before, rows.warnings))
         except UsageError as problem:
             if half := len(lines) // 2:
                 take(lines[:half], lines_before)
@@ -48,7 +51,7 @@ def read_rows(path: Path, block: Block, is_first: bool) -> Rows:
 
 
 def _records(
-    path: Path, header: bytes | None, lines: Sequence[bytes], lines_before: int
+    path: Path, header: bytes | None, lines: Sequence[bytes], lines_before: int, warnings: set[str]
 ) -> Iterator[RequestRecord]:
     file = TextFile(path, io.BytesIO((header or b"") + b"".join(lines)))
     file.lines_read = lines_before - bool(header)
@@ -56,6 +59,7 @@ def _records(
     for chunk in read_csv(file) if header else read_jsonl(file):
         if chunk.places:
             columns = {name.removeprefix(OWN_PREFIX): c.tolist() for name, c in cells.read(chunk).items()}
+            warnings.update(near_misses(path, chunk.other_headings[:_HEADINGS_CHECKED], columns))
             for values in zip(*columns.values(), strict=True):
                 known = {
                     name: int(value) if isinstance(value, float) and value.is_integer() else value

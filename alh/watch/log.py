@@ -50,11 +50,14 @@ class LogSource:
             return False
         self._has_looked, self._is_failing = True, False
         if block:
-            rows = read_rows(self._path, block, is_first=self._recorder.newest_at is None)
+            is_first = self._recorder.newest_at is None
+            rows = read_rows(self._path, block, is_first)
             self._take(list(self._timely(rows.records, rows.problems)))
             self._position = block.after
             self._recorder.store.remember(_POSITION, block.after)
             self._count(rows.problems)
+            for warning in sorted(rows.warnings) if is_first else ():
+                self._recorder.note(warning)
         if block and block.has_more:
             return True
         self._recorder.go_live()

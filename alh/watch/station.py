@@ -134,7 +134,10 @@ class Station:
         return self.progress.baseline_answers.get(line.name) == BASELINE_READINGS * len(line.prompts)
 
     def _drop_damaged_baselines(self) -> None:
-        """Once the damage is gone, a baseline that was taken with it would hide its return."""
+        """A baseline that was taken with damage would hide its return.
+
+        The detector moves to the healed sweep by itself, but only sweep 0 outlasts a roll-up and a restart.
+        """
         damaged = {name for name, finding in self.damage.items() if finding.shape is Shape.LEVEL}
         for name in self.progress.damaged_baselines - damaged:
             self.progress.baseline_answers[name] = 0

@@ -6,6 +6,8 @@ import time
 import msgspec
 import pytest
 
+from alh.analysis.policy import Policy
+from alh.analyze import ReportFiles, analyze
 from alh.errors import UsageError
 from alh.plugin.log_file import LogFile
 from tests.store.sample_runs import START, traffic
@@ -50,14 +52,16 @@ async def test_the_plugins_log_is_counted_once_through_rotations_and_a_restart(t
     assert (verdict.verdict, verdict.types["a"].acceptance_length) == ("pass", 1 + accepted / (300 * 13))
 
 
-async def test_the_type_that_fell_is_named(tmp_path, log):
+async def test_a_fall_is_found_live_as_analyze_finds_it(tmp_path, log):
     written = rows(accepted=lambda name, time_s: 18 if name == "b" and time_s > 400 else 26)
     append(log, *written[:1000])
     async with watching(tmp_path, log=log) as watch:
         await watch.until(lambda: count(tmp_path) == 1000)
         append(log, *written[1000:])
         await watch.says("ALERT")
-    assert [(f.signal, f.prompt_type) for f in watch.verdict.findings] == [("acceptance_length", "b")]
+        await watch.until(lambda: count(tmp_path) == len(written))
+    assert "b" in {finding.prompt_type for finding in watch.verdict.findings}
+    assert watch.verdict.findings == analyze([log], None, Policy(resolve_alerts=True), ReportFiles()).findings
 
 
 async def test_bad_lines_are_left_out_and_named(tmp_path, log):
@@ -108,6 +112,11 @@ async def test_the_usual_spellings_give_the_same_result(tmp_path, log, content):
     log.write_bytes(content)
     summary = (await verdict_of(tmp_path, log=log)).types["all"]
     assert (summary.requests, summary.acceptance_length) == (2, 3)
+
+
+async def test_a_misnamed_column_is_pointed_out(tmp_path, log):
+    append(log, {"timestamp": START, "ttft_ms": 50})
+    assert any("is it `ttft_s`?" in note for note in (await verdict_of(tmp_path, log=log)).notes)
 
 
 async def test_half_a_row_is_not_read_as_a_whole_one(tmp_path, log):
