@@ -16,7 +16,7 @@ from alh.batch import Floats
 from alh.durations import format_duration
 
 _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint ramp well by chance
-_CLEAR_STEP_MARGIN = 14.0
+_CLEAR_STEP_MARGIN = 20.0
 _SUDDEN_S = 600.0  # a ramp this short is a step...
 _SUDDEN_SHARE = 0.2  # ...unless the run itself is short
 _WELL_BEFORE = 0.75  # of the time up to the change

@@ -58,6 +58,8 @@ class Groups:
             if len(worst := suspects[:_MAX_HOT]) > 1:
                 # Picked by looking at the data, so it pays for every set of its size that might have been.
                 chosen.append((worst.tolist(), each / _MAX_HOT / math.comb(len(ranked), len(worst))))
+        if len(ranked) == hot + 1:
+            cold_share = 0.0  # one type is no group, and would be reported twice
         chosen += [
             (ranked[:hot].tolist(), 0.0),
             (ranked[hot:].tolist(), cold_share),

@@ -93,14 +93,12 @@ class Sentinels:
         return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
 
     def lengths(self, name: str) -> tuple[float | None, float | None]:
-        """A type's sentinel AL at the baseline, and at its last sweep."""
+        """A type's sentinel AL at the baseline and at its last sweep, on the same prompts."""
         if (kind := self._types.get(name)) is None or not self.judges_acceptance:
             return None, None
-        before, after = (
-            pooled_length([answer for reading in readings for answer in reading.answers.values()])
-            for readings in (kind.baseline, kind.recent[-1:])
-        )
-        return before, after
+        if kind.recent and (seen := compare(kind.baseline, kind.recent[-1:])):
+            return seen.before, seen.after
+        return pooled_length([a for reading in kind.baseline for a in reading.answers.values()]), None
 
     def ruled_out(self, name: str, since_s: float) -> float | None:
         """The loss that this type's last sweep would have shown, if there was one after `since_s`."""

@@ -97,6 +97,15 @@ def test_damage_shows_through_the_noise_of_a_gpu():
     assert found(Soak(DamagedGpu()).verdict) == {(AL, "type-01", "drift")}
 
 
+def test_sentinels_that_lost_their_counts_are_left_out_of_both_figures():
+    class Uncounted(Server):
+        def steps(self, kind, prompt, role):
+            return 0 if self.progress == 1 and prompt < 3 else super().steps(kind, prompt, role)
+
+    summary = Soak(Uncounted(), seconds=15).verdict.types["type-00"]
+    assert summary.sentinel_current == summary.sentinel_baseline > 1
+
+
 def test_one_prompt_that_changes_for_good_is_not_a_fall():
     class Flipped(Server):
         def steps(self, kind, prompt, role):

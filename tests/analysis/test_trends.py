@@ -63,6 +63,11 @@ def test_acceptance_that_stops_everywhere(drafts_go_on):
     assert found(verdict) >= {(AL, name, "step") for name in verdict.types}
 
 
+def test_the_only_cold_type_is_reported_once_and_by_name():
+    verdict = judge(columns(True, types=2, acceptance=lambda a: 1 - 0.03 * (a.kind == 1) * a.hours))
+    assert [f.prompt_type for f in verdict.findings if not f.message.startswith("All")] == ["type-01"]
+
+
 def test_a_drift_that_each_restart_undoes_adds_up_over_the_restarts():
     sawtooth = lambda a: 1 - 0.035 * (a.kind < 2) * (a.hours % 0.5) / 0.5  # noqa: E731
     made = columns(True, hours=2.5, peak_rate=16, load_cycle_h=None, restart_every_h=0.5, acceptance=sawtooth)
