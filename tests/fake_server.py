@@ -29,7 +29,9 @@ class FakeServer:
     exact_counts: bool = True
     cached_tokens: Callable | None = None  # from a request's body and its text
     healthy_requests: float = float("inf")
-    then: str = "hang"  # or "refuse", or "die" in mid-stream
+    then: str = "hang"  # or "refuse", "reject" as a bad request, or "die" in mid-stream
+    metrics: Callable | None = None  # gives the page
+    word: Callable = lambda body: " word"
     url: str = ""
     bodies: list = field(default_factory=list)
     headers: list = field(default_factory=list)
@@ -49,6 +51,9 @@ class FakeServer:
     async def models(self, _):
         return web.json_response({"data": [{"id": "fake", "max_model_len": self.context}]})
 
+    async def scrape(self, _):
+        return web.Response(text=self.metrics()) if self.metrics else web.Response(status=404)
+
     async def complete(self, request):
         body = await request.json()
         async with self.arrived:
@@ -60,6 +65,8 @@ class FakeServer:
         if trouble == "refuse":
             echo = request.headers.get("Authorization")
             return web.json_response({"error": {"message": f"no capacity for {echo}"}}, status=503)
+        if trouble == "reject":
+            return web.json_response({"error": {"message": "the prompt is too long"}}, status=400)
         events = list(self.stream(str(body.get("prompt") or body["messages"][0]["content"]), body))
         if trouble == "die":
             events[1:] = [event(error={"message": "EngineCore encountered an issue"})]
@@ -71,7 +78,7 @@ class FakeServer:
         totals = [*range(1, wanted, STEP_TOKENS), wanted]
         for total in totals:
             usage = {"prompt_tokens": prompt_tokens, "completion_tokens": total}
-            choice = {"text": " word", "finish_reason": "length" if total == wanted else None}
+            choice = {"text": self.word(body), "finish_reason": "length" if total == wanted else None}
             per_chunk = body["stream_options"].get("continuous_usage_stats")
             yield event(choices=[choice], usage=usage if per_chunk else None)
         if self.cached_tokens:
@@ -88,6 +95,7 @@ async def serving(**settings):
     server = FakeServer(**settings)
     app = web.Application(middlewares=[server.check_key])
     app.router.add_get("/v1/models", server.models)
+    app.router.add_get("/metrics", server.scrape)
     app.router.add_post("/v1/completions", server.complete)
     app.router.add_post("/v1/chat/completions", server.complete)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)

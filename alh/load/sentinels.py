@@ -18,10 +18,16 @@ _BUDGET_POLL_S = 1.0
 
 class Sentinels:
     def __init__(
-        self, client: Client, plan: Plan, cache_tokens: int, wants_twins: Callable[[], Sequence[str]]
+        self,
+        client: Client,
+        plan: Plan,
+        cache_tokens: int,
+        wants_twins: Callable[[], Sequence[str]],
+        rank: int | None = None,
     ) -> None:
         self._client = client
         self._plan = plan
+        self._rank = rank
         self._wants_twins = wants_twins
         self._hot = range(plan.spec.types.hot)
         self._cold = range(plan.spec.types.hot, plan.spec.types.count)
@@ -60,6 +66,15 @@ class Sentinels:
     async def close(self) -> None:
         """A last look at the hot types, with the server as quiet as it was for the baseline."""
         await self._run_sweep(self._hot, float("inf"))
+
+    def no_twins_note(self) -> str | None:
+        """After the baseline, whose twin is refused only if it is too large by itself."""
+        if not self._refused_twins:
+            return None
+        return (
+            f"A fresh twin takes about {self._twin_tokens[0]:,} tokens, over 5% of the cache. Without twins an alert "
+            "cannot say whether the cache is to blame; use shorter prompts, or `alh probe --workload` afterwards."
+        )
 
     def cost_note(self) -> str | None:
         tokens = self._client.computed_tokens
@@ -111,7 +126,9 @@ class Sentinels:
         for prompt in self._plan.sentinels(index):
             if salt and not records:
                 prompt = replace(prompt, cacheable_share=0.0)
-            records.append(await self._client.send(prompt, role, sweep=self._sweep, cache_salt=salt))
+            records.append(
+                await self._client.send(prompt, role, sweep=self._sweep, cache_salt=salt, rank=self._rank)
+            )
             if records[-1].error:
                 break
         return records

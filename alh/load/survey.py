@@ -48,6 +48,11 @@ class Survey:
         return self.metrics.cache_config.get("enable_prefix_caching") != "False"
 
     @property
+    def experiment_rank(self) -> int | None:
+        """Each data-parallel engine has a cache of its own, so an experiment has to stay on one."""
+        return 0 if len(self.metrics.scrapes) > 1 else None
+
+    @property
     def block_tokens(self) -> int | None:
         """The steps in which hits come. On hybrid models the largest group's blocks decide."""
         config = self.metrics.cache_config
@@ -89,6 +94,13 @@ async def tokens_per_word(transport: Transport, model: str, api: str, sample: st
     return (twice.prompt_tokens - once.prompt_tokens) / sample.count(" ")
 
 
+async def server_version(transport: Transport) -> str | None:
+    try:
+        return transport.endpoint.printable((await _get(transport, "/version", _Version)).version)
+    except (UsageError, NotReadyError):
+        return None
+
+
 async def survey(transport: Transport, model: str, api: str, sample: str) -> Survey:
     ratio = await tokens_per_word(transport, model, api, sample)
     # By now its prefix is cached, so this shows whether the server reports hits.
@@ -98,12 +110,8 @@ async def survey(transport: Transport, model: str, api: str, sample: str) -> Sur
         speculating = max(trial.chunk_tokens, default=0) > 1
     else:
         speculating = any(scrape.spec_steps is not None for scrape in metrics.scrapes)
-    try:
-        version = transport.endpoint.printable((await _get(transport, "/version", _Version)).version)
-    except (UsageError, NotReadyError):
-        version = None
     return Survey(
-        version=version,
+        version=await server_version(transport),
         metrics=metrics,
         tokens_per_word=ratio,
         speculating=speculating or trial.speculation is not None,

@@ -4,20 +4,27 @@ import asyncio
 from collections.abc import Iterator
 from itertools import count
 
+from alh.errors import UsageError
 from alh.load.client import Client
 from alh.records import Role
 from alh.workload.arrivals import due_times_s, pauses_s
 from alh.workload.plan import Plan
 
-_WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
+WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
+_BAD_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
 _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server that refuses at once
 
 
 async def warm_up(client: Client, plan: Plan) -> None:
     """Cache every type, one request at a time."""
     for index in range(len(plan.type_names)):
-        for attempt in range(_WARMUP_SENDS):
-            await client.send(plan.warmup(index, attempt), Role.WARMUP)
+        for attempt in range(WARMUP_SENDS):
+            record = await client.send(plan.warmup(index, attempt), Role.WARMUP)
+            if record.error and record.error.startswith(_BAD_REQUEST):
+                raise UsageError(
+                    f"the server refuses the prompts of {record.prompt_type!r} ({record.error}); "
+                    "if they are too long, shorten them in the workload"
+                )
 
 
 async def send_traffic(client: Client, plan: Plan, starts_at: float, ends_at: float) -> None:

@@ -27,11 +27,13 @@ _Pair = tuple[RequestRecord, RequestRecord]  # aged, fresh
 @dataclass(frozen=True)
 class CacheRot:
     lab: Lab
+    knows_prompts: bool  # otherwise it would cache its own, and pass them the next time
 
     @cached_property
     def _questions(self) -> list[list[Prompt]]:
         plan = self.lab.fit.plan
-        return [plan.questions(index, _MOST_QUESTIONS) for index in range(plan.spec.types.hot)]
+        hot = range(plan.spec.types.hot if self.knows_prompts else 0)
+        return [plan.questions(index, _MOST_QUESTIONS) for index in hot]
 
     @property
     def cost_tokens(self) -> int:
@@ -53,6 +55,10 @@ class CacheRot:
             raise CannotCheckError("the server is not speculating, so it has no acceptance length")
         if not survey.caching:
             raise CannotCheckError("prefix caching is switched off on this server")
+        if not self.knows_prompts:
+            raise CannotCheckError(
+                "it needs prompts that the server has been serving; name them with --workload"
+            )
         compared: dict[str, Comparison] = {}
         unchecked: dict[str, list[str]] = {}
         cold_pairs: list[_Pair] = []
@@ -64,7 +70,7 @@ class CacheRot:
         reasons = [f"{', '.join(names)}: {reason}" for reason, names in unchecked.items()]
         findings = [_damage(name, each) for name, each in compared.items() if self._is_damaged(each)]
         findings = findings or _spoiled_by_any_hit(cold_pairs)
-        if not compared and not findings:
+        if reasons and not findings and (self.lab.fit.plan.spec.prompts or not compared):
             raise CannotCheckError("; ".join(reasons))
         notes = [f"cache-rot could not check {reason}." for reason in reasons]
         if findings:

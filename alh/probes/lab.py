@@ -34,9 +34,9 @@ class Lab:
         return self.fit.server.model.max_model_len or _USUAL_CONTEXT_TOKENS
 
     async def try_send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
-        # Each data-parallel engine has a cache of its own, so an experiment has to stay on one.
-        rank = 0 if len(self.fit.survey.metrics.scrapes) > 1 else None
-        return await self.client.send(prompt, Role.PROBE, cache_salt=salt, rank=rank)
+        return await self.client.send(
+            prompt, Role.PROBE, cache_salt=salt, rank=self.fit.survey.experiment_rank
+        )
 
     async def send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
         record = await self.try_send(prompt, salt)

@@ -23,6 +23,7 @@ _LEAST_PROMPT_TOKENS = 64
 _MOST_REQUESTS = 256
 _ROUNDS = 4
 _LEVEL = 0.01
+_TURNED_AWAY = ("HTTP 429", "HTTP 503", "timed out")  # by a limit or a long queue, which is no fault
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,12 @@ class Preemption:
         roomy: list[bool] = []
         for _ in range(_ROUNDS):
             records = await asyncio.gather(*(self.lab.try_send(prompt, new_salt()) for prompt in prompts))
-            if errors := [record.error for record in records if record.error]:
+            errors = [record.error for record in records if record.error]
+            if errors and all(error.startswith(_TURNED_AWAY) for error in errors):
+                raise CannotCheckError(
+                    f"the server would not take {len(prompts)} requests at once ({errors[0]})"
+                )
+            if errors:
                 message = (
                     f"{len(errors)} of {len(prompts)} requests failed only on a full cache ({errors[0]})"
                 )

@@ -11,6 +11,7 @@ from alh.workload.prompt import Prompt
 from alh.workload.sizing import filler_text
 
 _SENDS = 3
+_READINGS = 8
 _SHORT_TOKENS, _LONG_TOKENS = 1200, 8192
 _BLOCKS = 5  # in a prompt, where the context allows
 _UNKNOWN_BLOCK_TOKENS = 128
@@ -55,7 +56,7 @@ class PrefixHits:
             experiments = await self._round(self._length(_LONG_TOKENS))
         notes = [await self._boundary_note(), self._shortfall_note(experiments[0])]
         if missed := next(filter(self._is_fault, experiments), None):
-            if any(missed.hits) and not self._is_one_server:
+            if not await self._is_one_server():
                 raise CannotCheckError(f"{missed}, but a load balancer would explain that; probe one replica")
             worst = min(missed.hits[missed.due_by_send - 1 :])
             return failed(
@@ -70,10 +71,13 @@ class PrefixHits:
     def _block_tokens(self) -> int:
         return self.lab.fit.survey.block_tokens or _UNKNOWN_BLOCK_TOKENS
 
-    @property
-    def _is_one_server(self) -> bool:
+    async def _is_one_server(self) -> bool:
+        """A load balancer has no metrics of a cache, or passes on those of several replicas in turn."""
         endpoint = self.lab.client.transport.endpoint
-        return bool(self.lab.fit.survey.block_tokens) and endpoint.metrics_url.startswith(f"{endpoint.url}/")
+        if not (self.lab.fit.survey.block_tokens and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
+            return False
+        readings = [await self.lab.counters("prompt_tokens") or [] for _ in range(_READINGS)]
+        return readings == sorted(readings)
 
     def _length(self, wanted_tokens: int) -> int:
         room = min(self.lab.context_tokens, self.lab.fit.survey.cache_tokens or self.lab.context_tokens)

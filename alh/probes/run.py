@@ -26,7 +26,7 @@ from alh.probes.result import (
 )
 from alh.probes.sampling import Sampling
 from alh.probes.step_time import StepBaseline, StepTime
-from alh.workload.spec import default_workload, load_spec
+from alh.workload.spec import default_workload, is_canary, load_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ async def _probe(options: ProbeOptions, say: Callable[[str], None]) -> ProbeVerd
     async with attach(options.target) as server:
         fit = await fit_workload(server, spec or load_spec(default_workload(server.model.id)), options.seed)
         lab = Lab(fit, fit.client(lambda _: None))
-        checks = {name: _check(name, lab, baseline) for name in options.checks or SAFE_IN_PRODUCTION}
+        checks = {name: _check(name, lab, options, baseline) for name in options.checks or SAFE_IN_PRODUCTION}
         costs = ", ".join(f"{name} {check.cost_tokens:,}" for name, check in checks.items())
         say(f"probing {server.model.id}; at most about this many tokens will be computed: {costs}")
         started_at = lab.client.clock.now()
@@ -70,10 +70,10 @@ async def _probe(options: ProbeOptions, say: Callable[[str], None]) -> ProbeVerd
     return _verdict(options, fit, results)
 
 
-def _check(name: CheckName, lab: Lab, baseline: StepBaseline | None) -> Check:
+def _check(name: CheckName, lab: Lab, options: ProbeOptions, baseline: StepBaseline | None) -> Check:
     match name:
         case CheckName.CACHE_ROT:
-            return CacheRot(lab)
+            return CacheRot(lab, knows_prompts=bool(options.workload) or is_canary(lab.fit.server.model.id))
         case CheckName.PREFIX_HITS:
             return PrefixHits(lab)
         case CheckName.PREEMPTION:
@@ -107,14 +107,13 @@ def _verdict(options: ProbeOptions, fit: Fit, results: Mapping[CheckName, CheckR
     return ProbeVerdict(
         verdict=outcome,
         summary=f"{summary}.",
-        requests=RequestCounts(
-            sent=0, ok=0, failed=0
-        ),  # these count workload traffic, and a probe sends none
+        requests=RequestCounts(sent=0, ok=0, failed=0),  # a probe sends no workload traffic
         types={},
         findings=[finding for result in results.values() for finding in result.findings],
         notes=[
             *unchecked,
             *(note for result in results.values() for note in result.notes),
+            *fit.notices,
             *fit.known_bugs(),
         ],
         checks=dict(results),

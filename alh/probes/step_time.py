@@ -60,27 +60,8 @@ class StepTime:
             times["sampled"].append(
                 await self._step_s([replace(prompt, temperature=1.0) for prompt in prompts])
             )
-        times = {mode: rounds[1:] for mode, rounds in times.items()}
-        greedy_s, sampled_s = median(times["greedy"]), median(times["sampled"])
-        message = f"a step takes {greedy_s * 1000:.2f} ms greedy and {sampled_s * 1000:.2f} ms sampled"
-
-        # Noise only ever adds time, so a mode is slow only if even its quickest round was.
-        findings = []
-        if 1 - greedy_s / min(times["sampled"]) > _SAMPLER_SHARE:
-            share = f"{message}, so the sampler takes {1 - greedy_s / sampled_s:.0%} of it"
-            findings.append(fault(Signal.TIME_PER_OUTPUT_TOKEN, share, greedy_s, sampled_s))
         least_growth = self.lab.fit.plan.spec.policy.minimum_effect.time_per_output_token
-        for mode, earlier_s in self.baseline.step_s.items() if self.baseline else ():
-            if min(times[mode]) > (1 + least_growth) * earlier_s:
-                now_s = median(times[mode])
-                slower = f"a {mode} step takes {now_s * 1000:.2f} ms, against {earlier_s * 1000:.2f} ms in the baseline"
-                findings.append(fault(Signal.TIME_PER_OUTPUT_TOKEN, slower, earlier_s, now_s))
-        return CheckResult(
-            status=Status.FAIL if findings else Status.PASS,
-            message=message,
-            findings=findings,
-            figures={"greedy_step_s": greedy_s, "sampled_step_s": sampled_s},
-        )
+        return judge({mode: rounds[1:] for mode, rounds in times.items()}, self.baseline, least_growth)
 
     async def _step_s(self, prompts: list[Prompt]) -> float:
         times = []
@@ -93,3 +74,26 @@ class StepTime:
         if len(times) < len(prompts) / 2:
             raise CannotCheckError("too few responses say how many steps they took")
         return median(times)
+
+
+def judge(times: dict[str, list[float]], baseline: StepBaseline | None, least_growth: float) -> CheckResult:
+    """`times` has the seconds of a step in each round, by mode."""
+    greedy_s, sampled_s = median(times["greedy"]), median(times["sampled"])
+    message = f"a step takes {greedy_s * 1000:.2f} ms greedy and {sampled_s * 1000:.2f} ms sampled"
+
+    # Noise only ever adds time, so a mode is slow only if even its quickest round was.
+    findings = []
+    if 1 - greedy_s / min(times["sampled"]) > _SAMPLER_SHARE:
+        share = f"{message}, so the sampler takes {1 - greedy_s / sampled_s:.0%} of it"
+        findings.append(fault(Signal.TIME_PER_OUTPUT_TOKEN, share, greedy_s, sampled_s))
+    for mode, earlier_s in baseline.step_s.items() if baseline else ():
+        if min(times[mode]) > (1 + least_growth) * earlier_s:
+            now_s = median(times[mode])
+            slower = f"a {mode} step takes {now_s * 1000:.2f} ms, against {earlier_s * 1000:.2f} ms in the baseline"
+            findings.append(fault(Signal.TIME_PER_OUTPUT_TOKEN, slower, earlier_s, now_s))
+    return CheckResult(
+        status=Status.FAIL if findings else Status.PASS,
+        message=message,
+        findings=findings,
+        figures={"greedy_step_s": greedy_s, "sampled_step_s": sampled_s},
+    )

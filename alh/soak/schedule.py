@@ -51,7 +51,9 @@ class Schedule:
         self._clock = self._client.clock
         # Where the server does not say, the cache is taken to be just large enough for the workload.
         cache_tokens = fit.survey.cache_tokens or fit.plan.prefix_tokens
-        self._sentinels = Sentinels(self._client, fit.plan, cache_tokens, recorder.wants_twins)
+        self._sentinels = Sentinels(
+            self._client, fit.plan, cache_tokens, recorder.wants_twins, fit.survey.experiment_rank
+        )
         self._ends_at: float | None = None
         self.interrupted = False
 
@@ -87,6 +89,8 @@ class Schedule:
         await warm_up(self._client, self._plan)
         self._display.phase("taking the sentinels' baseline")
         await self._sentinels.take_baseline()
+        if note := self._sentinels.no_twins_note():
+            self.notice(note)
 
         starts_at = self._clock.now()
         self._ends_at = ends_at = starts_at + self._duration_s

@@ -9,6 +9,7 @@ from alh.analysis.verdict import Finding, Shape
 from alh.fitting import Fit
 from alh.load.budget import TwinAllowance
 from alh.load.client import computed_tokens, new_salt
+from alh.load.traffic import WARMUP_SENDS
 from alh.probes.lab import Lab
 from alh.records import RequestRecord, Role
 from alh.watch.budget import HourlyBudget
@@ -17,7 +18,6 @@ from alh.watch.recorder import Recorder
 from alh.workload.prompt import Prompt
 
 _SWEEP = "sweep"
-_WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
 
 
 class Progress(msgspec.Struct):
@@ -146,7 +146,7 @@ class Station:
 
     async def _take_baseline(self, line: Line) -> bool:
         """One that was cut short goes on from the same prompt, since the detector needs whole readings."""
-        warmup = line.prompts[:1] * _WARMUP_SENDS
+        warmup = line.prompts[:1] * WARMUP_SENDS
         if not self.can_afford([line.name], BASELINE_READINGS + 1):
             return False
         if len(await self._send(line, warmup, Role.WARMUP, None)) < len(warmup):

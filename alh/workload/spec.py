@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from alh.analysis.policy import Policy
-from alh.canary import MODEL_NAME
+from alh.canary import PAIR_NAMES
 from alh.errors import UsageError
 from alh.settings_file import read_settings
 from alh.shipped import shipped_folder
@@ -133,8 +133,8 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def is_canary(model: str) -> bool:
-    """`model` is a served name or a path."""
-    return MODEL_NAME in model.lower()
+    """`model` is a served name or a path. Others have the word too: `llama-canary` is a usual deployment."""
+    return model in PAIR_NAMES or Path(model).parts[-2:] in {(name, "target") for name in PAIR_NAMES}
 
 
 def default_workload(model: str | None) -> str:

@@ -13,7 +13,9 @@ async def baseline_and_close(cache_tokens):
         sentinels = Sentinels(client, Plan(load_spec("canary"), 0), cache_tokens, lambda: ["type-03"])
         await sentinels.take_baseline()
         await sentinels.close()
-    return list(zip(records, server.bodies, strict=True)), sentinels.cost_note()
+    return list(
+        zip(records, server.bodies, strict=True)
+    ), f"{sentinels.no_twins_note()} {sentinels.cost_note()}"
 
 
 async def test_a_twin_is_the_same_prompt_under_a_salt_never_used_before():
@@ -33,4 +35,10 @@ async def test_a_twin_is_the_same_prompt_under_a_salt_never_used_before():
 async def test_a_twin_that_would_evict_the_evidence_is_not_sent():
     sent, note = await baseline_and_close(cache_tokens=10_000)
     assert Counter(record.role for record, _ in sent) == {Role.SENTINEL: 55 * 4 + 3 * 5 * 12}
-    assert "Some twins were not sent" in note
+    assert "over 5% of the cache" in note and "Some twins were not sent" in note
+
+
+async def test_sentinels_and_twins_stay_on_one_data_parallel_engine():
+    async with serving() as server, client_of(server, []) as client:
+        await Sentinels(client, Plan(load_spec("canary"), 0), 10**6, list, rank=0).take_baseline()
+    assert {headers["X-data-parallel-rank"] for headers in server.headers} == {"0"}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from alh.analysis.verdict import Outcome, Signal
+from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
@@ -38,3 +39,8 @@ async def test_a_server_that_fails_every_request_is_a_regression(tmp_path, then)
     verdict = await soak_fake(tmp_path, healthy_requests=3, then=then)
     assert (verdict.verdict, verdict.requests.ok) == (Outcome.REGRESSION, 0)
     assert {finding.signal for finding in verdict.findings} == {Signal.ERRORS}
+
+
+async def test_prompts_that_the_server_rejects_are_wrong_usage_and_no_regression(tmp_path):
+    with pytest.raises(UsageError, match=r"type-00.*the prompt is too long"):
+        await soak_fake(tmp_path, healthy_requests=3, then="reject")

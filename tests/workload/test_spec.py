@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from alh.errors import UsageError
-from alh.workload.spec import load_spec
+from alh.workload.spec import default_workload, load_spec
 
 CANARY = (Path(__file__).parents[2] / "workloads/canary.yaml").read_text()
 
@@ -46,3 +46,11 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 def test_an_unknown_name_lists_the_shipped_ones():
     with pytest.raises(UsageError, match=r"canary.*skewed-30k"):
         load_spec("canry")
+
+
+@pytest.mark.parametrize(
+    ("model", "workload"),
+    [("canary-window", "canary"), ("weights/canary/target/", "canary"), ("llama-3-70b-canary", "skewed-30k")],
+)
+def test_only_the_shipped_pairs_get_the_canary_workload(model, workload):
+    assert default_workload(model) == workload
