@@ -5,7 +5,6 @@ import re
 import socket
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from alh.load.endpoint import Endpoint, api_key_from
@@ -14,7 +13,9 @@ from alh.redaction import redact
 LOOPBACK = "127.0.0.1"
 DEFAULT_READY_TIMEOUT_S = 1800.0  # a large model can take this long to download and compile
 
-_SECRET_NAME = re.compile(r"(api[-_]?key|secret([-_]\w+)*|password|[-_]token)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(api[-_]?key|secret([-_]\w+)*|password|(^|[-_])token)$", re.IGNORECASE)
+_JSON_SETTING = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,8 @@ class EngineCommand:
 
     @property
     def secrets(self) -> list[str]:
-        return [value for name, value in self._settings() if _SECRET_NAME.search(name)]
+        named = [value for name, value in self._settings() if _SECRET_NAME.search(name)]
+        return named + _URL_PASSWORD.findall(" ".join((*self.argv, *self.environment.values())))
 
     @property
     def printable_argv(self) -> tuple[str, ...]:
@@ -43,11 +45,19 @@ class EngineCommand:
         return tuple(redact(here.sub("", argument), self.secrets) for argument in self.argv)
 
     def _settings(self) -> Iterator[tuple[str, str]]:
-        """Every `--name value`, `name=value` and variable, also inside a script given to a shell."""
+        """Every `--name value...`, `name=value`, JSON string and variable, also inside a shell's script."""
         words = [word.strip("'\"") for argument in self.argv for word in argument.split()]
-        spaced = [(name, value) for name, value in pairwise(words) if name[:1] == "-" and value[:2] != "--"]
+        flag, spaced = "", []
+        for word in words:
+            if re.match(r"--|-\w{1,3}$", word):
+                flag = word
+            else:
+                spaced.append((flag, word))
+        in_json = _JSON_SETTING.findall(" ".join(self.argv))
         joined = [(name, value.strip("'\"")) for name, _, value in (word.partition("=") for word in words)]
-        return ((name, value) for name, value in (*spaced, *joined, *self.environment.items()) if value)
+        return (
+            (name, value) for name, value in (*spaced, *joined, *in_json, *self.environment.items()) if value
+        )
 
 
 def free_port() -> int:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from alh.errors import UsageError
+from alh.launch.command import EngineCommand
 from alh.launch.engine_file import file_command
 from alh.launch.target import Target
 from alh.launch.vllm import vllm_command
@@ -77,3 +78,18 @@ def test_a_mistake_in_an_engine_file_is_named(tmp_path, text, message):
 def test_an_option_that_would_be_ignored_is_refused(options, message):
     with pytest.raises(UsageError, match=message):
         Target(**options)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("--api-key", "first", "hunter2", "--port", "80"),
+        ("--config", '{"store": {"api_key": "hunter2"}}', "--port", "80"),
+        ("--cache=redis://user:hunter2@cache:6379", "--port", "80"),
+        ("env", "TOKEN=hunter2", "serve", "--port", "80"),
+    ],
+)
+def test_a_secret_is_left_out_of_the_stored_command_in_any_form(arguments):
+    printable = EngineCommand(argv=arguments, environment={}, url="").printable_argv
+    assert "hunter2" not in str(printable)
+    assert printable[-2:] == ("--port", "80")
