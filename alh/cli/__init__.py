@@ -1,7 +1,11 @@
 """The `alh` command: a file per subcommand, and one place where failures become exit codes."""
 
 import io
+import resource
+import signal
 import sys
+import traceback
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -26,7 +30,15 @@ def _root(
     """Is this LLM server getting worse while it runs, for which prompts, and why?"""
 
 
+def _allow_many_connections() -> None:
+    """At the usual limit of 1,024 open files, alh's own failures to connect would be blamed on the server."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def main() -> None:
+    _allow_many_connections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A type's name that the terminal cannot show must not turn a pass into a crash.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -46,6 +58,14 @@ def main() -> None:
     app.add_typer(grafana.commands())
     try:
         app(prog_name="alh")
-    except (UsageError, NotReadyError) as error:
+    # Python, typer and rich all end a failure with exit 1, which here would say that the server regressed.
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
+    except (UsageError, NotReadyError, OSError) as error:
         print(f"alh: {error}", file=sys.stderr)
-        sys.exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_INCONCLUSIVE)
+        sys.exit(EXIT_INCONCLUSIVE if isinstance(error, NotReadyError) else EXIT_USAGE)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(EXIT_INCONCLUSIVE)
