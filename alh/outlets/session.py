@@ -73,8 +73,9 @@ class Outlets:
 
     @property
     def has_unsent_messages(self) -> bool:
-        """Whether news would be lost if alh ended now. It still answers after leaving."""
-        return any(courier.is_behind and not courier.repeats_itself for courier in self._couriers)
+        """Whether news was lost, or would be if alh ended now. It still answers after leaving."""
+        once = [courier for courier in self._couriers if not courier.repeats_itself]
+        return any(courier.is_behind or courier.receiver.results["dropped"] for courier in once)
 
     def describe(self, *, model: str = "", workload: str = "") -> None:
         if self._metrics:

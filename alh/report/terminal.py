@@ -5,8 +5,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from alh.analysis.verdict import Finding, Outcome, Signal, Verdict
+from alh.analysis.verdict import Finding, Outcome, Verdict
 from alh.durations import format_duration
+from alh.report.next_steps import next_step
 from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
 
 _TYPES_SHOWN = 8
@@ -61,31 +62,8 @@ def print_conclusion(console: Console, verdict: Verdict) -> None:
     lines += [plain(f"note: {note}", "dim") for note in verdict.notes]
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
     standing = [finding for finding in verdict.findings if finding.resolved_at_s is None]
-    lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(_next_step, standing))]
+    lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(next_step, standing))]
     if verdict.verdict is Outcome.INCONCLUSIVE:
-        lines.append(Text("Next: remove the cause above, and try again."))
+        lines.append(Text("Next: Remove the cause above, and try again."))
     for line in lines:
         console.print(line, soft_wrap=True)
-
-
-def _next_step(finding: Finding) -> str:
-    if finding.cache_damaged:
-        return (
-            "POST /reset_prefix_cache, or a restart, restores AL until the damage builds up again. "
-            "On vLLM 0.10.1 to 0.22.1, upgrade or try --patch lookahead."
-        )
-    match finding.signal:
-        case Signal.ACCEPTANCE_LENGTH:
-            return "soak again with prefix caching off, to learn whether the cache is involved."
-        case Signal.CACHE_HIT_RATE:
-            return "check that prefix caching is on and that the KV cache can hold the hot prefixes."
-        case Signal.TIME_TO_FIRST_TOKEN | Signal.TIME_PER_OUTPUT_TOKEN:
-            return "look for throttling or other load on the machine from the onset on, then profile a step."
-        case Signal.ERRORS | Signal.STALL:
-            return "read the engine's log around the time of the alert."
-        case Signal.OUTPUT:
-            return "soak again with speculation off, then with prefix caching off, to see which changes the text."
-        case Signal.MEMORY:
-            return "find which of the engine's processes grows, and profile its heap."
-        case Signal.PREEMPTIONS:
-            return "give the KV cache more memory, or let fewer sequences run at once."

@@ -105,7 +105,7 @@ class Patrol:
         fit = replace(fit, plan=plan)
         lines = list(lines_of(fit, sentinels, suffix))
         self._make_room(lines)
-        for notice in fit.notices + fit.known_bugs():
+        for notice in fit.notices:
             if notice not in self._notices:  # a fleet's replicas are mostly alike
                 self._notices.add(notice)
                 self._recorder.note(f"{replica.name}: {notice}", self._clock.now())

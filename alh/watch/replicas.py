@@ -10,9 +10,12 @@ import aiohttp
 import msgspec
 
 from alh.errors import UsageError
+from alh.known_bugs import known_bug_notes
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, checked_url
 from alh.load.metrics import Reading, read_metrics
+from alh.load.survey import server_version
+from alh.load.transport import Transport
 from alh.watch.recorder import Recorder
 
 # TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
@@ -48,6 +51,7 @@ class Scraper:
         self._clock = clock
         self._recorder = recorder
         self._interval_s = interval_s
+        self._known_bugs: set[str] = set()
 
     async def run(self, replicas: Sequence[Replica]) -> None:
         self._recorder.go_live()
@@ -60,7 +64,7 @@ class Scraper:
                 self._recorder.flush()
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
-        endpoints, was_failing = replica.endpoints, False
+        endpoints, was_failing, is_new = replica.endpoints, False, True
         while True:
             await self._clock.sleep_until(due_at)
             endpoint, reading = await self._first_to_answer(endpoints)
@@ -69,6 +73,9 @@ class Scraper:
             problem = reading.scrapes[0].error
             if problem is None:
                 endpoints = (endpoint,)
+                if is_new:
+                    await self._note_known_bugs(replica.name, endpoint, reading)
+            is_new = problem is not None  # it may come back as another release
             if problem and not was_failing:
                 message = f"{endpoint.metrics_url} could not be read ({problem})."
                 self._recorder.note(message, self._clock.now())
@@ -77,6 +84,14 @@ class Scraper:
             was_failing = problem is not None
             # Turns that a slow answer took up are skipped, not made up for.
             due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
+
+    async def _note_known_bugs(self, name: str, endpoint: Endpoint, reading: Reading) -> None:
+        if reading.cache_config and reading.scrapes[0].spec_steps is not None:
+            version = await server_version(Transport(self._session, endpoint, self._clock))
+            for note in known_bug_notes(version, reading.cache_config, speculating=True, active_patches=()):
+                if note not in self._known_bugs:  # a fleet's replicas are mostly alike
+                    self._known_bugs.add(note)
+                    self._recorder.note(f"{name}: {note}", self._clock.now())
 
     async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, Reading]:
         for endpoint in endpoints:

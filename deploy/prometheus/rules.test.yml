@@ -110,6 +110,7 @@ tests:
       - { series: 'alh_replica_up{run="prod", source="b"}', values: 0x400 }
       - { series: 'alh_event_loop_lag_seconds{run="prod"}', values: 8x20 0x380 }
       - { series: 'alh_verdict{run="prod", verdict="inconclusive"}', values: 1x400 }
+      - { series: 'alh_sentinel_failing{run="prod", prompt_type="chat"}', values: 1x400 }
     promql_expr_test:
       - expr: *firing
         eval_time: 16m
@@ -121,3 +122,4 @@ tests:
         exp_samples:
           - { labels: '{alertname="AlhReplicaUnreadable", run="prod"}', value: 1 }
           - { labels: '{alertname="AlhCannotJudge", run="prod"}', value: 1 }
+          - { labels: '{alertname="AlhSentinelsFailing", run="prod"}', value: 1 }

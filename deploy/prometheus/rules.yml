@@ -105,6 +105,19 @@ groups:
             This replica is not being judged. /metrics can fail while inference works, and it is on the workers,
             not on the load balancer. If the replica is gone for good, take its --url away.
 
+      - alert: AlhSentinelsFailing
+        expr: |
+          max by (run) (alh_sentinel_failing) == 1
+          and on (run) alh_run_info{command="watch"}
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }}: a replica has answered alh's sentinels with errors for half an hour"
+          runbook: >-
+            Damage to its cache would go unseen, and would not be healed. alh's log has the error.
+            The usual causes are a new API key and a new name for the model.
+
       - alert: AlhCannotJudge
         expr: |
           max by (run) (alh_verdict{verdict="inconclusive"}) == 1

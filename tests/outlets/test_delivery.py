@@ -10,8 +10,8 @@ from alh.analysis.verdict import Signal
 from alh.outlets import session
 from alh.outlets.delivery import alertmanager as alertmanager_courier
 from alh.outlets.delivery import announcer, post
-from alh.outlets.delivery.wording import next_step
 from alh.outlets.failure import Failure
+from alh.report.next_steps import next_step
 from tests.outlets.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for, until
 from tests.programs import alertmanager, get_json
 
@@ -110,11 +110,13 @@ async def test_a_refused_message_is_reported_and_the_next_still_goes(status):
 
 
 async def test_a_message_that_cannot_be_encoded_does_not_end_delivery():
-    async with open_inbox() as inbox, outlets_for(webhook_url=inbox.url) as outlets:
+    notices = []
+    async with open_inbox() as inbox, outlets_for(notices, webhook_url=inbox.url) as outlets:
         outlets.follow([odd := finding("odd", message="\ud800")])
-        await until(lambda: not outlets.has_unsent_messages)
+        await until(lambda: any("Gave up" in notice for notice in notices))
         outlets.follow([odd, finding()])
     assert told(inbox) == [("firing", ["chat"])]
+    assert outlets.has_unsent_messages, "a restart should try the dropped one again"
 
 
 async def test_a_hung_receiver_holds_up_neither_the_others_nor_the_end(monkeypatch):

@@ -107,6 +107,13 @@ def test_sentinels_and_twins_are_compared_on_all_of_their_prompts():
     assert values(collector, "alh_twin_acceptance_length") == {"chat": 3}
 
 
+def test_a_sentinel_that_gets_an_error_shows_until_one_is_answered():
+    collector = collecting([request("chat", role=Role.SENTINEL, error="HTTP 401")])
+    assert values(collector, "alh_sentinel_failing") == {"chat": 1}
+    collector.observe(Batch.of([fixed(Role.SENTINEL, 1, 0, 30)]), 0)
+    assert values(collector, "alh_sentinel_failing") == {"chat": 0}
+
+
 def test_the_hot_types_have_half_of_the_requests():
     collector = collecting([request(name) for name in "aaabbcdefg"])
     assert {name for name, hot in values(collector, "alh_prompt_type_hot").items() if hot} == {"a", "b"}

@@ -27,7 +27,7 @@ def summary_of(finding, capsys):
 def test_an_open_alert_is_text_and_gets_a_next_step(capsys):
     shown = summary_of(STALL, capsys)
     assert shown.startswith("ALERT at 1m10s (stall, step) [red]b\\x1b stalled\n")
-    assert "Next: read the engine's log" in shown
+    assert "Next: The engine makes no tokens" in shown
 
 
 def test_a_resolved_alert_says_so_and_asks_for_nothing(capsys):

@@ -93,3 +93,16 @@ async def test_tensorrt_llms_queue_of_statistics_is_left_alone(tmp_path):
 def test_one_replica_under_two_spellings_is_refused():
     with pytest.raises(UsageError, match="given twice"):
         parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], None)
+
+
+async def test_a_known_bad_release_is_noted_once_for_the_fleet(tmp_path, policy):
+    async def version(_):
+        return web.json_response({"version": "0.22.1"})
+
+    routes = [route(f"/{name}/metrics", Replica(name, time.time())) for name in "ab"]
+    async with (
+        serving([*routes, web.get("/{name}/version", version)]) as address,
+        watching(tmp_path, urls=(f"{address}/a", f"{address}/b"), policy=policy) as watch,
+    ):
+        await watch.says("known bug")
+    assert sum("--patch lookahead" in note for note in watch.verdict.notes) == 1

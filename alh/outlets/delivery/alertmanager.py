@@ -11,7 +11,8 @@ from typing import NoReturn
 from alh.outlets.alerts import Alert, Subject
 from alh.outlets.delivery.courier import Courier, is_set_within
 from alh.outlets.delivery.receiver import Receiver
-from alh.outlets.delivery.wording import headline, next_step
+from alh.outlets.delivery.wording import headline
+from alh.report.next_steps import next_step
 
 ALERT_NAME = "AlhRegression"
 _RESEND_S = 60.0

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from alh.outlets.alerts import Alert
-from alh.outlets.delivery.wording import headline, next_step
+from alh.outlets.delivery.wording import headline
 from alh.outlets.restarts import Restart
+from alh.report.next_steps import next_step
 
 _FINDINGS_SHOWN = 10
 _SLACK_SECTION_CHARACTERS = 3000

@@ -28,6 +28,7 @@ class _Levels:
     first_sweep: dict[float, Counts] = field(default_factory=dict)
     sentinels: dict[float, Counts] = field(default_factory=dict)
     twins: dict[float, Counts] = field(default_factory=dict)
+    sentinel_failed: bool | None = None
 
     def add(self, role: Role, sweep: float, prompt: float, counts: Counts) -> None:
         if role == Role.TRAFFIC and len(self.early) < EARLY_REQUESTS:
@@ -52,6 +53,9 @@ class LevelMetrics:
         self._types: defaultdict[str, _Levels] = defaultdict(_Levels)
 
     def add(self, labels: Objects, requests: Requests) -> None:
+        sent = (labels != OTHER) & (requests.role == Role.SENTINEL)
+        for label, error in zip(labels[sent].tolist(), requests.error[sent].tolist(), strict=True):
+            self._types[label].sentinel_failed = bool(error)
         usable = (labels != OTHER) & (requests.spec_steps > 0) & (requests.accepted_tokens >= 0)
         r = requests[usable]
         columns = labels[usable], r.error, r.role, r.sweep, r.prompt_id, r.spec_steps, r.accepted_tokens
@@ -85,6 +89,11 @@ class LevelMetrics:
             "alh_twin_acceptance_length",
             "Acceptance length of the same prompts when they were last sent under a new cache salt.",
             lambda levels: levels.of_all_prompts(levels.twins),
+        )
+        yield self._by_type(
+            "alh_sentinel_failing",
+            "Whether the type's last sentinel got an error.",
+            lambda levels: levels.sentinel_failed,
         )
 
     def _by_type(self, name: str, text: str, level: Callable[[_Levels], float | None]) -> Metric:

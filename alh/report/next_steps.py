@@ -1,0 +1,32 @@
+"""What to try after each kind of finding. The closing summary and an alert's runbook both say it."""
+
+from alh.analysis.verdict import Finding, Signal
+
+
+def next_step(finding: Finding) -> str:
+    if finding.cache_damaged:
+        return (
+            "Since the cached prefix is damaged, POST /reset_prefix_cache or restart; that helps until the damage "
+            "builds up again. On vLLM 0.10.1 to 0.22.1, upgrade or apply alh's patch `lookahead`."
+        )
+    match finding.signal:
+        case Signal.ACCEPTANCE_LENGTH:
+            return "Run `alh probe --workload` with these prompts, to learn whether their cache is damaged."
+        case Signal.CACHE_HIT_RATE:
+            return "Look for evictions, a change of routing or a new release. `alh probe` tests the cache."
+        case Signal.TIME_TO_FIRST_TOKEN:
+            return "Look at the queue and the hit rate, then for throttling or other load on the machine."
+        case Signal.TIME_PER_OUTPUT_TOKEN:
+            return "Look at the batch size, then for throttling or other load on the machine."
+        case Signal.ERRORS:
+            return "Read the engine's log around the time of the alert."
+        case Signal.STALL:
+            return "The engine makes no tokens, whatever /health says. Take a stack dump, then restart it."
+        case Signal.OUTPUT:
+            return (
+                "Take the server out of service. Try it with speculation off, then with prefix caching off."
+            )
+        case Signal.MEMORY:
+            return "Find which of the engine's processes grows, and restart it before it reaches its limit."
+        case Signal.PREEMPTIONS:
+            return "Give the KV cache more memory, or let fewer sequences run at once."
