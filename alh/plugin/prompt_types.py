@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
 OTHER = "other"
-MAX_NAMED_TYPES = 1000
+MAX_NAMED_TYPES = 750  # with the rest, under the 1,000 types that a log may have
 MAX_PREFIX_TYPES = 200
 FORKS_FOR_A_TYPE = 4
 
