@@ -3,7 +3,7 @@
     python -m benchmarks.reproduce embedded   # healthy, and with stale-lookahead: 25 minutes
     python -m benchmarks.reproduce vllm       # 0.22.1, patched, and 0.32.0: an hour
 
-Each run is kept under --out. One that is already there is judged again, not repeated, so this can be resumed.
+Each run is kept under --out. With --resume, one that is already there is judged again instead of refused.
 """
 
 import argparse
@@ -52,9 +52,9 @@ SUITES = {
 }
 
 
-def verdict_of(arm: Arm, seed: int, folder: Path) -> dict:
+def verdict_of(arm: Arm, seed: int, folder: Path, resume: bool) -> dict:
     soak = ["soak", *arm.arguments.split(), "--seed", str(seed), "--out"]
-    command = ["analyze"] if (folder / "verdict.json").exists() else soak
+    command = ["analyze"] if resume and (folder / "verdict.json").exists() else soak
     done = subprocess.run(
         [sys.executable, "-m", "alh", *command, folder, "--json"], stdout=subprocess.PIPE, check=False
     )
@@ -92,13 +92,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/reproduce"))
     parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--arms", nargs="+")
+    parser.add_argument("--resume", action="store_true")
     options = parser.parse_args()
     suite = SUITES[options.suite]
     rows, wrong = [], []
     for arm in suite.arms:
         for seed in (options.seeds or range(suite.seeds)) if arm.name in (options.arms or [arm.name]) else ():
             folder = options.out / f"{arm.name}-{seed}"
-            right, cells = judge(arm, verdict_of(arm, seed, folder))
+            right, cells = judge(arm, verdict_of(arm, seed, folder, options.resume))
             rows.append([arm.name, str(seed), *cells])
             wrong += [] if right else [str(folder)]
     header = [
