@@ -19,7 +19,7 @@ _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint r
 _CLEAR_STEP_MARGIN = 20.0
 _SUDDEN_S = 600.0  # a ramp this short is a step...
 _SUDDEN_SHARE = 0.2  # ...unless the run itself is short
-_WELL_BEFORE = 0.75  # of the time up to the change
+_WELL_BEFORE = 0.65  # of the time up to the change
 _LIKE_LOAD = 1.02
 _GROSS_LOSS = math.log(4)  # needs to last only a tenth as long
 _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still show
@@ -85,7 +85,7 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     return Change(
         shape=Shape.STEP if is_step else Shape.DRIFT,
         clear=bool(fits[step] > fits[ramp] + _CLEAR_STEP_MARGIN if is_step else fits[ramp] >= fits[step]),
-        at_new_load=effect < measure.load_limit and _load_is_new(changes.profiles[:, chosen], timeline),
+        at_new_load=_may_be_new_load(series, changes.profiles[:, chosen], timeline, measure),
         onset_s=onset_s,
         baseline=baseline,
         current=current,
@@ -96,15 +96,22 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     )
 
 
-def _load_is_new(profile: Floats, timeline: Timeline) -> bool:
+def _may_be_new_load(series: Series, profile: Floats, timeline: Timeline, measure: Measure) -> bool:
     """No curve can be extrapolated past a knee, so this asks nothing of the fit."""
     changed = np.flatnonzero(profile >= 0.5)
     first_s = timeline.start_s[0]
     # A slow climb cannot be told from a plateau over a short stretch, so the last part of it does not count.
     earlier = timeline.start_s <= first_s + _WELL_BEFORE * (timeline.start_s[changed[0]] - first_s)
-    seconds = timeline.end_s - timeline.start_s + 1e-9
-    before, now = (np.average(timeline.rate[bins], weights=seconds[bins]) for bins in (earlier, changed[-3:]))
-    return bool(now > _LIKE_LOAD * max(before, timeline.peak_rate[earlier].max()))
+    latest = changed[-3:]
+
+    def means(values: Floats, weights: Floats) -> tuple[float, float]:
+        before, now = (np.average(values[bins], weights=weights[bins] + 1e-9) for bins in (earlier, latest))
+        return float(before), float(now)
+
+    loss_before, loss_now = means(series.loss[:, 0], series.count[:, 0])
+    rate_before, rate_now = means(timeline.rate, timeline.end_s - timeline.start_s)
+    highest = max(rate_before, float(timeline.peak_rate[earlier].max()))
+    return loss_now - loss_before < measure.load_limit and rate_now > _LIKE_LOAD * highest
 
 
 def _holds(losses: Floats, variance: Floats, timeline: Timeline, onset_s: float, measure: Measure) -> bool:

@@ -66,6 +66,12 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
     tally, counters = judges.tally, judges.counters
     sent, ok = tally[Sum.SENT], tally[Sum.OK]
     watched = not counters.has_pulses and bool(counters.engines or counters.failed_scrapes)
+    if judges.interrupted:
+        return f"The run was interrupted; until then there was no regression in {ok:,.0f} requests."
+    if watched and not sent and not counters.active_scrapes:
+        return f"No scrape saw any work; a verdict needs {policy.min_active_scrapes} that do."
+    if not watched and not sent:
+        return f"No request was recorded; a verdict needs {policy.min_requests:,} successful ones."
     if watched and (not sent or counters.active_scrapes >= policy.min_active_scrapes):
         if counters.active_scrapes < policy.min_active_scrapes:
             return f"Only {counters.active_scrapes} scrapes saw any work; a verdict needs {policy.min_active_scrapes}."

@@ -46,7 +46,7 @@ class Judges:
         ]
         self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
         self.versus = Versus(baseline, followed, policy, journal) if baseline else None
-        self.counts_unusable = False
+        self.counts_unusable = self.interrupted = False
         self._policy = policy
         self._baseline = baseline
         self._ticker = Ticker(origin)
@@ -147,6 +147,7 @@ class Judges:
             case EventKind.TRAFFIC_STARTED | EventKind.TRAFFIC_ENDED:
                 self.sentinels.quiet = event.kind is EventKind.TRAFFIC_ENDED
             case EventKind.INTERRUPTED:
+                self.interrupted = True
                 self.journal.note("The run was interrupted; the verdict covers what was recorded.")
             case EventKind.CACHE_RESET:
                 self._reset(now_s)

@@ -118,6 +118,12 @@ def test_a_load_generator_that_fell_behind_is_inconclusive():
     assert "20% of the requests" in dropped.summary
 
 
+def test_an_interrupted_run_never_passes():
+    verdict = verdict_of([*requests(400), event(EventKind.INTERRUPTED)])
+    assert (verdict.verdict, verdict.ruled_out_loss) == ("inconclusive", None)
+    assert "interrupted" in verdict.summary
+
+
 def test_a_policy_can_demand_a_tighter_bound():
     records = Soak(Server()).records
     assert verdict_of(records, Policy(must_rule_out=0.05)).verdict == "pass"
