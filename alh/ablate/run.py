@@ -63,11 +63,10 @@ def _try_arm(
         result = ArmResult(name=arm.name, verdict=Outcome.INCONCLUSIVE, summary=reason, run=run)
         return result, isinstance(error, StartInterruptedError)
     verdict = soaked.verdict
-    cut_short = soaked.interrupted and verdict.verdict is Outcome.PASS
     result = ArmResult(
         name=arm.name,
-        verdict=Outcome.INCONCLUSIVE if cut_short else verdict.verdict,
-        summary="It was interrupted." if cut_short else verdict.summary,
+        verdict=verdict.verdict,
+        summary=verdict.summary,
         run=run,
         requests=verdict.requests.ok,
         patches=soaked.info.patches,

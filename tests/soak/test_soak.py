@@ -68,7 +68,7 @@ def test_a_signal_gives_a_verdict_and_ends_the_engine(tmp_path, number):
         soak.send_signal(number)
         verdict = json.loads(soak.communicate()[0])
     assert verdict["requests"]["ok"] == traffic_stored(tmp_path) >= 20
-    assert verdict["findings"] == []
+    assert (soak.returncode, verdict["findings"]) == (3, [])
     assert engine
     assert not any(process.is_running() for process in engine)
 
@@ -116,11 +116,15 @@ def test_wrong_usage_is_one_line(tmp_path, arguments, message):
 
 @pytest.mark.slow
 def test_stale_lookahead_is_caught_live_and_a_replay_agrees_to_the_instant(tmp_path):
-    done = alh("soak", "--duration", "2m", "--fault", "stale-lookahead", "--out", tmp_path, "--json")
-    verdict = json.loads(done.stdout)
+    argv = [*ALH, "soak", "--duration", "7m", "--fault", "stale-lookahead", "--out", tmp_path, "--json"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as soak:
+        try:
+            assert "ALERT" in next(line for line in soak.stderr if "ALERT" in line or "a last look" in line)
+        finally:
+            soak.send_signal(signal.SIGINT)
+        verdict = json.loads(soak.communicate()[0])
     findings = verdict["findings"]
-    assert done.returncode == 1
+    assert soak.returncode == 1
     assert {finding["signal"] for finding in findings} == {"acceptance_length"}, "hits and text are untouched"
     assert any(finding["prompt_type"] in HOT and finding["cache_damaged"] for finding in findings)
-    assert "ALERT" in done.stderr.partition("a last look")[0]
     assert json.loads(alh("analyze", tmp_path, "--json").stdout) == verdict

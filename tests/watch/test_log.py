@@ -60,7 +60,7 @@ async def test_a_fall_is_found_live_as_analyze_finds_it(tmp_path, log):
         append(log, *written[1000:])
         await watch.says("ALERT")
         await watch.until(lambda: count(tmp_path) == len(written))
-    assert "b" in {finding.prompt_type for finding in watch.verdict.findings}
+    assert [finding.prompt_type for finding in watch.verdict.findings] == ["b"]
     assert watch.verdict.findings == analyze([log], None, Policy(resolve_alerts=True), ReportFiles()).findings
 
 
