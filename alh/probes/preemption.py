@@ -17,7 +17,9 @@ from alh.probes.lab import Lab
 from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
 from alh.workload.prompt import Prompt
 
-_FIT_TOGETHER = 3  # prompts; few, so that a small --max-num-seqs can still fill the cache
+# Prompts in the cache at once. First few, so that a small --max-num-seqs can fill it. Then more, for hybrid
+# models: a prefill takes more room there than the decoding after it, which leaves room for few to grow.
+_FIT_TOGETHER = (3, 7)
 _CONTEXT_SHARE = 0.6
 _LEAST_PROMPT_TOKENS = 64
 _MOST_REQUESTS = 256
@@ -32,23 +34,32 @@ class Preemption:
 
     @property
     def cost_tokens(self) -> int:
-        count, prompt_tokens, output_tokens = self._shape()
-        return (1 + 2 * _ROUNDS) * count * (prompt_tokens + output_tokens)
+        rounds = [count * (prompt + output) for count, prompt, output in map(self._shape, _FIT_TOGETHER)]
+        return 2 * sum(rounds) + (2 * _ROUNDS - 1) * max(rounds)
 
-    def _shape(self) -> tuple[int, int, int]:
+    def _shape(self, fit_together: int) -> tuple[int, int, int]:
         """Twice the prompts that the cache can hold. Those that get in then outgrow it."""
         cache_tokens = self.lab.fit.survey.cache_tokens or 0
         longest = min(int(_CONTEXT_SHARE * self.lab.context_tokens), longest_certain_prompt_tokens(self.lab))
-        prompt_tokens = max(_LEAST_PROMPT_TOKENS, min(longest, int(cache_tokens / (_FIT_TOGETHER + 0.5))))
+        prompt_tokens = max(_LEAST_PROMPT_TOKENS, min(longest, int(cache_tokens / (fit_together + 0.5))))
         together = max(1, cache_tokens // prompt_tokens)
         output_tokens = min(prompt_tokens // 2, max(_LEAST_PROMPT_TOKENS, 3 * prompt_tokens // together))
         return min(2 * together + 2, _MOST_REQUESTS), prompt_tokens, output_tokens
 
     async def run(self) -> CheckResult:
+        for shape in dict.fromkeys(map(self._shape, _FIT_TOGETHER)):
+            if result := await self._overfill(certain_prompts(self.lab, *shape)):
+                return result
+        raise CannotCheckError(
+            f"{shape[0]} requests at once caused no preemption; "
+            "the server may run too few sequences to fill its cache"
+        )
+
+    async def _overfill(self, prompts: list[Prompt]) -> CheckResult | None:
+        """None if nothing was preempted."""
         before = await self.lab.counters("preemptions")
         if before is None or not self.lab.fit.survey.cache_tokens:
             raise CannotCheckError("/metrics does not give the cache's size and the count of preemptions")
-        prompts = certain_prompts(self.lab, *self._shape())
         alone = [(await self.lab.send(prompt)).text_crc for prompt in prompts]
         crowded: list[bool] = []
         roomy: list[bool] = []
@@ -66,10 +77,7 @@ class Preemption:
                 return failed(fault(Signal.ERRORS, message, 0.0, len(errors) / len(prompts)))
             preemptions = (await self.lab.counters("preemptions") or before)[0] - before[0]
             if preemptions <= 0:
-                raise CannotCheckError(
-                    f"{len(prompts)} requests at once caused no preemption; "
-                    "the server may run too few sequences to fill its cache"
-                )
+                return None
             crowded += [record.text_crc != text for record, text in zip(records, alone, strict=True)]
             if not any(crowded):
                 message = f"all {len(prompts)} texts were unchanged through {preemptions:.0f} preemptions"

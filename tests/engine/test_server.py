@@ -41,7 +41,7 @@ def test_a_broken_engine_fails_its_request_and_ends_the_process():
             url = re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
             with pytest.raises(HTTPError, match="500"):
                 urlopen(f"{url}/v1/completions", json.dumps({"prompt": "a"}).encode())
-            assert "ZeroDivisionError" in server.stderr.read() and server.wait() == 1
+            assert "ZeroDivisionError" in server.stderr.read() and server.wait() == 3
         finally:
             server.kill()
 
