@@ -19,13 +19,14 @@ from tests.conftest import launched
 
 pytestmark = pytest.mark.slow
 
+# One long, hot prefix among shorter ones takes the damage of either fault.
 WORKLOAD = """
 content: canary
 api: completions
-types: {count: 4, hot: 2, hot_share: 0.6}
-tokens: {shared: 40, hot_type: [500, 520], cold_type: [100, 450], fresh: [20, 60], output: 40}
+types: {count: 4, hot: 1, hot_share: 0.5}
+tokens: {shared: 30, hot_type: [700, 700], cold_type: [100, 600], fresh: [20, 40], output: 24}
 arrivals: {clients: 4, pause_s: 0.04}
-sentinels: {cold_prompts: 0}
+sentinels: {hot_prompts: 4, cold_prompts: 0}
 policy: {min_requests: 1, warn_only: [time_to_first_token, time_per_output_token]}
 """
 
@@ -78,7 +79,7 @@ def test_a_cache_that_misses_fails_the_probe_and_stops_a_soak_before_its_traffic
 
 @pytest.mark.parametrize("fault", ["stale-lookahead", "nan-draft"])
 def test_cache_rot_finds_a_damaged_prefix(tmp_path, workload, fault):
-    with engine(tmp_path, "canary", "--fault", fault) as target:
+    with engine(tmp_path, "canary", "--fault", fault, "--block-size", "8") as target:
         for attempt in range(12):
             soak(SoakOptions(target=target, workload=workload, duration_s=12, out=tmp_path / str(attempt)))
             verdict = probe(ProbeOptions(target=target, workload=workload))
