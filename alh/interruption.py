@@ -6,6 +6,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextmanager
+def restoring_signals() -> Iterator[None]:
+    """For around the event loop: uvloop leaves its handlers behind, and a calling program could not be stopped."""
+    before = {number: signal.getsignal(number) for number in _SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            if signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+
 
 @contextmanager
 def interruptible() -> Iterator[None]:
@@ -19,7 +33,7 @@ def interruptible() -> Iterator[None]:
             task.cancel()
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
     try:
         yield

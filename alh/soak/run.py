@@ -13,7 +13,7 @@ from alh.analysis.verdict import Verdict
 from alh.analyze import keep_baseline, load_baseline, write_reports
 from alh.errors import StartInterruptedError
 from alh.fitting import Fit, fit_workload
-from alh.interruption import interruptible
+from alh.interruption import interruptible, restoring_signals
 from alh.launch.server import Server, open_server
 from alh.outlets.session import Outlets
 from alh.records import RunInfo
@@ -36,7 +36,7 @@ def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult
     """Ctrl-C or SIGTERM ends the run early, with a verdict on what it has seen."""
     display = display or LiveDisplay.silent()
     try:
-        with claim_folder(options.out), display:
+        with restoring_signals(), claim_folder(options.out), display:
             result = uvloop.run(_run(options, display))
             report = write_reports(options.out, result.verdict)
             display.phase(f"the run is in {options.out}; its report is {report}")

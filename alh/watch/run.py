@@ -16,7 +16,7 @@ from alh.analysis.policy import Policy
 from alh.analysis.verdict import Verdict
 from alh.analyze import load_policy, write_reports
 from alh.errors import StartInterruptedError, UsageError
-from alh.interruption import interruptible
+from alh.interruption import interruptible, restoring_signals
 from alh.load.clock import Clock
 from alh.load.endpoint import api_key_from, open_session
 from alh.outlets.session import Outlets
@@ -41,7 +41,7 @@ def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
     display = display or LiveDisplay.silent()
     job = Watch(options, display)
     try:
-        with claim_folder(options.out, resume=True), display:
+        with restoring_signals(), claim_folder(options.out, resume=True), display:
             verdict = uvloop.run(job.run())
             display.phase(
                 f"the watch is in {options.out}; its report is {write_reports(options.out, verdict)}"

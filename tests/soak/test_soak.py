@@ -10,7 +10,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from alh.errors import NotReadyError
 from alh.launch.command import free_port
+from alh.launch.target import Target
+from alh.soak import run
+from alh.soak.options import SoakOptions
 from tests.command import ALH, alh, wait_until
 
 SMALL = Path(__file__).with_name("small.yaml")
@@ -71,6 +75,13 @@ def test_a_signal_gives_a_verdict_and_ends_the_engine(tmp_path, number):
     assert (soak.returncode, verdict["findings"]) == (3, [])
     assert engine
     assert not any(process.is_running() for process in engine)
+
+
+def test_a_calling_program_gets_its_signal_handlers_back(tmp_path):
+    before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
+    with pytest.raises(NotReadyError):
+        run.soak(SoakOptions(target=Target(url=f"127.0.0.1:{free_port()}"), duration_s=1, out=tmp_path))
+    assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
 
 
 def test_an_engine_that_dies_in_mid_run_is_a_regression(tmp_path):
