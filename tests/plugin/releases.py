@@ -48,4 +48,5 @@ class Release:
         return answer["result"]
 
     def close(self):
+        self._process.kill()  # an orderly exit takes seconds
         self._process.communicate()

@@ -48,20 +48,21 @@ def test_a_patch_that_cannot_load_stops_the_run(release, tmp_path, patch, build,
         setup.confirm()
 
 
-@pytest.mark.parametrize("version", SPAN)
-def test_request_log_has_exact_counts(release, tmp_path):
+# In 0.35 a block's hash covers the token after it too, so the prefix's last block is not shared.
+@pytest.mark.parametrize(("version", "shared"), list(zip(SPAN, [160, 160, 144], strict=True)))
+def test_request_log_has_exact_counts(release, tmp_path, shared):
     setup, hit = run(release, tmp_path, "logged_traffic", request_log=True)
     assert setup.confirm() == ((), [])
     named, gateway, *unnamed, aborted = map(
         json.loads, (tmp_path / REQUEST_LOG_NAME).read_text().splitlines()
     )
     # One token from the prefill, then three steps of three; the last is cut short but counts in full.
-    expected = {"prompt_type": "é.1", "prompt_tokens": 180, "cached_tokens": hit, "cacheable_tokens": 160}
+    expected = {"prompt_type": "é.1", "prompt_tokens": 180, "cached_tokens": hit, "cacheable_tokens": shared}
     assert (expected | {"output_tokens": 9, "spec_steps": 3, "accepted_tokens": 6}).items() <= named.items()
-    assert hit in (144, 160)
+    assert hit == 144
     assert 0 <= named["ttft_s"] <= named["latency_s"]
     assert (gateway["prompt_type"], gateway["spec_steps"]) == ("support", 0)
-    assert [row["prompt_type"][:10] for row in unnamed] == ["other"] * 3 + ["prefix-160"] * 2
+    assert [row["prompt_type"][:10] for row in unnamed] == ["other"] * 3 + [f"prefix-{shared}"] * 2
     assert (aborted["output_tokens"], aborted["cached_tokens"], aborted["error"]) == (0, None, None)
 
 

@@ -1,6 +1,7 @@
 """What the tests ask of a release. Each function returns plain data, and asserts nothing."""
 
 import random
+from importlib import import_module
 from types import SimpleNamespace
 from unittest import mock
 
@@ -20,7 +21,7 @@ def start(calls_itself=None, without=None, **options):
     if calls_itself:
         vllm.__version__ = calls_itself
     if without:
-        delattr(vllm.v1.core.sched.scheduler.Scheduler, without)
+        delattr(import_module("vllm.v1.core.sched.scheduler").Scheduler, without)
     Engine(**options)
 
 
