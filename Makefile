@@ -8,6 +8,7 @@ VLLM ?= .venv-vllm/$(VLLM_VERSION)
 BASELINE ?= baselines/canary
 OUT ?= runs/nightly-$(shell date +%Y%m%d-%H%M%S)
 NIGHTLY_DURATION ?= 30m
+JOBS ?= 2
 
 .PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce score-detector vllm
 
@@ -15,7 +16,7 @@ soak: $(READY)
 	$(BIN)/alh soak --duration 1m
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS) --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -25,14 +26,14 @@ lint: $(READY)
 
 # Whole soaks of the embedded engine, and installs from a wheel and from git.
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n $(JOBS) -m slow
 
 test-vllm: vllm
 	$(BIN)/pytest -m vllm
 
 test-patches: vllm
 	$(BIN)/python scripts/fetch_vllm_sources.py
-	$(BIN)/pytest -m releases
+	$(BIN)/pytest -n $(JOBS) -m releases
 
 # The gate: fails on `regression` and on `inconclusive`.
 nightly: $(READY) $(if $(filter .venv-vllm/%,$(VLLM)),vllm)
