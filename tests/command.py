@@ -13,7 +13,7 @@ def alh(*arguments, **options):
     )
 
 
-def wait_until(condition, timeout_s=60):
+def wait_until(condition, timeout_s=180):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

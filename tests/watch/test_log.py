@@ -74,7 +74,9 @@ async def test_bad_lines_are_left_out_and_named(tmp_path, log):
     )
 
 
-@pytest.mark.parametrize(("timestamp", "where"), [(time.time() + 86_400, "future"), (0, "long before")])
+@pytest.mark.parametrize(
+    ("timestamp", "where"), [(time.time() + 86_400, "future"), (0, "long before")], ids=["future", "past"]
+)
 async def test_a_lone_row_from_another_time_does_not_move_the_clock(tmp_path, log, timestamp, where):
     append(log, *rows(10))
     await verdict_of(tmp_path, log=log)
