@@ -30,5 +30,6 @@ def _showed(arm: ArmResult) -> str:
     parts = []
     for signal in sorted(arm.signals):
         types = {finding.prompt_type for finding in arm.findings if finding.signal == signal} - {None}
-        parts.append(f"{signal} on {len(types)} type{'s' * (len(types) > 1)}" if types else signal)
+        where = f" on {len(types)} type{'s' * (len(types) > 1)}" if types else ""
+        parts.append(signal.replace("_", " ") + where)  # in words, so that a narrow column can wrap it
     return ", ".join(parts)
