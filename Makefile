@@ -33,7 +33,7 @@ test-vllm: vllm
 
 test-patches: vllm
 	$(BIN)/python scripts/fetch_vllm_sources.py
-	$(BIN)/pytest -n $(JOBS) -m releases
+	$(BIN)/pytest -m releases
 
 # The gate: fails on `regression` and on `inconclusive`.
 nightly: $(READY) $(if $(filter .venv-vllm/%,$(VLLM)),vllm)
