@@ -17,6 +17,8 @@ def embedded_command(target: Target, settings: EngineSettings) -> EngineCommand:
     argv += ["--draft-tokens", str(settings.draft_tokens)]
     if target.model:
         argv += ["--model", target.model]
+    if target.device:
+        argv += ["--device", target.device]
     if settings.max_sequences:
         argv += ["--max-num-seqs", str(settings.max_sequences)]
     for fault in target.faults:

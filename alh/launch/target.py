@@ -20,19 +20,21 @@ class Target:
     engine_args: tuple[str, ...] = ()
     patches: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # handed to the embedded engine, and read by nothing else
+    device: str | None = None
     request_log: bool = False
     kv_audit: bool = False
 
     def __post_init__(self) -> None:
         plugin = {"--patch": self.patches, "--request-log": self.request_log, "--kv-audit": self.kv_audit}
-        launching = {"--engine": self.engine, "--vllm": self.vllm, "--fault": self.faults, **plugin}
+        embedded = {"--fault": self.faults, "--device": self.device}
+        launching = {"--engine": self.engine, "--vllm": self.vllm, **embedded, **plugin}
         if self.url is not None:
             launching[" ".join(self.engine_args)] = self.engine_args
             _refuse(launching, "is for an engine that alh launches; --url names one that is already up")
         elif self.metrics_url:
             raise UsageError("--metrics-url goes with --url; in an engine file, set `metrics_url`")
         if self.launches != EMBEDDED:
-            _refuse({"--fault": self.faults}, "is for the embedded engine only")
+            _refuse(embedded, "is for the embedded engine only")
         else:
             _refuse(plugin, "is for real vLLM; add --engine vllm")
         if self.launches != VLLM:
