@@ -8,6 +8,7 @@ from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
 from alh.load.survey import Survey, survey
+from alh.workload.generated import GeneratedPlan
 from alh.workload.plan import Plan
 from alh.workload.sizing import fit_to_context, sample_text
 from alh.workload.spec import Spec
@@ -53,7 +54,7 @@ async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
     return Fit(
         server,
         found,
-        Plan(spec, seed, tokens_per_word),
+        GeneratedPlan(spec, seed, tokens_per_word),
         tokens_per_word,
         notices + _blind_spots(server, found),
     )

@@ -15,7 +15,7 @@ import time
 import aiohttp
 import psutil
 
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 
 
@@ -51,7 +51,7 @@ def main():
     parser.add_argument("--clients", type=int, action="append")
     parser.add_argument("serve_options", nargs="*")
     args = parser.parse_args()
-    plan = Plan(load_spec("canary"), seed=0)
+    plan = GeneratedPlan(load_spec("canary"), seed=0)
     command = [sys.executable, "-m", "alh", "serve", "--port", "0", *args.serve_options]
     started = time.monotonic()
     with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as server:

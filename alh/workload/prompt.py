@@ -1,13 +1,21 @@
 """One request's content."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+Message = Mapping[str, object]  # as the chat API takes it
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """In a chat: `system`, then `messages`, then `text` as the user's, unless it is empty and they are not.
+
+    `system` and `prefix` are the same objects in every prompt of a type, so their encoding can be kept.
+    """
+
     prompt_type: str
     prompt_id: int | None
-    text: str
+    tail: str  # the text that follows `prefix`
     max_tokens: int
     cacheable_share: float = 0.0  # of its tokens, that an earlier request has already sent
     answer: str | None = None  # where the prompt determines it
@@ -16,6 +24,13 @@ class Prompt:
     token_ids: tuple[int, ...] = ()  # sent in place of `text`
     temperature: float = 0.0
     api: str | None = None  # in place of the workload's
+    prefix: str = ""
+    messages: Sequence[Message] = ()  # earlier turns, or a user's own whole list
+    body: Mapping[str, object] = field(default_factory=dict)  # laid over the request's; None removes a field
+
+    @property
+    def text(self) -> str:
+        return self.prefix + self.tail
 
     def is_answered_by(self, output: str) -> bool | None:
         if self.answer is None:

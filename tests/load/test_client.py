@@ -8,7 +8,7 @@ from alh.load.counts import ChunkEstimator
 from alh.load.survey import find_model, survey
 from alh.load.traffic import send_traffic
 from alh.records import Role
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
@@ -17,7 +17,7 @@ PROMPT = Prompt("type\r\n00", 4, " a b c", 10, cacheable_share=0.5, answer=" wor
 
 
 def plan_with(**arrivals):
-    return Plan(replace(load_spec("canary"), arrivals=Arrivals(**arrivals)), seed=1)
+    return GeneratedPlan(replace(load_spec("canary"), arrivals=Arrivals(**arrivals)), seed=1)
 
 
 @pytest.mark.parametrize("exact", [True, False])

@@ -2,7 +2,7 @@ from collections import Counter
 
 from alh.load.sentinels import Sentinels
 from alh.records import Role
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.fake_server import client_of, serving
 
@@ -10,7 +10,9 @@ from tests.fake_server import client_of, serving
 async def baseline_and_close(cache_tokens):
     records = []
     async with serving() as server, client_of(server, records) as client:
-        sentinels = Sentinels(client, Plan(load_spec("canary"), 0), cache_tokens, lambda: ["type-03"])
+        sentinels = Sentinels(
+            client, GeneratedPlan(load_spec("canary"), 0), cache_tokens, lambda: ["type-03"]
+        )
         await sentinels.take_baseline()
         await sentinels.close()
     return list(
@@ -40,5 +42,5 @@ async def test_a_twin_that_would_evict_the_evidence_is_not_sent():
 
 async def test_sentinels_and_twins_stay_on_one_data_parallel_engine():
     async with serving() as server, client_of(server, []) as client:
-        await Sentinels(client, Plan(load_spec("canary"), 0), 10**6, list, rank=0).take_baseline()
+        await Sentinels(client, GeneratedPlan(load_spec("canary"), 0), 10**6, list, rank=0).take_baseline()
     assert {headers["X-data-parallel-rank"] for headers in server.headers} == {"0"}

@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 
 pytestmark = pytest.mark.vllm
@@ -34,7 +34,7 @@ async def observe(session, url, prompt):
 
 
 async def test_tokens_hits_and_accept_counts_agree(engine_url, vllm_url):
-    plan = Plan(load_spec("canary"), seed=0)
+    plan = GeneratedPlan(load_spec("canary"), seed=0)
     async with aiohttp.ClientSession() as session:
         ours = [await observe(session, engine_url, plan.traffic(number)) for number in range(PROMPTS)]
         theirs = [await observe(session, vllm_url, plan.traffic(number)) for number in range(PROMPTS)]

@@ -7,7 +7,7 @@ import pytest
 from alh.launch.target import Target
 from alh.load.endpoint import open_session
 from alh.watch.options import SentinelOptions
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.conftest import launched
 from tests.watch.watching import stored, watching
@@ -58,7 +58,7 @@ async def test_heal_restores_acceptance_length(url, tmp_path):
     assert watch.verdict.findings == []
 
     # Between two lives of the watch, so that nothing damages the cache again before it is checked.
-    await damage(url, Plan(load_spec(str(workload)), seed=0).sentinels(0)[0].text)
+    await damage(url, GeneratedPlan(load_spec(str(workload)), seed=0).sentinels(0)[0].text)
 
     async with watching(folder, urls=(url,), sentinels=options) as watch:
         await watch.says("after alh reset")

@@ -6,7 +6,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.workload.arrivals import due_times_s
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.sizing import fit_to_context
 from alh.workload.spec import Stage, load_spec
 
@@ -14,7 +14,7 @@ from alh.workload.spec import Stage, load_spec
 @pytest.mark.parametrize("name", ["canary", "skewed-30k"])
 def test_a_request_depends_on_the_seed_and_its_number_alone(name):
     spec = load_spec(name)
-    one, again, other = Plan(spec, 1), Plan(spec, 1), Plan(spec, 2)
+    one, again, other = GeneratedPlan(spec, 1), GeneratedPlan(spec, 1), GeneratedPlan(spec, 2)
     one.traffic(3)
     assert one.traffic(10**9) == again.traffic(10**9) != other.traffic(10**9)
     assert one.prompts_digest == again.prompts_digest != other.prompts_digest
@@ -22,7 +22,7 @@ def test_a_request_depends_on_the_seed_and_its_number_alone(name):
 
 
 def test_five_long_types_carry_half_of_the_canarys_traffic():
-    plan = Plan(load_spec("canary"), 0)
+    plan = GeneratedPlan(load_spec("canary"), 0)
     prompts = [plan.traffic(number) for number in range(3000)]
     counts = Counter(prompt.prompt_type for prompt in prompts)
     prefixes = {p.prompt_type: round(p.cacheable_share * p.text.count(" ")) for p in prompts}
@@ -35,7 +35,7 @@ def test_five_long_types_carry_half_of_the_canarys_traffic():
 
 @pytest.mark.parametrize("tokens_per_word", [1.25, 2.0])
 def test_prose_is_sized_in_the_servers_tokens(tokens_per_word):
-    plan = Plan(load_spec("skewed-30k"), 0, tokens_per_word)
+    plan = GeneratedPlan(load_spec("skewed-30k"), 0, tokens_per_word)
     prompts = [plan.traffic(number) for number in range(20)]
     tokens = [prompt.text.count(" ") * tokens_per_word for prompt in prompts]
     assert mean(tokens) == pytest.approx(30_000, rel=0.03)
@@ -48,7 +48,7 @@ def test_prose_is_sized_in_the_servers_tokens(tokens_per_word):
 @pytest.mark.parametrize("context", [512, 1024])
 def test_a_workload_shrinks_to_a_short_context_and_says_so(name, context):
     spec, notice = fit_to_context(load_spec(name), context, 1.3)
-    plan = Plan(spec, 0, 1.3)
+    plan = GeneratedPlan(spec, 0, 1.3)
     longest = max(plan.traffic(number).text.count(" ") for number in range(200)) * 1.3
     assert 0.6 * context < longest + spec.tokens.output < context
     assert f"context of {context:,}" in notice

@@ -2,7 +2,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.load.transport import Request
-from alh.workload.plan import Plan
+from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 
 TEXT = "You are Café's support bot.\nBe brief.\n"
@@ -13,7 +13,7 @@ def plan_of(tmp_path, workload, **files):
         (tmp_path / "prompts").mkdir(exist_ok=True)
         (tmp_path / "prompts" / f"{name}.txt").write_bytes(content)
     (tmp_path / "workload.yaml").write_text(workload)
-    return Plan(load_spec(str(tmp_path / "workload.yaml")), seed=0)
+    return GeneratedPlan(load_spec(str(tmp_path / "workload.yaml")), seed=0)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
