@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from alh.records import ALL_TRAFFIC, Role
-from alh.store.columns import COLUMNS, Chunk, Kind, to_numpy
-from alh.store.numbers import NumberReader
-from alh.store.spreadsheet import NULL_WORDS, SUCCESS_WORDS, unguard
-from alh.store.times import TimeReader
+from alh.tables.columns import COLUMNS, Chunk, Kind, to_numpy
+from alh.tables.numbers import NumberReader
+from alh.tables.spreadsheet import NULL_WORDS, SUCCESS_WORDS, unguard
+from alh.tables.times import TimeReader
 
 MAX_TYPES = 1000
 MAX_TYPE_CHARS = 1000

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 from alh.batch import Requests
 from alh.errors import UsageError
 from alh.records import Role
-from alh.store.columns import COLUMNS, OWN_PREFIX, Kind
 from alh.store.inputs import open_input, refuse_overwriting
-from alh.store.spreadsheet import SUCCESS_WORDS, guard
 from alh.store.whole_file import whole_file
+from alh.tables.columns import COLUMNS, OWN_PREFIX, Kind
+from alh.tables.spreadsheet import SUCCESS_WORDS, guard
 
 _Writer = Callable[[IO[bytes], Iterable[pa.Table]], None]
 

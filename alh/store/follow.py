@@ -16,7 +16,7 @@ from typing import IO, cast
 import msgspec
 
 from alh.errors import UsageError
-from alh.store.columns import column_named
+from alh.tables.columns import column_named
 
 BLOCK_BYTES = 1 << 20  # also the longest line
 _MARK_BYTES = 1024

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.json
 
 from alh.errors import UsageError
-from alh.store.columns import COLUMNS, Chunk, Kind, column_named, locate_columns
-from alh.store.text_file import TextFile
 from alh.store.typed_cells import as_text, plain_cells
+from alh.tables.columns import COLUMNS, Chunk, Kind, column_named, locate_columns
+from alh.tables.text_file import TextFile
 
 _Row = dict[str, Any]
 

@@ -21,11 +21,11 @@ from numpy.typing import NDArray
 from alh.batch import Requests
 from alh.errors import UsageError
 from alh.store.cells import CellReader
-from alh.store.columns import COLUMNS, OWN_PREFIX, Chunk, squash
-from alh.store.csv_log import read_csv
 from alh.store.jsonl_log import read_jsonl
 from alh.store.parquet_log import read_parquet
-from alh.store.text_file import TextFile, first_character
+from alh.tables.columns import COLUMNS, OWN_PREFIX, Chunk, squash
+from alh.tables.csv_file import read_csv
+from alh.tables.text_file import TextFile, first_character
 
 MAX_REQUESTS = 50_000_000
 _SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100, as Excel counts

@@ -11,12 +11,12 @@ import msgspec
 from alh.errors import UsageError
 from alh.records import RequestRecord
 from alh.store.cells import CellReader
-from alh.store.columns import OWN_PREFIX
-from alh.store.csv_log import read_csv
 from alh.store.follow import Block
 from alh.store.jsonl_log import read_jsonl
 from alh.store.log import near_misses
-from alh.store.text_file import TextFile
+from alh.tables.columns import OWN_PREFIX
+from alh.tables.csv_file import read_csv
+from alh.tables.text_file import TextFile
 
 _HOPELESS_LINES = 50
 _HEADINGS_CHECKED = 100

@@ -8,8 +8,8 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from alh.errors import UsageError
-from alh.store.columns import Chunk, column_named, locate_columns
 from alh.store.typed_cells import plain_cells
+from alh.tables.columns import Chunk, column_named, locate_columns
 
 _CHUNK_ROWS = 65_536
 

@@ -4,7 +4,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute
 
-from alh.store.columns import COLUMNS, Kind
+from alh.tables.columns import COLUMNS, Kind
 
 
 def plain_cells(name: str, cells: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Reads a text log in blocks of whole lines, whatever its encoding and line ends."""
+"""Reads a text file in blocks of whole lines, whatever its encoding and line ends."""
 
 import codecs
 import io
@@ -38,6 +38,10 @@ class TextFile:
         while line := self._text.readline(MAX_LINE_CHARS + 1):
             self._advance(1, len(line))
             yield _repair(line)
+
+    def read(self, characters: int) -> str:
+        """For a file whose lines may be of any length. The caller counts them."""
+        return _repair(self._text.read(characters))
 
     def _advance(self, count: int, last_line_chars: int) -> range:
         self.lines_read += count

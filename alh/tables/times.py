@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from alh.batch import Floats
-from alh.store.columns import Chunk, to_numpy
-from alh.store.numbers import NUMBER, NumberReader, matches, tidy
+from alh.tables.columns import Chunk, to_numpy
+from alh.tables.numbers import NUMBER, NumberReader, matches, tidy
 
 _YEAR_2200 = 7_258_118_400
 _DATE_THEN_TIME = re.compile(

@@ -1,7 +1,7 @@
 """The columns of a request log, and the piece of a file that each format's reader hands on."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -13,6 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from alh.errors import UsageError
+
+Naming = Callable[[str], str | None]  # the column that a heading stands for
 
 
 class Kind(Enum):
@@ -64,11 +66,11 @@ def column_named(heading: str) -> str | None:
     return _BY_SQUASHED.get(squash(heading))
 
 
-def locate_columns(headings: Iterable[str], where: str) -> dict[str, int]:
+def locate_columns(headings: Iterable[str], where: str, named: Naming = column_named) -> dict[str, int]:
     """The position of each known column."""
     positions: dict[str, int] = {}
     for position, heading in enumerate(headings):
-        if name := column_named(heading):
+        if name := named(heading):
             if name in positions:
                 both = f"columns {positions[name] + 1} and {position + 1}"
                 raise UsageError(f"{where}: {both} are both `{name}`; remove or rename one")

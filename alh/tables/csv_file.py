@@ -1,4 +1,4 @@
-"""Splits a CSV log into cells.
+"""Splits a CSV file into cells.
 
 Arrow splits a block whose lines are all plain rows. Any other block goes through `csv`, which is slower but
 knows each row's line, and there blank rows, comments and repeated headers are dropped.
@@ -16,8 +16,8 @@ import pyarrow.compute
 import pyarrow.csv
 
 from alh.errors import UsageError
-from alh.store.columns import Chunk, column_named, locate_columns
-from alh.store.text_file import MAX_LINE_CHARS, TextFile
+from alh.tables.columns import Chunk, Naming, column_named, locate_columns
+from alh.tables.text_file import MAX_LINE_CHARS, TextFile
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
@@ -31,24 +31,24 @@ class _Header:
     positions: dict[str, int]
 
 
-def read_csv(file: TextFile) -> Iterator[Chunk]:
+def read_csv(file: TextFile, named: Naming = column_named) -> Iterator[Chunk]:
     csv.field_size_limit(max(MAX_LINE_CHARS, csv.field_size_limit()))
-    header = _find_header(file)
-    others = [heading for heading in header.headings if heading.strip() and not column_named(heading)]
+    header = _find_header(file, named)
+    others = [heading for heading in header.headings if heading.strip() and not named(heading)]
     for lines, block in file.blocks():
         cells = _split_plain_rows(header, block, len(lines))
         places, cells = (lines, cells) if cells else _split_any_rows(header, block, lines, file)
         yield Chunk(file.path, cells, places, other_headings=others, separator=header.separator)
 
 
-def _find_header(file: TextFile) -> _Header:
+def _find_header(file: TextFile, named: Naming) -> _Header:
     first_line, lone_heading = "", None
     for line in islice(file.lines(), MAX_TITLE_LINES + 1):
         first_line = first_line or line.strip()
         for separator in _SEPARATORS:
             headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if "timestamp" in map(column_named, headings):
-                positions = locate_columns(headings, f"{file.path}, line {file.lines_read}")
+            if "timestamp" in map(named, headings):
+                positions = locate_columns(headings, f"{file.path}, line {file.lines_read}", named)
                 if len(headings) > 1:
                     return _Header(separator, headings, positions)
                 lone_heading = _Header(";", headings, positions)  # so that a comma can be a decimal mark

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from alh.batch import Floats
-from alh.store.columns import COLUMNS, Chunk, Kind, to_numpy
-from alh.store.spreadsheet import NULL_WORDS
+from alh.tables.columns import COLUMNS, Chunk, Kind, to_numpy
+from alh.tables.spreadsheet import NULL_WORDS
 
 NUMBER = r"^[+-]?[\d.,' \x{a0}\x{202f}\x{2019}]+([eE][+-]?\d+)?$"
 _SPACERS = r"' \x{a0}\x{202f}\x{2019}"
