@@ -6,14 +6,19 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from alh.cli.option_groups import JsonFlag
+from alh.cli.option_groups import JsonFlag, takes
 from alh.cli.output import exit_code, print_json
+from alh.cli.server_options import read_access
+from alh.errors import UsageError
 from alh.launch.target import Target
+from alh.load.access import Access
 from alh.probes.result import SAFE_IN_PRODUCTION, CheckName
 
 
+@takes("access", read_access)
 def probe(
-    url: Annotated[str, Option("--url", metavar="URL", help="A server that is already up.")],
+    urls: Annotated[list[str], Option("--url", metavar="URL", help="A server that is already up.")],
+    access: Access,
     check: Annotated[
         list[CheckName] | None,
         Option(
@@ -40,7 +45,10 @@ def probe(
     from alh.probes.table import print_checks
     from alh.report.live import LiveDisplay
 
-    target = Target(url=url, metrics_url=metrics_url, model=model)
+    if len(urls) > 1:
+        raise UsageError("probe checks one server at a time; run it once for each --url")
+    metrics_urls = (metrics_url,) if metrics_url else ()
+    target = Target(urls=tuple(urls), metrics_urls=metrics_urls, access=access, model=model)
     options = ProbeOptions(
         target=target, checks=tuple(check or ()), workload=workload, seed=seed, baseline=baseline
     )

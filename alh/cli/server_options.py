@@ -5,23 +5,49 @@ from typing import Annotated
 
 from typer import Argument
 
-from alh.cli.option_groups import option
+from alh.cli.option_groups import option, takes
 from alh.engine.options import parse_faults
 from alh.launch.target import Target
+from alh.load.access import Access
 
-_SERVER, _PLUGIN = "Server", "Inside a launched vLLM"
+_SERVER, _ACCESS, _PLUGIN = "Server", "Headers and TLS", "Inside a launched vLLM"
 
 
+def read_access(
+    *,
+    headers: Annotated[
+        list[str] | None, option(_ACCESS, "--header 'NAME: VALUE'", "Sent with every request. Repeatable.")
+    ] = None,
+    header_variables: Annotated[
+        list[str] | None,
+        option(_ACCESS, "--header-env NAME=VARIABLE", "The same, with its value in the environment."),
+    ] = None,
+    ca_bundle: Annotated[
+        Path | None, option(_ACCESS, "--ca-bundle FILE", "PEM certificates to trust besides the system's.")
+    ] = None,
+) -> Access:
+    return Access(
+        headers=tuple(headers or ()), header_variables=tuple(header_variables or ()), ca_bundle=ca_bundle
+    )
+
+
+@takes("access", read_access)
 def read_target(
     *,
     engine_args: Annotated[
         list[str] | None,
         Argument(metavar="[-- ENGINE ARGS]", help="Passed on to the engine that is launched."),
     ] = None,
-    url: Annotated[str | None, option(_SERVER, "--url URL", "A server that is already up.")] = None,
-    metrics_url: Annotated[
-        str | None, option(_SERVER, "--metrics-url URL", "Its /metrics, if that is elsewhere.")
+    urls: Annotated[
+        list[str] | None, option(_SERVER, "--url URL", "A server that is already up. Repeat it for replicas.")
     ] = None,
+    metrics_urls: Annotated[
+        list[str] | None,
+        option(
+            _SERVER, "--metrics-url URL", "Its /metrics, if that is elsewhere. Repeat it for each worker."
+        ),
+    ] = None,
+    access: Access,
     engine: Annotated[
         str | None, option(_SERVER, "--engine KIND", "Launch embedded (the default), vllm or a YAML file.")
     ] = None,
@@ -42,8 +68,9 @@ def read_target(
     kv_audit: Annotated[bool, option(_PLUGIN, "--kv-audit", "Report cached blocks that change.")] = False,
 ) -> Target:
     return Target(
-        url=url,
-        metrics_url=metrics_url,
+        urls=tuple(urls or ()),
+        metrics_urls=tuple(metrics_urls or ()),
+        access=access,
         engine=engine,
         vllm=vllm,
         model=model,

@@ -7,8 +7,10 @@ from typing import Annotated
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.outlet_options import read_outlet_options
 from alh.cli.output import finish
+from alh.cli.server_options import read_access
 from alh.durations import parse_duration
 from alh.errors import UsageError
+from alh.load.access import Access
 from alh.outlets.options import OutletOptions
 from alh.soak.options import new_run_folder
 from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
@@ -17,8 +19,10 @@ _SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sent
 
 
 @takes("outlets", read_outlet_options)
+@takes("access", read_access)
 def watch(
     outlets: OutletOptions,
+    access: Access,
     urls: Annotated[
         list[str] | None, option(_SOURCE, "--url URL", "A replica, or its metrics. Repeat it for each.")
     ] = None,
@@ -87,6 +91,7 @@ def watch(
         )
     options = WatchOptions(
         urls=tuple(urls or ()),
+        access=access,
         log=log,
         prometheus=history,
         sentinels=sentinels,

@@ -26,6 +26,7 @@ class EngineCommand:
     metrics_url: str | None = None
     model: str | None = None  # the name to ask for; None takes the server's first
     ready_timeout_s: float = DEFAULT_READY_TIMEOUT_S
+    sent_secrets: tuple[str, ...] = field(default=(), repr=False)  # in headers, which the engine may log
 
     @property
     def endpoint(self) -> Endpoint:
@@ -36,7 +37,8 @@ class EngineCommand:
     @property
     def secrets(self) -> list[str]:
         named = [value for name, value in self._settings() if _SECRET_NAME.search(name)]
-        return named + _URL_PASSWORD.findall(" ".join((*self.argv, *self.environment.values())))
+        passwords = _URL_PASSWORD.findall(" ".join((*self.argv, *self.environment.values())))
+        return [*named, *passwords, *self.sent_secrets]
 
     @property
     def printable_argv(self) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """Turns a target into a server that has given a real completion."""
 
 import asyncio
+import math
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +19,8 @@ from alh.launch.process import EngineProcess
 from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.launch.vllm import vllm_command
 from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, api_key_from, open_session
-from alh.load.survey import Model, complete, find_model, trial_request
+from alh.load.endpoint import Endpoint, api_key_from, checked_url, open_session, origin
+from alh.load.survey import Model, find_model, greet
 from alh.load.transport import Transport
 from alh.workload.spec import Spec
 
@@ -29,18 +30,37 @@ _POLL_S = 0.2
 
 @dataclass(frozen=True)
 class Server:
-    transport: Transport
+    transport: Transport  # to the first replica, which experiments go to
     model: Model
     process: EngineProcess | None = None
     plugin: PluginSetup | None = None
+    other_replicas: tuple[Transport, ...] = ()
+    workers: tuple[Endpoint, ...] = ()  # where the metrics are; empty if each replica has its own
+
+    @property
+    def replicas(self) -> tuple[Transport, ...]:
+        return (self.transport, *self.other_replicas)
 
 
 @asynccontextmanager
 async def attach(target: Target) -> AsyncIterator[Server]:
-    endpoint = Endpoint.parse(target.url or "", api_key_from(os.environ), target.metrics_url)
-    async with open_session() as session:
-        transport = Transport(session, endpoint, Clock())
-        yield Server(transport, await find_model(transport, target.model))
+    key, clock = api_key_from(os.environ), Clock()
+    endpoints = [target.access.applied_to(Endpoint.parse(url, key)) for url in target.urls]
+    workers = [_worker(checked_url(url), endpoints) for url in target.metrics_urls]
+    _refuse_repeats("--url", [endpoint.url for endpoint in endpoints])
+    _refuse_repeats("--metrics-url", [worker.metrics_url for worker in workers])
+    async with open_session(target.access.tls()) as session:
+        replicas: list[Transport] = []
+        models: list[Model] = []
+        for index, endpoint in enumerate(endpoints):
+            name = models[0].id if models else target.model
+            models.append(model := await find_model(Transport(session, endpoint, clock), name))
+            metrics_url = (
+                workers[index % len(workers)].metrics_url if workers else _metrics_url(endpoint, model)
+            )
+            replicas.append(Transport(session, replace(endpoint, metrics_url=metrics_url), clock))
+        shortest = min(models, key=lambda model: model.max_model_len or math.inf)
+        yield Server(replicas[0], shortest, other_replicas=tuple(replicas[1:]), workers=tuple(workers))
 
 
 @asynccontextmanager
@@ -50,15 +70,34 @@ async def open_server(target: Target, spec: Spec, folder: Path) -> AsyncIterator
         async with attach(target) as server:
             yield server
         return
-    async with open_session() as session:
+    async with open_session(target.access.tls()) as session:
         command, plugin = _command(target, spec), None
         if target.patches or target.request_log or target.kv_audit:
             plugin = PluginSetup(folder, target.patches, target.request_log, target.kv_audit)
             command = replace(command, environment=plugin.environment(command.environment))
-        transport = Transport(session, command.endpoint, Clock())
-        await _refuse_taken_address(transport.endpoint.url)
+        endpoint, clock = target.access.applied_to(command.endpoint), Clock()
+        await _refuse_taken_address(endpoint.url)
+        command = replace(command, sent_secrets=tuple(filter(None, endpoint.secrets)))
         with EngineProcess(command, folder / LOG_NAME) as process:
-            yield Server(transport, await _wait_until_ready(process, transport, spec.api), process, plugin)
+            model = await _wait_until_ready(process, Transport(session, endpoint, clock), spec.api)
+            endpoint = replace(endpoint, metrics_url=command.metrics_url or _metrics_url(endpoint, model))
+            yield Server(Transport(session, endpoint, clock), model, process, plugin)
+
+
+def _worker(metrics_url: str, endpoints: Sequence[Endpoint]) -> Endpoint:
+    """With the headers of the replica at that origin, if there is one."""
+    owner = next((endpoint for endpoint in endpoints if endpoint.is_at(metrics_url)), endpoints[0])
+    return replace(owner, metrics_url=metrics_url if urlsplit(metrics_url).path else f"{metrics_url}/metrics")
+
+
+def _metrics_url(endpoint: Endpoint, model: Model) -> str:
+    # TensorRT-LLM's /metrics is a queue of statistics, which a reader takes from everyone else.
+    return f"{endpoint.url}/prometheus/metrics" if model.owned_by == "tensorrt_llm" else endpoint.metrics_url
+
+
+def _refuse_repeats(option: str, urls: Sequence[str]) -> None:
+    if repeated := next((url for url in urls if urls.count(url) > 1), None):
+        raise UsageError(f"{option} {repeated} is given twice")
 
 
 def _command(target: Target, spec: Spec) -> EngineCommand:
@@ -74,12 +113,9 @@ def _command(target: Target, spec: Spec) -> EngineCommand:
 
 async def _refuse_taken_address(url: str) -> None:
     """Otherwise the load would go to whatever is there, and be reported as the engine's."""
-    parts = urlsplit(url)
+    _, host, port = origin(url)
     with suppress(OSError):
-        opening = asyncio.open_connection(
-            parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-        )
-        _, writer = await asyncio.wait_for(opening, 2)
+        _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), 2)
         writer.close()
         raise UsageError(f"something already listens at {url}; stop it, or soak it with --url")
 
@@ -92,7 +128,7 @@ async def _wait_until_ready(process: EngineProcess, transport: Transport, api: s
             while process.exit_status is None:
                 try:
                     model = await find_model(transport, command.model)
-                    await complete(transport, trial_request(model.id, api, "Hello", 8))
+                    await greet(transport, model.id, api)
                     return model
                 except NotReadyError as error:
                     problem = str(error)

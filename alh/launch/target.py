@@ -1,19 +1,22 @@
 """The server to test, as the user named it: one that is up, or one to launch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from alh.errors import UsageError
+from alh.load.access import Access
 
 EMBEDDED = "embedded"
 VLLM = "vllm"
+MAX_URLS = 256
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    url: str | None = None
-    metrics_url: str | None = None
+    urls: tuple[str, ...] = ()  # replicas, or one load balancer
+    metrics_urls: tuple[str, ...] = ()  # in place of each replica's own
+    access: Access = field(default_factory=Access)
     engine: str | None = None  # `embedded`, `vllm`, or an engine file
     vllm: Path | None = None
     model: str | None = None
@@ -28,10 +31,13 @@ class Target:
         plugin = {"--patch": self.patches, "--request-log": self.request_log, "--kv-audit": self.kv_audit}
         embedded = {"--fault": self.faults, "--device": self.device}
         launching = {"--engine": self.engine, "--vllm": self.vllm, **embedded, **plugin}
-        if self.url is not None:
+        for option, urls in (("--url", self.urls), ("--metrics-url", self.metrics_urls)):
+            if len(urls) > MAX_URLS:
+                raise UsageError(f"{option} is given {len(urls):,} times, past the limit of {MAX_URLS}")
+        if self.urls:
             launching[" ".join(self.engine_args)] = self.engine_args
             _refuse(launching, "is for an engine that alh launches; --url names one that is already up")
-        elif self.metrics_url:
+        elif self.metrics_urls:
             raise UsageError("--metrics-url goes with --url; in an engine file, set `metrics_url`")
         if self.launches != EMBEDDED:
             _refuse(embedded, "is for the embedded engine only")
@@ -42,7 +48,7 @@ class Target:
 
     @property
     def launches(self) -> str | None:
-        if self.url is not None:
+        if self.urls:
             return None
         return self.engine or (VLLM if self.vllm else EMBEDDED)
 

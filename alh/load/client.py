@@ -1,14 +1,19 @@
 """Sends the plan's prompts and turns each answer into a record."""
 
+import asyncio
 import secrets
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count
+from typing import Any
 
-from msgspec.structs import replace
-
-from alh.load.counts import ChunkEstimator, exact_counts
-from alh.load.transport import Request, Response, Transport
+from alh.load.completion import Counts
+from alh.load.counts import ChunkEstimator, server_counts
+from alh.load.endpoint import Endpoint
+from alh.load.placement import place_types
+from alh.load.request import EncodedPrefixes, Request
+from alh.load.transport import Response, Transport
 from alh.records import Record, RequestRecord, Role
 from alh.workload.prompt import Prompt
 
@@ -16,6 +21,8 @@ Sink = Callable[[Record], None]
 
 
 class Client:
+    """With several `replicas`, `transport` is the first, and takes what belongs to none of the plan's types."""
+
     def __init__(
         self,
         transport: Transport,
@@ -27,8 +34,16 @@ class Client:
         estimator: ChunkEstimator | None,
         reports_cached_tokens: bool,
         caching: bool,
+        speculating: bool = False,
+        body: Mapping[str, object] | None = None,
+        replicas: Sequence[Transport] = (),
+        workers: Sequence[Endpoint] = (),
+        type_shares: Mapping[str, float] | None = None,
     ) -> None:
         self.transport = transport
+        self.replicas = replicas or (transport,)
+        self.workers = workers or [replica.endpoint for replica in self.replicas]  # whose metrics are read
+        self.unread_workers: set[str] = set()
         self.clock = transport.clock
         self.estimator = estimator
         self.computed_tokens: Counter[Role] = Counter()  # prompt tokens that missed the cache, and output
@@ -40,6 +55,25 @@ class Client:
         self._timeout_s = timeout_s
         self._reports_cached_tokens = reports_cached_tokens
         self._caching = caching
+        self._speculating = speculating
+        self._body = body or {}
+        self._placement = place_types(type_shares, len(self.replicas)) if type_shares else {}
+        # A watch sends no traffic, and must not keep prefixes for each of its replicas.
+        self._prefixes, self._no_prefixes = EncodedPrefixes(), EncodedPrefixes(limit_bytes=0)
+        self._ids = count(secrets.randbits(63))
+
+    @property
+    def in_flight(self) -> int:
+        return sum(replica.in_flight for replica in self.replicas)
+
+    @property
+    def silent_s(self) -> float:
+        """Of the replica that has been silent longest, so that the others' tokens cannot hide it."""
+        return max(replica.silent_s for replica in self.replicas)
+
+    @property
+    def silent_source(self) -> str:
+        return self._name(max(self.replicas, key=lambda replica: replica.silent_s))
 
     async def send(
         self,
@@ -51,6 +85,7 @@ class Client:
         cache_salt: str | None = None,
         rank: int | None = None,
     ) -> RequestRecord:
+        """The record also goes to the sink, unless it never left this machine: then it is only counted."""
         request = Request(
             self._model,
             prompt.api or self._api,
@@ -59,9 +94,38 @@ class Client:
             cache_salt=cache_salt,
             rank=rank,
             # The plugin's request log reads the role and the type from this.
-            request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{secrets.token_hex(8)}",
+            request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{next(self._ids):016x}",
+            fields=self._body,
+            prefixes=self._prefixes if role is Role.TRAFFIC else self._no_prefixes,
         )
-        response = await self.transport.send(request, self._timeout_s)
+        homes = self._placement.get(prompt.prompt_type, (0,))
+        if len(homes) == 1 or role not in (Role.TRAFFIC, Role.WARMUP):
+            return await self._send_to(homes[0], request, role, due_at, sweep, self._caching)
+        # What a replica could hit is unknown once it sees only some of a type's requests.
+        if role is Role.TRAFFIC:
+            # Hashed, since a shard's numbers all leave the same remainder.
+            homes = (homes[zlib.crc32(b"%d" % (prompt.prompt_id or 0)) % len(homes)],)
+        records = await asyncio.gather(
+            *(self._send_to(at, request, role, due_at, sweep, None) for at in homes)
+        )
+        return max(records, key=lambda record: record.error is not None)
+
+    async def _send_to(
+        self,
+        index: int,
+        request: Request,
+        role: Role,
+        due_at: float | None,
+        sweep: int | None,
+        caching: bool | None,
+    ) -> RequestRecord:
+        replica, prompt = self.replicas[index], request.prompt
+        response = await replica.send(request, self._timeout_s)
+        if response.error is None:
+            outcome = self._answer(prompt, response, caching)
+        else:
+            name = self._name(replica)
+            outcome = {"error": f"{response.error} (at {name})" if name else response.error}
         record = RequestRecord(
             timestamp=response.sent_at,
             due_at=due_at,
@@ -71,37 +135,51 @@ class Client:
             sweep=sweep,
             latency_s=response.ended_at - response.sent_at,
             engine_started_at=self.engine_started_at,
-            error=response.error,
+            **outcome,
         )
-        if response.error is None:
-            record = self._with_answer(record, prompt, response)
-            self.computed_tokens[role] += computed_tokens(record)
+        if response.unsent:
+            if role is Role.TRAFFIC:
+                self.unsent += 1
+                now, number = response.ended_at, prompt.prompt_id
+                self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=number))
+            return record
+        self.computed_tokens[role] += computed_tokens(record)
         # Nothing is awaited after `ended_at`, so records reach the sink in the order of their `observed_at`.
         self._sink(record)
         return record
 
-    def _with_answer(self, record: RequestRecord, prompt: Prompt, response: Response) -> RequestRecord:
+    def _name(self, replica: Transport) -> str:
+        return replica.endpoint.name if len(self.replicas) > 1 else ""
+
+    def _answer(self, prompt: Prompt, response: Response, caching: bool | None) -> dict[str, Any]:
         completion = response.completion
-        counts = self.estimator.estimate(completion) if self.estimator else exact_counts(completion)
+        self._speculating |= (completion.tokens_per_step or 0) > 1
+        counts = server_counts(completion, self._speculating) or (
+            self.estimator.estimate(completion) if self.estimator else Counts()
+        )
         # Older releases send null for a miss, which means zero only on a server that is known to report hits.
         self._reports_cached_tokens |= completion.cached_tokens is not None
-        prompt_tokens, text = completion.prompt_tokens, completion.text
-        # With caching switched off on purpose, nothing was cacheable.
-        cacheable_share = prompt.cacheable_share if self._caching else 0.0
-        return replace(
-            record,
-            prompt_tokens=prompt_tokens,
-            cached_tokens=(completion.cached_tokens or 0) if self._reports_cached_tokens else None,
-            cacheable_tokens=None if prompt_tokens is None else round(prompt_tokens * cacheable_share),
-            output_tokens=completion.output_tokens,
-            spec_steps=counts.steps,
-            accepted_tokens=counts.accepted,
-            counts_estimated=counts.estimated,
-            acceptance_histogram=counts.histogram,
-            ttft_s=None if response.first_token_at is None else response.first_token_at - response.sent_at,
-            text_crc=zlib.crc32(text.encode()),
-            answer_correct=prompt.is_answered_by(text),
-        )
+        prompt_tokens, text, first_at = completion.prompt_tokens, completion.text, response.first_token_at
+
+        def tokens(share: float | None) -> int | None:
+            if prompt_tokens is None or share is None or caching is None:
+                return None
+            return round(prompt_tokens * share) if caching else 0  # it was switched off on purpose
+
+        return {
+            "prompt_tokens": prompt_tokens,
+            "cached_tokens": (completion.cached_tokens or 0) if self._reports_cached_tokens else None,
+            "cacheable_tokens": tokens(prompt.cacheable_share),
+            "expected_hit_tokens": tokens(prompt.expected_hit_share),
+            "output_tokens": completion.output_tokens,
+            "spec_steps": counts.steps,
+            "accepted_tokens": counts.accepted,
+            "counts_estimated": counts.estimated,
+            "acceptance_histogram": counts.histogram,
+            "ttft_s": None if first_at is None else first_at - response.sent_at,
+            "text_crc": zlib.crc32(text.encode()),
+            "answer_correct": prompt.is_answered_by(text),
+        }
 
 
 def new_salt() -> str:

@@ -7,7 +7,7 @@ chunks merge or when steps have no draft, so the estimate is checked against the
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from alh.load.completion import Completion
+from alh.load.completion import Completion, Counts
 from alh.records import Scrape
 
 _WINDOW_REQUESTS = 40
@@ -16,20 +16,14 @@ _STRANGERS_TOLERANCE = 0.2  # of output tokens; past it, the counters also hold 
 _STRIKES = 2  # one bad window may be a single hiccup of the API process
 
 
-@dataclass(frozen=True, slots=True)
-class Counts:
-    steps: int | None = None
-    accepted: int | None = None
-    histogram: tuple[int, ...] | None = None
-    estimated: bool = False
-
-
-def exact_counts(completion: Completion) -> Counts:
-    if not (speculation := completion.speculation):
-        return Counts()
-    return Counts(
-        speculation.num_spec_steps, speculation.num_accepted_draft_tokens, speculation.acceptance_histogram
-    )
+def server_counts(completion: Completion, speculating: bool) -> Counts | None:
+    if completion.speculation:
+        return completion.speculation
+    tokens, average = completion.output_tokens, completion.tokens_per_step
+    if not (speculating and tokens and average and average >= 1):
+        return None
+    steps = max(round(tokens / average), 1)
+    return Counts(steps, tokens - steps)
 
 
 @dataclass(slots=True)
@@ -80,6 +74,11 @@ class ChunkEstimator:
         expected_steps = drafts * ours.tokens / tokens
         if abs(ours.steps - expected_steps) <= _TOLERANCE * expected_steps:
             self._strikes, self.confirmed = 0, True
+            return None
+        # A token of another client's, or of ours on a worker that is not read, took at most one step.
+        strangers = tokens - ours.tokens
+        fewest, most = drafts - max(strangers, 0), drafts - min(strangers, 0)
+        if fewest * (1 - _TOLERANCE) <= ours.steps <= most * (1 + _TOLERANCE):
             return None
         self._strikes += 1
         if not self.unusable:

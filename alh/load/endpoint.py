@@ -1,6 +1,9 @@
-"""Where a server is and how to be let in. The key lives here and goes nowhere but the request header."""
+"""Where a server is and how to be let in. Secrets live here and go nowhere but a request's headers."""
 
+import resource
+import ssl
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -11,6 +14,8 @@ from alh.redaction import redact
 
 KEY_VARIABLES = ("ALH_API_KEY", "OPENAI_API_KEY")
 _MESSAGE_CHARACTERS = 300
+_SHORTEST_SECRET = 4  # hiding a header's `1` would garble every version and address
+_OPEN_FILES = 65536
 
 
 def api_key_from(environment: Mapping[str, str], variables: Sequence[str] = KEY_VARIABLES) -> str | None:
@@ -44,6 +49,7 @@ class Endpoint:
     url: str  # the root, without /v1
     metrics_url: str
     api_key: str | None = field(default=None, repr=False)
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # the user's own
 
     @classmethod
     def parse(cls, url: str, api_key: str | None = None, metrics_url: str | None = None) -> "Endpoint":
@@ -52,26 +58,66 @@ class Endpoint:
             root = root.removesuffix(route)
         return cls(root, checked_url(metrics_url) if metrics_url else f"{root}/metrics", api_key)
 
+    @property
+    def name(self) -> str:
+        return self.url.partition("://")[2]
+
+    @property
+    def metrics_name(self) -> str:
+        return self.metrics_url.partition("://")[2].removesuffix("/metrics")
+
+    @property
+    def secrets(self) -> list[str]:
+        """A server may echo the token of `Bearer token` or of `session=token` by itself."""
+        values = [value for _, value in self.headers]
+        values += [value.partition(" ")[2].strip() for value in values]
+        values += [part.partition("=")[2] for value in values for part in value.split(";")]
+        return [self.api_key or "", *(value for value in values if len(value) >= _SHORTEST_SECRET)]
+
+    def is_at(self, url: str) -> bool:
+        return origin(url) == origin(self.url)
+
     def headers_for(self, url: str) -> dict[str, str]:
-        """The key goes to the server that it is for, and never to a separate metrics host."""
-        same_origin = urlsplit(url)[:2] == urlsplit(self.url)[:2]
-        return {"Authorization": f"Bearer {self.api_key}"} if self.api_key and same_origin else {}
+        """They go to the server that they are for, and never to a separate metrics host."""
+        if not self.is_at(url):
+            return {}
+        headers = dict(self.headers)
+        if self.api_key and "authorization" not in map(str.lower, headers):
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        return headers
 
     def printable(self, message: str) -> str:
-        """A server's words on one short line, without the key that it may have echoed."""
-        return " ".join(redact(message, [self.api_key or ""]).split())[:_MESSAGE_CHARACTERS]
+        """A server's words on one short line, without the secrets that it may have echoed."""
+        return " ".join(redact(message, self.secrets).split(maxsplit=_MESSAGE_CHARACTERS))[
+            :_MESSAGE_CHARACTERS
+        ]
 
 
-def open_session() -> aiohttp.ClientSession:
+def origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def open_session(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
+    # Each request in flight holds a socket, and the usual soft limit is 1,024.
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < _OPEN_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (most if 0 <= most < _OPEN_FILES else _OPEN_FILES, most)
+            )
     # No connection limit, which would queue requests unseen. Idle connections close before uvicorn's five
     # seconds, so that a request never races the server's close and fails for no fault of the engine.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3)
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3, ssl=tls or True)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 def describe_failure(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "timed out"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
+        return f"its certificate is not trusted ({reason}); for a private authority, give --ca-bundle"
     return str(error) or type(error).__name__
 
 

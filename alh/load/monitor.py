@@ -5,21 +5,36 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from alh.load.client import Client, Sink
+from alh.load.endpoint import Endpoint
 from alh.load.metrics import read_metrics
-from alh.records import Event, EventKind, Pulse
+from alh.records import Event, EventKind, Pulse, Scrape
 
 PULSE_S = 1.0
 _SCRAPE_S = 5.0
 
 
 async def scrape(client: Client, sink: Sink) -> None:
-    transport = client.transport
-    reading = await read_metrics(transport.session, transport.endpoint, client.clock)
-    for record in reading.scrapes:
-        sink(record)
-    client.engine_started_at = reading.scrapes[0].engine_started_at or client.engine_started_at
-    if client.estimator and (problem := client.estimator.check(reading.scrapes, transport.in_flight)):
+    """One reading of every worker."""
+    readings = await asyncio.gather(*(_scrape_worker(client, worker, sink) for worker in client.workers))
+    scrapes = [record for reading in readings for record in reading]
+    if client.estimator and (problem := client.estimator.check(scrapes, client.in_flight)):
         sink(Event(observed_at=client.clock.now(), kind=EventKind.COUNTS_UNUSABLE, message=problem))
+
+
+async def _scrape_worker(client: Client, worker: Endpoint, sink: Sink) -> list[Scrape]:
+    source = worker.metrics_name if len(client.workers) > 1 else ""
+    scrapes = (await read_metrics(client.transport.session, worker, client.clock, source)).scrapes
+    for record in scrapes:
+        sink(record)
+    if started_at := scrapes[0].engine_started_at:
+        # The newest of all, so that it changes when any worker restarts, and only then.
+        client.engine_started_at = max(started_at, client.engine_started_at or 0.0)
+    # Behind a load balancer, this may be the only sign that a worker is gone.
+    if source and scrapes[0].error and source not in client.unread_workers:
+        client.unread_workers.add(source)
+        message = f"{worker.metrics_url} could not be read ({scrapes[0].error})."
+        sink(Event(observed_at=client.clock.now(), kind=EventKind.NOTICE, message=message))
+    return scrapes
 
 
 async def keep_scraping(client: Client, sink: Sink) -> NoReturn:
@@ -37,8 +52,9 @@ async def keep_pulsing(
         memory_bytes = await asyncio.to_thread(engine_memory) if engine_memory else None
         pulse = Pulse(
             observed_at=client.clock.now(),
-            in_flight=client.transport.in_flight,
-            silent_s=client.transport.silent_s,
+            in_flight=client.in_flight,
+            silent_s=client.silent_s,
+            silent_source=client.silent_source,
             unsent=client.unsent,
             engine_memory_bytes=memory_bytes,
         )

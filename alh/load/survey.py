@@ -1,6 +1,7 @@
 """What alh learns about a server before it sends load, by asking and by trying."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import aiohttp
@@ -10,19 +11,25 @@ from alh.errors import NotReadyError, UsageError
 from alh.load.completion import Completion, error_message
 from alh.load.endpoint import KEY_VARIABLES, describe_failure, read_at_most
 from alh.load.metrics import Reading, read_metrics
-from alh.load.transport import Request, Transport
+from alh.load.request import Request
+from alh.load.transport import BAD_REQUEST, Response, Transport
 from alh.workload.prompt import Prompt
 
 _GET_TIMEOUT_S = 10
 _GET_BYTES = 4 * 1024 * 1024
 _COMPLETION_TIMEOUT_S = 120
 _TRIAL_TOKENS = 16
+# Fields of vLLM's that OpenAI's API lacks, which a strict server refuses, and how to go without each.
+_NO_IGNORE_EOS: Mapping[str, object] = {"ignore_eos": None}
+_NO_CHUNK_USAGE: Mapping[str, object] = {"stream_options": {"include_usage": True}}
+_ASK_SGLANG: Mapping[str, object] = {"return_spec_tokens_details": True}
 _Body = TypeVar("_Body")
 
 
 class Model(msgspec.Struct, frozen=True):
     id: str
     max_model_len: int | None = None
+    owned_by: object = None  # engines put their own name here
 
 
 class _Models(msgspec.Struct):
@@ -41,6 +48,8 @@ class Survey:
     speculating: bool
     gives_exact_counts: bool
     reports_cached_tokens: bool
+    body: Mapping[str, object] = field(default_factory=dict)  # to lay over every request's; None removes
+    notices: tuple[str, ...] = ()
 
     @property
     def caching(self) -> bool:
@@ -85,15 +94,6 @@ async def find_model(transport: Transport, name: str | None) -> Model:
     raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; it has {served}")
 
 
-async def tokens_per_word(transport: Transport, model: str, api: str, sample: str) -> float | None:
-    """Counts the sample once and twice over, since the difference leaves out what the template adds."""
-    once = await complete(transport, trial_request(model, api, sample, 1))
-    twice = await complete(transport, trial_request(model, api, sample * 2, 1))
-    if not once.prompt_tokens or not twice.prompt_tokens or twice.prompt_tokens <= once.prompt_tokens:
-        return None
-    return (twice.prompt_tokens - once.prompt_tokens) / sample.count(" ")
-
-
 async def server_version(transport: Transport) -> str | None:
     try:
         return transport.endpoint.printable((await _get(transport, "/version", _Version)).version)
@@ -101,32 +101,102 @@ async def server_version(transport: Transport) -> str | None:
         return None
 
 
-async def survey(transport: Transport, model: str, api: str, sample: str) -> Survey:
-    ratio = await tokens_per_word(transport, model, api, sample)
+async def survey(
+    transport: Transport, model: str, api: str, sample: str, body: Mapping[str, object] | None = None
+) -> Survey:
+    """`body` is what the user wants in every request."""
+    wanted = body or {}
+    first = replace(trial_request(model, api, sample, 1), usage_per_chunk=True)
+    once, body = await _first_accepted(transport, first, wanted)
+    twice = await complete(transport, trial_request(model, api, sample * 2, 1, body))
     # By now its prefix is cached, so this shows whether the server reports hits.
-    trial = await complete(transport, trial_request(model, api, sample * 2, _TRIAL_TOKENS))
+    request = trial_request(model, api, sample * 2, _TRIAL_TOKENS, body)
+    trial = await complete(transport, request)
     metrics = await read_metrics(transport.session, transport.endpoint, transport.clock)
-    if any(scrape.error for scrape in metrics.scrapes):
-        speculating = max(trial.chunk_tokens, default=0) > 1
-    else:
-        speculating = any(scrape.spec_steps is not None for scrape in metrics.scrapes)
+    if not (trial.speculation or trial.tokens_per_step or trial.has_timings or metrics.cache_config):
+        # Nothing has shown which engine this is, and SGLang gives counts only when it is asked.
+        asking = replace(request, fields={**_ASK_SGLANG, **body})
+        asked = await transport.send(asking, _COMPLETION_TIMEOUT_S)
+        if asked.error is None and asked.completion.speculation:
+            trial, body = asked.completion, asking.fields
     return Survey(
         version=await server_version(transport),
         metrics=metrics,
-        tokens_per_word=ratio,
-        speculating=speculating or trial.speculation is not None,
-        gives_exact_counts=trial.speculation is not None,
+        tokens_per_word=_tokens_per_word(once, twice, sample),
+        speculating=_is_speculating(trial, metrics),
+        gives_exact_counts=bool(trial.speculation or trial.tokens_per_step or trial.has_timings),
         reports_cached_tokens=trial.cached_tokens is not None,
+        body=body,
+        notices=("The server refuses `ignore_eos`, so its answers may be shorter than the workload asks.",)
+        if "ignore_eos" in body.keys() - wanted.keys()
+        else (),
     )
 
 
-def trial_request(model: str, api: str, text: str, max_tokens: int) -> Request:
-    return Request(model, api, Prompt("trial", None, text, max_tokens), usage_per_chunk=max_tokens > 1)
+async def survey_replicas(
+    replicas: Sequence[Transport], model: str, api: str, sample: str, body: Mapping[str, object] | None = None
+) -> Survey:
+    """The first one's. A replica that tells less than the others would have its types pass unseen."""
+    first, *others = [await survey(replica, model, api, sample, body) for replica in replicas]
+    for replica, other in zip(replicas[1:], others, strict=True):
+        for what, differs in (
+            ("gives counts of accepted tokens", other.gives_exact_counts != first.gives_exact_counts),
+            ("reports cached tokens", other.reports_cached_tokens != first.reports_cached_tokens),
+            ("takes every field of alh's requests", other.body != first.body),
+        ):
+            if differs:
+                raise UsageError(
+                    f"only one of {replicas[0].endpoint.url} and {replica.endpoint.url} {what}; "
+                    "start them alike, or soak each by itself"
+                )
+    return first
+
+
+async def _first_accepted(
+    transport: Transport, request: Request, wanted: Mapping[str, object]
+) -> tuple[Completion, Mapping[str, object]]:
+    """The answer, and the body that got it, with as few fields left out as the server allows."""
+    for omissions in ({}, _NO_IGNORE_EOS, _NO_CHUNK_USAGE, {**_NO_IGNORE_EOS, **_NO_CHUNK_USAGE}):
+        body = {**omissions, **wanted}
+        response = await transport.send(replace(request, fields=body), _COMPLETION_TIMEOUT_S)
+        if response.status not in BAD_REQUEST:
+            break
+    return _successful(transport, request, response), body
+
+
+def _tokens_per_word(once: Completion, twice: Completion, sample: str) -> float | None:
+    """From the sample once and twice over, since the difference leaves out what the template adds."""
+    if not once.prompt_tokens or not twice.prompt_tokens or twice.prompt_tokens <= once.prompt_tokens:
+        return None
+    return (twice.prompt_tokens - once.prompt_tokens) / sample.count(" ")
+
+
+def _is_speculating(trial: Completion, metrics: Reading) -> bool:
+    if trial.speculation or (trial.tokens_per_step or 0) > 1:
+        return True
+    if any(scrape.error for scrape in metrics.scrapes):
+        return max(trial.chunk_tokens, default=0) > 1
+    return any(scrape.spec_steps is not None for scrape in metrics.scrapes)
+
+
+def trial_request(
+    model: str, api: str, text: str, max_tokens: int, body: Mapping[str, object] | None = None
+) -> Request:
+    prompt = Prompt("trial", None, text, max_tokens)
+    return Request(model, api, prompt, usage_per_chunk=max_tokens > 1, fields=body or {})
+
+
+async def greet(transport: Transport, model: str, api: str) -> Completion:
+    """A short completion that has to succeed, on a strict server too."""
+    return (await _first_accepted(transport, trial_request(model, api, "Hello", 8), {}))[0]
 
 
 async def complete(transport: Transport, request: Request) -> Completion:
     """A completion that has to succeed."""
-    response = await transport.send(request, _COMPLETION_TIMEOUT_S)
+    return _successful(transport, request, await transport.send(request, _COMPLETION_TIMEOUT_S))
+
+
+def _successful(transport: Transport, request: Request, response: Response) -> Completion:
     if response.error is None:
         return response.completion
     hint = "; for a model with no chat template, set `api: completions` in the workload"
@@ -145,8 +215,11 @@ async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
             url, headers=transport.endpoint.headers_for(url), **options
         ) as response:
             body = await read_at_most(response, _GET_BYTES)
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise UsageError(f"{url}: {describe_failure(error)}") from None
     except (aiohttp.ClientError, OSError) as error:
-        raise _failure(transport, path, None, f"{describe_failure(error)}; is the server up?") from None
+        problem = transport.endpoint.printable(describe_failure(error))
+        raise _failure(transport, path, None, f"{problem}; is the server up?") from None
     if response.status != 200:
         problem = transport.endpoint.printable(f"HTTP {response.status}: {error_message(body)}")
         raise _failure(transport, path, response.status, problem)
@@ -158,6 +231,9 @@ async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
 
 def _failure(transport: Transport, path: str, status: int | None, problem: str) -> UsageError | NotReadyError:
     url = transport.endpoint.url + path
+    if status in (401, 403) and transport.endpoint.headers:
+        names = ", ".join(transport.endpoint.headers_for(url))
+        return UsageError(f"{url} refused the request (HTTP {status}); check the headers {names}")
     if status in (401, 403):
         wanted = "refused the API key" if transport.endpoint.api_key else "needs an API key"
         return UsageError(f"{url} {wanted} (HTTP {status}); set {KEY_VARIABLES[0]}")

@@ -1,70 +1,62 @@
 """Sends one streamed request and reads the answer. A failure is a result, never an exception."""
 
+import asyncio
+import errno
 from dataclasses import dataclass
 
 import aiohttp
-import msgspec
 
 from alh.load.clock import Clock
 from alh.load.completion import Completion, error_message
 from alh.load.endpoint import Endpoint, describe_failure, read_at_most
-from alh.load.sse import EventSplitter, StreamError
-from alh.workload.prompt import Prompt
+from alh.load.request import Request
+from alh.load.sse import ReportedError, StreamError
+from alh.records import REFUSED
 
-_ERROR_BODY_BYTES = 64 * 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    model: str
-    api: str
-    prompt: Prompt
-    usage_per_chunk: bool = False
-    cache_salt: str | None = None
-    request_id: str | None = None
-    rank: int | None = None  # pins it to one of vLLM's data-parallel engines
-
-    @property
-    def path(self) -> str:
-        return "/v1/chat/completions" if self.api == "chat" else "/v1/completions"
-
-    def headers(self) -> dict[str, str]:
-        headers = {"X-Request-Id": self.request_id, "X-data-parallel-rank": self.rank}
-        return {name: str(value) for name, value in headers.items() if value is not None}
-
-    def body(self) -> bytes:
-        stream_options = {"include_usage": True}
-        if self.usage_per_chunk:
-            stream_options["continuous_usage_stats"] = True
-        body: dict[str, object] = {
-            "model": self.model,
-            "max_tokens": self.prompt.max_tokens,
-            "temperature": self.prompt.temperature,
-            "ignore_eos": True,
-            "stream": True,
-            "stream_options": stream_options,
-        }
-        if self.api == "chat":
-            body["messages"] = [
-                {"role": role, "content": text}
-                for role, text in (("system", self.prompt.system), ("user", self.prompt.text))
-                if text is not None
-            ]
-        else:
-            body["prompt"] = self.prompt.token_ids or self.prompt.text
-        if self.cache_salt:
-            body["cache_salt"] = self.cache_salt
-        return msgspec.json.encode(body)
+ERROR_BODY_BYTES = 64 * 1024
+BAD_REQUEST = (400, 413, 422)
+_CLOSE_S = 1.0  # after `[DONE]`. Reading to the end lets the connection be used again
+# aiohttp's own would be reset at every read, and a keep-alive would pass for progress.
+_NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
+_OWN_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     completion: Completion
-    status: int | None  # None when there was no HTTP answer
-    error: str | None
     sent_at: float
-    first_token_at: float | None
     ended_at: float
+    progress_at: float  # when it was sent, or last got a token
+    first_token_at: float | None = None
+    status: int | None = None  # None when there was no HTTP answer
+    error: str | None = None
+    unsent: bool = False  # this machine had no socket or port for it, which says nothing of the server
+
+
+class _Patience:
+    """Expires `timeout` once a response has gone too long without a token, at no cost for each token."""
+
+    def __init__(self, timeout: asyncio.Timeout, response: Response, clock: Clock, limit_s: float) -> None:
+        self._timeout = timeout
+        self._response = response
+        self._clock = clock
+        self._limit_s = limit_s
+        self._timer = asyncio.get_running_loop().call_later(limit_s, self._check)
+
+    def shorten(self, limit_s: float) -> None:
+        if limit_s < self._limit_s:
+            self._limit_s = limit_s
+            self.end()
+            self._check()
+
+    def end(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        if (left_s := self._response.progress_at + self._limit_s - self._clock.now()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left_s, self._check)
+        elif not self._timeout.expired():
+            self._timeout.reschedule(0)
 
 
 class Transport:
@@ -82,38 +74,55 @@ class Transport:
         return self.clock.now() - self._last_progress_at if self.in_flight else 0.0
 
     async def send(self, request: Request, timeout_s: float) -> Response:
-        """Fails after `timeout_s` in which nothing arrives."""
-        body = request.body()
-        headers = self._headers | request.headers()
-        completion, splitter = Completion(), EventSplitter()
-        status = error = first_token_at = None
-        sent_at = self.clock.now()
+        """Fails after `timeout_s` in which no token arrives."""
+        now = self.clock.now()
+        response = Response(Completion(request.prompt.max_tokens), now, now, now)
         if not self.in_flight:
-            self._last_progress_at = sent_at
+            self._last_progress_at = now
         self.in_flight += 1
-        timeout = aiohttp.ClientTimeout(total=None, connect=timeout_s, sock_read=timeout_s)
+        timeout = asyncio.timeout(None)
+        patience = _Patience(timeout, response, self.clock, timeout_s)
         try:
-            async with self.session.post(
-                self.endpoint.url + request.path,
-                data=body,
-                headers=headers,
-                timeout=timeout,
-                allow_redirects=False,
-            ) as response:
-                status = response.status
-                if status != 200:
-                    raise StreamError(
-                        f"HTTP {status}: {error_message(await read_at_most(response, _ERROR_BODY_BYTES))}"
-                    )
-                async for piece in response.content.iter_any():
-                    if sum(map(completion.add, splitter.feed(piece))):
-                        self._last_progress_at = self.clock.now()
-                        first_token_at = first_token_at or self._last_progress_at
-            for data in splitter.close():
-                completion.add(data)
-            completion.require_finished()
-        except (StreamError, aiohttp.ClientError, OSError) as failure:
-            error = self.endpoint.printable(describe_failure(failure))
+            async with (
+                timeout,
+                self.session.post(
+                    self.endpoint.url + request.path,
+                    data=request.body(),
+                    headers=self._headers | request.headers(),
+                    timeout=_NO_TIMEOUT,
+                    allow_redirects=False,
+                ) as answer,
+            ):
+                await self._read(answer, response, patience)
+        except ReportedError as failure:
+            if request.prompt.users_own:  # the server may quote it, and it is never stored
+                response.error = f"{REFUSED} ({failure})" if response.status in BAD_REQUEST else str(failure)
+            else:
+                response.error = self.endpoint.printable(f"{failure}: {error_message(failure.body)}")
+        except StreamError as failure:
+            response.error = self.endpoint.printable(str(failure))
+        except (aiohttp.ClientError, OSError) as failure:
+            if not response.completion.is_whole:
+                response.error = self.endpoint.printable(describe_failure(failure))
+                response.unsent = (
+                    isinstance(failure, aiohttp.ClientConnectorError) and failure.errno in _OWN_ERRNOS
+                )
         finally:
+            patience.end()
             self.in_flight -= 1
-        return Response(completion, status, error, sent_at, first_token_at, self.clock.now())
+        response.ended_at = self.clock.now()
+        return response
+
+    async def _read(self, answer: aiohttp.ClientResponse, response: Response, patience: _Patience) -> None:
+        response.status = answer.status
+        if answer.status != 200:
+            raise ReportedError(await read_at_most(answer, ERROR_BODY_BYTES), f"HTTP {answer.status}")
+        completion, content = response.completion, answer.content
+        while piece := await content.readany():
+            if completion.feed(piece):
+                self._last_progress_at = response.progress_at = self.clock.now()
+                if response.first_token_at is None:
+                    response.first_token_at = response.progress_at
+            if completion.is_whole and not content.is_eof():
+                patience.shorten(_CLOSE_S)
+        completion.close()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from alh.errors import UsageError
+from alh.load.access import Access
 from alh.outlets.options import OutletOptions
 from alh.soak.options import new_run_folder
 
@@ -46,6 +47,7 @@ class SentinelOptions:
 @dataclass(frozen=True, kw_only=True)
 class WatchOptions:
     urls: tuple[str, ...] = ()
+    access: Access = field(default_factory=Access)  # to the replicas, or to Prometheus
     log: Path | None = None
     prometheus: PrometheusOptions | None = None
     sentinels: SentinelOptions | None = None
@@ -60,6 +62,8 @@ class WatchOptions:
             raise UsageError("give exactly one of --url (which can be repeated), --log and --prometheus")
         if len(self.urls) > MAX_REPLICAS:
             raise UsageError(f"{len(self.urls):,} URLs are past the limit of {MAX_REPLICAS:,}")
+        if self.log and self.access != Access():
+            raise UsageError("--header, --header-env and --ca-bundle go with --url or --prometheus")
         if self.sentinels and not self.urls:
             raise UsageError("--workload goes with --url, which says where to send the sentinels")
         if not _INTERVALS_S[0] <= self.interval_s <= _INTERVALS_S[1]:

@@ -8,6 +8,7 @@ import aiohttp
 import msgspec
 
 from alh.errors import UsageError
+from alh.load.access import Access
 from alh.load.endpoint import Endpoint, api_key_from, checked_url, describe_failure, read_at_most
 from alh.redaction import redact
 
@@ -50,15 +51,18 @@ def prometheus_root(url: str) -> str:
 
 
 class PrometheusApi:
-    def __init__(self, session: aiohttp.ClientSession, url: str, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, url: str, environment: Mapping[str, str], access: Access
+    ) -> None:
         self.url = url
         self._session = session
         token, user = (api_key_from(environment, [name]) for name in (_TOKEN_VARIABLE, _USER_VARIABLE))
-        self._endpoint = Endpoint(url, url, token)
+        self._endpoint = access.applied_to(Endpoint(url, url, None if user else token))
         self._headers = self._endpoint.headers_for(url)
         self._basic = b64encode(f"{user}:{token or ''}".encode()).decode() if user else ""
-        if user:
-            self._headers = {"Authorization": f"Basic {self._basic}"}
+        self._token = token or ""
+        if user and "authorization" not in map(str.lower, self._headers):
+            self._headers["Authorization"] = f"Basic {self._basic}"
 
     async def now_ms(self) -> int:
         now, _ = await self._ask("query", {"query": "time()"}, _Answer[tuple[float, str]])
@@ -96,4 +100,4 @@ class PrometheusApi:
             raise QueryError("it does not answer like Prometheus", is_lasting=True) from None
 
     def _printable(self, message: str) -> str:
-        return self._endpoint.printable(redact(message, [self._basic]))
+        return self._endpoint.printable(redact(message, [self._basic, self._token]))

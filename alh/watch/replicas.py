@@ -11,6 +11,7 @@ import msgspec
 
 from alh.errors import UsageError
 from alh.known_bugs import known_bug_notes
+from alh.load.access import Access
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, checked_url
 from alh.load.metrics import Reading, read_metrics
@@ -29,13 +30,13 @@ class Replica:
     endpoints: tuple[Endpoint, ...]  # one for each place where its metrics may be
 
 
-def parse_replicas(urls: Sequence[str], api_key: str | None) -> list[Replica]:
+def parse_replicas(urls: Sequence[str], api_key: str | None, access: Access) -> list[Replica]:
     """A URL is a server's, with or without /v1, or that of its metrics."""
     replicas: dict[str, Replica] = {}
     for url in map(checked_url, urls):
         route = next((route for route in _ROUTES if url.endswith(route)), "")
-        endpoint = Endpoint.parse(url.removesuffix(route), api_key)
-        name = endpoint.url.partition("://")[2]
+        endpoint = access.applied_to(Endpoint.parse(url.removesuffix(route), api_key))
+        name = endpoint.name
         if name in replicas:
             raise UsageError(f"the replica {name} is given twice")
         routes = [route] if route else _ROUTES

@@ -61,7 +61,10 @@ class Watch:
         self._options = options
         self._display = display
         self._clock = Clock()
-        self._replicas = parse_replicas(options.urls, api_key_from(os.environ)) if options.urls else []
+        self._replicas = (
+            parse_replicas(options.urls, api_key_from(os.environ), options.access) if options.urls else []
+        )
+        self._tls = options.access.tls()
         self._spec = _sentinel_spec(options)
         policy = (
             load_policy(options.policy) if options.policy else self._spec.policy if self._spec else Policy()
@@ -83,7 +86,7 @@ class Watch:
             options.outlets, command="watch", run=options.out.resolve().name, notice=display.notice
         )
         with ExitStack() as folder:  # outlasts the outlets, to record what they delivered as they closed
-            async with outlets, open_session() as session:
+            async with outlets, open_session(self._tls) as session:
                 outlets.describe(model=info.model, workload=info.workload_name)
                 store = folder.enter_context(WatchStore(options.out, info))
                 recorder = Recorder(store, Detector(self._policy), outlets, display)
@@ -127,7 +130,7 @@ class Watch:
             await self._poll(log.read, recorder)
             log.finish()
         elif options.prometheus:
-            api = PrometheusApi(session, self._subject, os.environ)
+            api = PrometheusApi(session, self._subject, os.environ, options.access)
             source = PrometheusSource(options.prometheus, api, recorder, options.interval_s)
             await self._poll(source.read, recorder)
         else:

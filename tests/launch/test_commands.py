@@ -66,13 +66,13 @@ def test_a_mistake_in_an_engine_file_is_named(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"url": "x", "engine": "vllm"}, "--engine is for an engine that alh launches"),
-        ({"url": "x", "patches": ("auto",)}, "--patch is for an engine that alh launches"),
-        ({"url": "x", "engine_args": ("90s",)}, "90s is for an engine that alh launches"),
+        ({"urls": ("x",), "engine": "vllm"}, "--engine is for an engine that alh launches"),
+        ({"urls": ("x",), "patches": ("auto",)}, "--patch is for an engine that alh launches"),
+        ({"urls": ("x",), "engine_args": ("90s",)}, "90s is for an engine that alh launches"),
         ({"patches": ("lookahead",)}, "--patch is for real vLLM"),
         ({"engine": "vllm", "faults": ("x",)}, "--fault is for the embedded engine"),
         ({"engine": "file.yaml", "vllm": Path("x")}, "--vllm goes with --engine vllm"),
-        ({"metrics_url": "x"}, "--metrics-url goes with --url"),
+        ({"metrics_urls": ("x",)}, "--metrics-url goes with --url"),
     ],
 )
 def test_an_option_that_would_be_ignored_is_refused(options, message):

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from alh.load.completion import Completion, error_message
-from alh.load.counts import ChunkEstimator, Counts, exact_counts
+from alh.load.completion import Completion, Counts, error_message
+from alh.load.counts import ChunkEstimator
 from alh.load.sse import MAX_EVENT_BYTES, EventSplitter, StreamError
 from tests.fake_server import event
 
@@ -14,10 +14,10 @@ CAPTURES = Path(__file__).parent / "captures"
 
 
 def read(*pieces):
-    splitter, completion = EventSplitter(), Completion()
-    for data in [data for piece in pieces for data in splitter.feed(piece)] + splitter.close():
-        completion.add(data)
-    completion.require_finished()
+    completion = Completion()
+    for piece in pieces:
+        completion.feed(piece)
+    completion.close()
     return completion
 
 
@@ -31,7 +31,7 @@ def captured(name):
 )
 def test_takes_the_servers_own_counts(name, counts):
     completion = captured(name)
-    assert exact_counts(completion) == counts
+    assert completion.speculation == counts
     assert (completion.output_tokens, completion.cached_tokens) == (11, 0)
 
 

@@ -40,7 +40,7 @@ def workload(tmp_path):
 @contextmanager
 def engine(tmp_path, model, *arguments):
     with launched(Target(model=model, engine_args=arguments), tmp_path) as url:
-        yield Target(url=url)
+        yield Target(urls=(url,))
 
 
 def statuses(verdict):
@@ -69,7 +69,7 @@ def test_a_cache_that_misses_fails_the_probe_and_stops_a_soak_before_its_traffic
     tmp_path, fault, model, hits
 ):
     with engine(tmp_path, model, "--fault", fault) as target:
-        probed = alh("probe", "--url", target.url, "--check", "prefix-hits", "--json")
+        probed = alh("probe", "--url", *target.urls, "--check", "prefix-hits", "--json")
         soaked = soak(SoakOptions(target=target, duration_s=3600, out=tmp_path / "run")).verdict
     [finding] = json.loads(probed.stdout)["findings"]
     assert (probed.returncode, finding["signal"]) == (1, "cache_hit_rate")
@@ -96,10 +96,10 @@ def test_step_time_fails_against_a_much_faster_baseline(tmp_path):
             "message": "",
             "figures": {"greedy_step_s": 1e-6, "sampled_step_s": 3600},
         }
-        verdict = json.loads(alh("probe", "--url", target.url, "--check", "sampling", "--json").stdout)
+        verdict = json.loads(alh("probe", "--url", *target.urls, "--check", "sampling", "--json").stdout)
         (tmp_path / "before.json").write_text(json.dumps(verdict | {"checks": {"step-time": earlier}}))
         done = alh(
-            "probe", "--url", target.url, "--check", "step-time", "--baseline", tmp_path / "before.json"
+            "probe", "--url", *target.urls, "--check", "step-time", "--baseline", tmp_path / "before.json"
         )
     assert done.returncode == 1
     assert "a greedy step takes" in done.stdout

@@ -37,7 +37,7 @@ def page(prompt_tokens=(0,)):
 
 async def check(name, times=1, workload="skewed-30k", **settings):
     async with serving(**settings) as server:
-        options = ProbeOptions(target=Target(url=server.url), checks=(CheckName(name),), workload=workload)
+        options = ProbeOptions(target=Target(urls=(server.url,)), checks=(CheckName(name),), workload=workload)
         verdicts = [await asyncio.to_thread(probe, options) for _ in range(times)]
     return verdicts[-1].verdict, verdicts[-1].checks[name].message
 

@@ -19,7 +19,7 @@ async def soak_fake(tmp_path, **settings):
     (tmp_path / "workload.yaml").write_text(WORKLOAD)
     async with serving(**settings) as server:
         options = SoakOptions(
-            target=Target(url=server.url),
+            target=Target(urls=(server.url,)),
             duration_s=2,
             workload=str(tmp_path / "workload.yaml"),
             out=tmp_path / "run",

@@ -80,7 +80,7 @@ def test_a_signal_gives_a_verdict_and_ends_the_engine(tmp_path, number):
 def test_a_calling_program_gets_its_signal_handlers_back(tmp_path):
     before = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
     with pytest.raises(NotReadyError):
-        run.soak(SoakOptions(target=Target(url=f"127.0.0.1:{free_port()}"), duration_s=1, out=tmp_path))
+        run.soak(SoakOptions(target=Target(urls=(f"127.0.0.1:{free_port()}",)), duration_s=1, out=tmp_path))
     assert (signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)) == before
 
 

@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from alh.errors import UsageError
+from alh.load.access import Access
 from alh.watch.replicas import parse_replicas
 from benchmarks.watch_replicas import Page, Replica, serving
 from tests.watch.watching import stored, watching
@@ -92,7 +93,7 @@ async def test_tensorrt_llms_queue_of_statistics_is_left_alone(tmp_path):
 
 def test_one_replica_under_two_spellings_is_refused():
     with pytest.raises(UsageError, match="given twice"):
-        parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], None)
+        parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], None, Access())
 
 
 async def test_a_known_bad_release_is_noted_once_for_the_fleet(tmp_path, policy):

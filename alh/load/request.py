@@ -1,0 +1,93 @@
+"""One request, and its bytes on the wire."""
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+from msgspec.json import encode
+
+from alh.workload.prompt import Message, Prompt
+
+_KEPT_BYTES = 32 * 1024 * 1024  # twice what the 60 prefixes of 30K tokens in `skewed-30k` take
+_LEAST_KEPT_CHARACTERS = 2048  # a shorter text is encoded as fast as it is looked up
+
+
+class EncodedPrefixes:
+    """The JSON of the long texts that many prompts share. The least recently used makes room."""
+
+    def __init__(self, limit_bytes: int = _KEPT_BYTES) -> None:
+        self.held_bytes = 0
+        self._limit_bytes = limit_bytes
+        self._encoded: OrderedDict[str, bytes] = OrderedDict()
+
+    def string(self, prefix: str, tail: str = "") -> str | Raw:
+        """`prefix + tail`, for the encoder."""
+        if len(prefix) < _LEAST_KEPT_CHARACTERS or not self._limit_bytes:
+            return prefix + tail
+        if (opening := self._encoded.get(prefix)) is None:
+            opening = self._keep(prefix)
+        else:
+            self._encoded.move_to_end(prefix)
+        return Raw(opening + encode(tail)[1:])
+
+    def _keep(self, prefix: str) -> bytes:
+        opening = self._encoded[prefix] = encode(prefix)[:-1]  # without the closing quote
+        self.held_bytes += len(prefix) + len(opening)
+        while self.held_bytes > self._limit_bytes:
+            self.held_bytes -= sum(map(len, self._encoded.popitem(last=False)))
+        return opening
+
+
+@dataclass(slots=True)
+class Request:
+    model: str
+    api: str
+    prompt: Prompt
+    usage_per_chunk: bool = False
+    cache_salt: str | None = None
+    request_id: str | None = None
+    rank: int | None = None  # pins it to one of vLLM's data-parallel engines
+    fields: Mapping[str, object] = field(default_factory=dict)  # under the prompt's; None removes a field
+    prefixes: EncodedPrefixes = field(default_factory=lambda: EncodedPrefixes(limit_bytes=0))
+
+    @property
+    def path(self) -> str:
+        return "/v1/chat/completions" if self.api == "chat" else "/v1/completions"
+
+    def headers(self) -> dict[str, str]:
+        headers = {"X-Request-Id": self.request_id} if self.request_id else {}
+        if self.rank is not None:
+            headers["X-data-parallel-rank"] = str(self.rank)
+        return headers
+
+    def body(self) -> bytes:
+        prompt = self.prompt
+        stream_options = {"include_usage": True}
+        if self.usage_per_chunk:
+            stream_options["continuous_usage_stats"] = True
+        body: dict[str, object] = {
+            "max_tokens": prompt.max_tokens,
+            "temperature": prompt.temperature,
+            "ignore_eos": True,
+            "stream_options": stream_options,
+        }
+        if self.fields or prompt.body:
+            laid_over = {**body, **self.fields, **prompt.body}
+            body = {name: value for name, value in laid_over.items() if value is not None}
+        body["model"], body["stream"] = self.model, True
+        if self.cache_salt:
+            body["cache_salt"] = self.cache_salt
+        if self.api == "chat":
+            body["messages"] = self._messages()
+        else:
+            body["prompt"] = prompt.token_ids or self.prefixes.string(prompt.prefix, prompt.tail)
+        return encode(body)
+
+    def _messages(self) -> list[Message]:
+        prompt, messages = self.prompt, list(self.prompt.messages)
+        if prompt.system is not None:
+            messages.insert(0, {"role": "system", "content": self.prefixes.string(prompt.system)})
+        if prompt.prefix or prompt.tail or not prompt.messages:
+            messages.append({"role": "user", "content": self.prefixes.string(prompt.prefix, prompt.tail)})
+        return messages
