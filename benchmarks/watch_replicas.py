@@ -113,14 +113,14 @@ class Page:
 
 
 @asynccontextmanager
-async def serving(routes: Iterable[web.RouteDef]) -> AsyncIterator[str]:
+async def serving(routes: Iterable[web.RouteDef], port: int = 0) -> AsyncIterator[str]:
     """The address, on loopback."""
     app = web.Application()
     app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
     await runner.setup()
     try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        await web.TCPSite(runner, "127.0.0.1", port).start()
         yield f"127.0.0.1:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from alh.launch.command import free_port
 
 _POLL_S = 0.25
 _LONGEST_S = 1800
-_OFFLINE = ("HF_HUB_OFFLINE", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK")
+_NO_TELEMETRY = ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def measure(
 ) -> Usage:
     """`command` is given the mock's URL, and runs in `folder`. `watch` is called four times a second."""
     log_path = folder / "client.log"
-    environment = os.environ | dict.fromkeys(_OFFLINE, "1")
+    environment = os.environ | dict.fromkeys(_NO_TELEMETRY, "1")
     cpu_s: dict[int, float] = {}
     peak_bytes = 0
     with mock_server() as url, log_path.open("w") as log:
@@ -92,13 +93,18 @@ def measure(
         started_at,
         served,
         max(own.ru_utime + own.ru_stime, sum(cpu_s.values())),
-        max(own.ru_maxrss * 1024, peak_bytes) / 1e6,
+        max(_peak_bytes(own), peak_bytes) / 1e6,
     )
+
+
+def _peak_bytes(child: resource.struct_rusage) -> int:
+    """A child starts with its parent's peak, so a figure no higher than that says nothing."""
+    return 1024 * child.ru_maxrss * (child.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 def _sample_tree(root: psutil.Process, cpu_s: dict[int, float]) -> int:
     """The kernel's totals cover one process's memory, and only children that were waited for."""
     if not (children := root.children(recursive=True)):
-        return 0
+        return root.memory_info().rss
     cpu_s.update({process.pid: sum(process.cpu_times()[:2]) for process in (root, *children)})
     return sum(process.memory_full_info().pss for process in (root, *children))

@@ -32,11 +32,11 @@ def _event(**chunk: object) -> bytes:
 
 
 @cache
-def _steps(chat: bool, tokens: int, variant: int) -> tuple[bytes, dict[str, object]]:
+def _steps(chat: bool, tokens: int, variant: int, longest: int) -> tuple[bytes, dict[str, object]]:
     """An event for each verify step, and the counts of speculation."""
     sizes = [1]
     while left := tokens - sum(sizes):
-        sizes.append(min(left, 1 + zlib.crc32(bytes([variant, len(sizes) % 256])) % _DRAFT_TOKENS))
+        sizes.append(min(left, 1 + zlib.crc32(bytes([variant, len(sizes) % 256])) % longest))
     kind, events = "chat.completion.chunk" if chat else "text_completion", []
     for step, size in enumerate(sizes, 1):
         choice = {"delta": {"content": " word" * size}} if chat else {"text": " word" * size}
@@ -55,6 +55,18 @@ class Mock:
         self._first_at: float | None = None
         self._page, self._replica = Page(), Replica(MODEL, time.time())
 
+    def longest_step(self, body: bytes) -> int:
+        return _DRAFT_TOKENS
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/completions", self.complete),
+            web.post("/v1/chat/completions", self.complete),
+            web.get("/v1/models", self.models),
+            web.get("/metrics", self.metrics),
+            web.get("/tally", self.tally),
+        ]
+
     async def complete(self, request: web.Request) -> web.Response:
         self._first_at = self._first_at or time.time()
         body = await request.read()
@@ -66,7 +78,7 @@ class Mock:
         chat = "chat" in request.path
         # By the question, near the end of the text, so that a prompt always gets the same answer.
         question = body[body.rfind(b"Question") :].partition(b'"')[0]
-        events, counts = _steps(chat, tokens, zlib.crc32(question) % _VARIANTS)
+        events, counts = _steps(chat, tokens, zlib.crc32(question) % _VARIANTS, self.longest_step(body))
         usage = {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": tokens,
@@ -91,16 +103,8 @@ class Mock:
 
 
 def serve(port: int) -> None:
-    mock, app = Mock(), web.Application(client_max_size=2**24)
-    app.add_routes(
-        [
-            web.post("/v1/completions", mock.complete),
-            web.post("/v1/chat/completions", mock.complete),
-            web.get("/v1/models", mock.models),
-            web.get("/metrics", mock.metrics),
-            web.get("/tally", mock.tally),
-        ]
-    )
+    app = web.Application(client_max_size=2**24)
+    app.add_routes(Mock().routes())
     web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
 
 
