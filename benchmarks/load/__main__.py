@@ -1,6 +1,6 @@
 """What it costs to send `skewed-30k`, for alh and for other load generators, against the same mock server.
 
-    python -m benchmarks.load cost [--tokenizer DIR --aiperf PATH --vllm PATH --vllm-rs PATH]
+    python -m benchmarks.load cost [--tokenizer NAME --aiperf PATH --vllm PATH --vllm-rs PATH]
     python -m benchmarks.load timing
     python -m benchmarks.load memory
 
@@ -42,9 +42,9 @@ def cost(options: argparse.Namespace) -> None:
     chosen = [clients.bare(), clients.alh()]
     for name, program in (("vllm-rs bench serve", options.vllm_rs), ("vllm bench serve", options.vllm)):
         if program:
-            chosen.append(clients.vllm_bench(name, program.absolute(), options.tokenizer.absolute()))
+            chosen.append(clients.vllm_bench(name, program.absolute(), options.tokenizer))
     if options.aiperf:
-        chosen.append(clients.aiperf(options.aiperf.absolute(), options.tokenizer.absolute()))
+        chosen.append(clients.aiperf(options.aiperf.absolute(), options.tokenizer))
     print("| Client | CPU-ms a request | Times bare | First request, s | Requests | Peak MB | Body kB |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     bare_ms = None
@@ -97,7 +97,9 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (cost, timing, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--tokenizer", type=Path, help="a Hugging Face model's folder, for the other clients")
+    parser.add_argument(
+        "--tokenizer", help="for the other clients: a model that is whole in your Hugging Face cache"
+    )
     for program in ("--aiperf", "--vllm", "--vllm-rs"):
         parser.add_argument(program, type=Path, help="the program, to measure it too")
     arguments = parser.parse_args()

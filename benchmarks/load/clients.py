@@ -43,7 +43,7 @@ def bare() -> Client:
     )
 
 
-def vllm_bench(name: str, program: Path, tokenizer: Path) -> Client:
+def vllm_bench(name: str, program: Path, tokenizer: str) -> Client:
     def command(url: str, size: int, folder: Path) -> list[object]:
         return [
             *(program, "bench", "serve", "--base-url", url, "--model", MODEL, "--tokenizer", tokenizer),
@@ -55,7 +55,7 @@ def vllm_bench(name: str, program: Path, tokenizer: Path) -> Client:
     return Client(name, (500, 2500), command)
 
 
-def aiperf(program: Path, tokenizer: Path) -> Client:
+def aiperf(program: Path, tokenizer: str) -> Client:
     def command(url: str, size: int, folder: Path) -> list[object]:
         return [
             *(program, "profile", "--url", url, "--model", MODEL, "--tokenizer", tokenizer),

@@ -18,7 +18,7 @@ from alh.launch.command import free_port
 
 _POLL_S = 0.25
 _LONGEST_S = 1800
-_NO_TELEMETRY = ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK")
+_OFFLINE = ("HF_HUB_OFFLINE", "VLLM_NO_USAGE_STATS", "DO_NOT_TRACK")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def measure(
 ) -> Usage:
     """`command` is given the mock's URL, and runs in `folder`. `watch` is called four times a second."""
     log_path = folder / "client.log"
-    environment = os.environ | dict.fromkeys(_NO_TELEMETRY, "1")
+    environment = os.environ | dict.fromkeys(_OFFLINE, "1")
     cpu_s: dict[int, float] = {}
     peak_bytes = 0
     with mock_server() as url, log_path.open("w") as log:
