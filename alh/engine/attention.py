@@ -27,9 +27,9 @@ class Span(NamedTuple):
     block_table: list[int]
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     queries: int
-    blocks: Tensor
+    blocks: list[int]
     first_slot: int  # within those blocks
     keys: int  # the queries are the last of these
 
@@ -57,7 +57,7 @@ class PagedAttention:
         size = memory.shape[1]
         slot_mapping: list[int] = []
         last_rows = []
-        self._tiles = []
+        tiles = []
         for start, end, table in spans:
             slot_mapping += [
                 table[position // size] * size + position % size for position in range(start, end)
@@ -66,11 +66,16 @@ class PagedAttention:
             for first in range(end - 1 if last_only else start, end, _TILE_TOKENS):
                 stop = min(end, first + _TILE_TOKENS)
                 oldest = 0 if lookback is None else max(0, first - lookback)
-                blocks = indices(table[oldest // size : blocks_for(stop, size)], memory)
-                self._tiles.append(_Tile(stop - first, blocks, oldest % size, stop - oldest))
+                blocks = table[oldest // size : blocks_for(stop, size)]
+                tiles.append(Tile(stop - first, blocks, oldest % size, stop - oldest))
         self._slot_mapping = indices(slot_mapping, memory)
         self._rows = indices(last_rows, memory) if last_only and len(slot_mapping) > len(spans) else None
         self._lookback = lookback
+        self._prepare(tiles, memory)
+
+    def _prepare(self, tiles: list[Tile], memory: Tensor) -> None:
+        self._tiles = tiles
+        self._blocks = [indices(tile.blocks, memory) for tile in tiles]
         self._masks: list[Tensor | None] = []
 
     def __call__(self, memory: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -92,8 +97,8 @@ class PagedAttention:
         self._masks = self._masks or self._make_masks(sharing, queries)
         parts = folded.split_with_sizes([tile.queries * sharing for tile in self._tiles], 2)
         outputs = []
-        for tile, part, mask in zip(self._tiles, parts, self._masks, strict=True):
-            seen = memory.index_select(0, tile.blocks).view(1, -1, 2 * kv_heads, width)
+        for tile, blocks, part, mask in zip(self._tiles, self._blocks, parts, self._masks, strict=True):
+            seen = memory.index_select(0, blocks).view(1, -1, 2 * kv_heads, width)
             keys, values = seen.narrow(1, tile.first_slot, tile.keys).transpose(1, 2).chunk(2, 1)
             outputs.append(functional.scaled_dot_product_attention(part, keys, values, mask))
         output = torch.cat(outputs, 2) if len(outputs) > 1 else outputs[0]

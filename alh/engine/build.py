@@ -9,11 +9,12 @@ import psutil
 import torch
 
 from alh.canary import PAIR_NAMES, pair_paths
-from alh.engine.attention import kv_shape
+from alh.engine.attention import indices, kv_shape
 from alh.engine.faults import choose_parts
 from alh.engine.models import EagleHead, Llama, load_draft, load_target
 from alh.engine.options import Limits, Options
 from alh.engine.runner import Runner, block_shapes, kv_groups
+from alh.engine.sampling.sampler import Sampler
 from alh.engine.scheduler import Scheduler
 from alh.errors import UsageError
 
@@ -40,10 +41,25 @@ def build_engine(options: Options) -> Engine:
         torch.set_num_threads(1)  # on operations this small, more threads only wait for each other
     limits = _settle_limits(options, target, head)
     groups = kv_groups(target.config)
-    parts = choose_parts(options.faults, limits, hybrid=len(groups) > 1)
+    parts = choose_parts(options.faults, limits, hybrid=len(groups) > 1, vocabulary=target.config.vocab_size)
     cache = parts.cache_manager(limits, groups, parts.coordinator, parts.retention)
     drafter = parts.drafter(head, limits, parts.draft_tables(limits)) if head else None
-    return Engine(parts.scheduler(limits, cache), Runner(target, drafter, limits), limits, folder, target)
+    sampler = parts.sampler()
+    if target.lm_head.weight.is_cuda:
+        _compile_sampler(sampler, target)
+    runner = Runner(target, sampler, drafter, limits)
+    return Engine(parts.scheduler(limits, cache), runner, limits, folder, target)
+
+
+def _compile_sampler(sampler: Sampler, target: Llama) -> None:
+    """Or else the first request that samples would stall all others, or end the engine."""
+    logits = target.lm_head.weight.new_zeros(1, target.config.vocab_size)
+    try:
+        sampler.draw(logits, logits.new_ones(1, dtype=torch.float32), indices([0], logits))
+    except ImportError as error:
+        raise UsageError(
+            f"--device cuda needs Triton 3.4 or later, which comes with torch 2.8 for CUDA ({error})"
+        ) from error
 
 
 def _find_checkpoints(options: Options) -> tuple[Path, Path | None]:

@@ -6,10 +6,11 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from alh.engine.attention import PagedAttention, Span, indices, kv_shape
+from alh.engine.attention import Span, indices, kv_shape
 from alh.engine.cache.groups import DRAFT_GROUP
 from alh.engine.models import EagleHead
 from alh.engine.options import Limits
+from alh.engine.padded_attention import attention_for
 from alh.engine.request import Chunk
 
 
@@ -73,7 +74,7 @@ class Drafter:
     def _forward(self, spans: Sequence[Span], token_ids: Tensor, hidden: Tensor) -> Tensor:
         # With one layer, a slot's keys and values do not depend on attention, so only the token that
         # drafts has to attend.
-        attention = PagedAttention(spans, self.memory, last_only=True)
+        attention = attention_for(self.memory)(spans, self.memory, last_only=True)
         positions = self._ids([position for span in spans for position in range(span.start, span.end)])
         return self._head.forward(token_ids, positions, hidden, lambda _, *qkv: attention(self.memory, *qkv))
 

@@ -15,6 +15,7 @@ class Fault(StrEnum):
     SPARSE_RETENTION = "sparse-retention"
     STALE_DRAFTS = "stale-drafts"
     NAN_DRAFT = "nan-draft"
+    FP64_SAMPLER = "fp64-sampler"
 
 
 @dataclass(frozen=True)

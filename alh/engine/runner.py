@@ -10,9 +10,10 @@ from alh.engine.cache.groups import FULL_ATTENTION, RECURRENT, Group, sliding_wi
 from alh.engine.drafter import Drafter
 from alh.engine.models import Llama, ModelConfig
 from alh.engine.options import Limits
+from alh.engine.padded_attention import attention_for
 from alh.engine.recurrence import PagedRecurrence
 from alh.engine.request import Chunk, ChunkResult
-from alh.engine.sampler import sampled_positions, verify
+from alh.engine.sampling.sampler import Sampler, sampled_positions
 
 
 def layer_groups(config: ModelConfig) -> list[Group]:
@@ -33,7 +34,7 @@ def block_shapes(config: ModelConfig, block_size: int) -> list[tuple[int, ...]]:
 
 
 class Runner:
-    def __init__(self, target: Llama, drafter: Drafter | None, limits: Limits) -> None:
+    def __init__(self, target: Llama, sampler: Sampler, drafter: Drafter | None, limits: Limits) -> None:
         self.drafter = drafter
         # Writing the zeros touches every page now, so the process does not seem to leak as the cache fills.
         self.memory = [
@@ -41,6 +42,7 @@ class Runner:
             for shape in block_shapes(target.config, limits.block_size)
         ]
         self._target = target
+        self._sampler = sampler
         self._block_size = limits.block_size
         self._groups = kv_groups(target.config)
         self._layer_groups = layer_groups(target.config)
@@ -53,7 +55,8 @@ class Runner:
         }
         recurrence = PagedRecurrence(spans.get(RECURRENT, []), self._block_size)
         hidden, aux = self._forward(chunks, spans, recurrence)
-        sampled = verify(chunks, self._target.logits(hidden[indices(_sampled_rows(chunks), hidden)]))
+        logits = self._target.logits(hidden[indices(_sampled_rows(chunks), hidden)])
+        sampled = self._sampler.verify(chunks, logits)
         if RECURRENT in spans:
             pairs = zip(chunks, sampled, strict=True)
             recurrence.store([len(sampled_positions(chunk)) - len(own) for chunk, own in pairs])
@@ -68,7 +71,7 @@ class Runner:
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             group, memory = self._layer_groups[layer], self.memory[layer]
             if group not in attention:
-                attention[group] = PagedAttention(spans[group], memory, group.lookback)
+                attention[group] = attention_for(memory)(spans[group], memory, group.lookback)
             return attention[group](memory, queries, keys, values)
 
         def recur(layer: int, decay: Tensor, drive: Tensor) -> Tensor:

@@ -2,11 +2,16 @@
 
 from random import Random
 
+import pytest
+import torch
+
 from alh.canary.documents import RARE_SHARE, Corpus
 from alh.canary.vocabulary import TOKEN_IDS
 from alh.engine.build import build_engine
 from alh.engine.options import Options
 from alh.engine.request import Request
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def engine_with(*faults, **options):

@@ -43,7 +43,7 @@ class PaperEngine:
         }
         self.limits = Limits(**defaults | limits)
         self.groups = groups
-        parts = choose_parts(frozenset(faults), self.limits, hybrid=len(groups) > 1)
+        parts = choose_parts(frozenset(faults), self.limits, hybrid=len(groups) > 1, vocabulary=0)
         self.cache = parts.cache_manager(self.limits, groups, parts.coordinator, parts.retention)
         self.scheduler = parts.scheduler(self.limits, self.cache)
         self.chunks = []  # all that were ever scheduled

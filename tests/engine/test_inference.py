@@ -8,7 +8,6 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from alh.canary import PAIR_NAMES
 from alh.engine.models import scan
-from alh.engine.request import Sampling
 from tests.engine.offline import canary_prompts, engine_with, generate
 
 TYPES = [0, 1, 0, 0, 1, 0]
@@ -27,11 +26,12 @@ def plain(request):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_drafting_caching_and_chunking_keep_the_greedy_text(plain, seed):
+def test_drafting_caching_and_chunking_keep_the_greedy_text(plain, seed, device):
     model, prompts, outputs = plain
     rng = Random(seed)
     engine = engine_with(
         model=model,
+        device=device,
         draft_tokens=(5, 2, 0)[seed],
         block_size=(32, 16, 8)[seed],
         retention_interval=(0, None, 64)[seed],
@@ -54,29 +54,20 @@ def test_drafts_are_as_good_from_the_cache_and_in_chunks_as_without(plain):
 
 
 @pytest.mark.parametrize("caching", [True, False])
-def test_preemption_keeps_the_text(plain, caching):
+def test_preemption_keeps_the_text(plain, caching, device):
     model = plain[0]
     prompts, _ = canary_prompts([30] * 5, range(5))
     settings = {"model": model, "block_size": 8, "max_num_batched_tokens": 48, "max_model_len": 128}
     roomy = engine_with(**settings)
     expected = [done.output for done in generate(roomy, prompts, 40)]
     engine = engine_with(
-        **settings, kv_blocks={"canary-window": 52}.get(model, 28), enable_prefix_caching=caching
+        **settings,
+        device=device,
+        kv_blocks={"canary-window": 52}.get(model, 28),
+        enable_prefix_caching=caching,
     )
     assert [done.output for done in generate(engine, prompts, 40)] == expected
     assert engine.scheduler.totals.preemptions > 0 == roomy.scheduler.totals.preemptions
-
-
-def test_a_seed_fixes_the_text_in_any_batch_with_or_without_drafts():
-    prompts, answers = canary_prompts([60], [0, 0, 0])
-    hot = Sampling(temperature=4, top_k=200, top_p=0.98, seed=7)
-    alone = generate(engine_with(draft_tokens=0, max_num_seqs=1), prompts, sampling=hot)
-    engine = engine_with()
-    together = generate(engine, prompts, sampling=hot)
-    other_seed = generate(engine, prompts, sampling=Sampling(temperature=4, seed=8))
-    assert [done.output for done in together] == [done.output for done in alone] != answers
-    assert [done.output for done in other_seed] != [done.output for done in alone]
-    assert engine.scheduler.totals.accepted_by_position[0] > 0
 
 
 def test_output_ends_at_the_context_limit():

@@ -26,8 +26,7 @@ _DERIVED = re.compile(r"(^t2d|rotary_emb\.\w+)$")
 
 def load_target(folder: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Llama:
     config = _read_json(folder / "config.json", parse_target)
-    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
-        raise UsageError(f"device {device!r} was asked for, but torch {torch.__version__} sees no CUDA GPU")
+    _check_device(device)
     tensors = _read_tensors(folder, _TARGET_PREFIX, torch.device(device), dtype)
     if config.tie_word_embeddings and "embed_tokens.weight" in tensors:
         tensors["lm_head.weight"] = tensors["embed_tokens.weight"]
@@ -63,6 +62,17 @@ def unfused_tensors(model: Llama | EagleHead) -> dict[str, Tensor]:
     for _, tensor, rows in _layout(model):
         tensors.update(zip(rows, tensor.split_with_sizes(list(rows.values())), strict=True))
     return tensors
+
+
+def _check_device(device: str) -> None:
+    kind, _, number = device.partition(":")
+    if kind == "cuda" and int(number or 0) >= (count := torch.cuda.device_count()):
+        seen = f"only {count}, numbered from 0" if count else "no CUDA GPU"
+        advice = "check nvidia-smi and CUDA_VISIBLE_DEVICES" if torch.version.cuda else "install a CUDA build"
+        raise UsageError(
+            f"device {device!r} was asked for, but torch {torch.__version__} sees {seen}; "
+            f"{advice}, or use --device cpu"
+        )
 
 
 def _layout(model: Llama | EagleHead) -> Iterator[tuple[str, Tensor, dict[str, int]]]:
