@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from alh import __version__
-from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch
+from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch, workload
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
 
@@ -52,6 +52,7 @@ def main() -> None:
         ablate.ablate,
         analyze.analyze,
         export.export,
+        workload.workload,
         serve.serve,
     ):
         app.command()(command)

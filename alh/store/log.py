@@ -4,18 +4,13 @@ Rows may come in any order, so the whole log is held in memory: eight bytes a ce
 """
 
 import difflib
-import gzip
 import logging
-import shutil
-import tempfile
-import zlib
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from alh.batch import Requests
@@ -25,6 +20,7 @@ from alh.store.jsonl_log import read_jsonl
 from alh.store.parquet_log import read_parquet
 from alh.tables.columns import COLUMNS, OWN_PREFIX, Chunk, squash
 from alh.tables.csv_file import read_csv
+from alh.tables.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
 from alh.tables.text_file import TextFile, first_character
 
 MAX_REQUESTS = 50_000_000
@@ -37,7 +33,7 @@ def read_log(path: Path) -> Requests:
     pieces: list[dict[str, NDArray[Any]]] = []
     other_headings: set[str] = set()
     count = 0
-    with _opened(path) as stream:
+    with opened(path) as stream:
         for chunk in _chunks(path, stream):
             if (count := count + len(chunk.places)) > MAX_REQUESTS:
                 raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
@@ -56,33 +52,11 @@ def read_log(path: Path) -> Requests:
     return Requests.from_columns(columns)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        with ExitStack() as stack:
-            stream: IO[bytes] = stack.enter_context(path.open("rb"))
-            if not stream.seekable():
-                pipe, stream = stream, stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(pipe, stream)
-            if _starts_with(stream, b"\x1f\x8b"):
-                stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")))
-            yield stream
-    except (OSError, EOFError, UnicodeError, zlib.error, pa.ArrowException) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _starts_with(stream: IO[bytes], *magics: bytes) -> bool:
-    stream.seek(0)
-    start = stream.read(16)
-    stream.seek(0)
-    return start.startswith(magics)
-
-
 def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
-    if _starts_with(stream, b"PAR1"):
+    if starts_with(stream, PARQUET_MAGIC):
         yield from read_parquet(path, stream)
         return
-    if _starts_with(stream, b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9"):
+    if starts_with(stream, *ARCHIVE_MAGICS):
         raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
     named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
     start = first_character(stream)

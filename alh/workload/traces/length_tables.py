@@ -1,0 +1,64 @@
+"""Azure's and BurstGPT's CSV: a time and two lengths for each request, and nothing about prefixes."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+
+import numpy as np
+
+from alh.errors import UsageError
+from alh.tables.columns import squash
+from alh.tables.csv_file import read_csv
+from alh.tables.numbers import NumberReader
+from alh.tables.text_file import TextFile
+from alh.tables.times import TimeReader
+from alh.workload.traces.rows import MAX_TOKENS, Outline
+
+_COLUMNS: Mapping[str, str] = MappingProxyType(
+    {
+        "timestamp": "timestamp",
+        "contexttokens": "prompt_tokens",
+        "generatedtokens": "output_tokens",
+        "requesttokens": "prompt_tokens",
+        "responsetokens": "output_tokens",
+        "logtype": "prompt_type",
+    }
+)
+_LENGTHS = ("prompt_tokens", "output_tokens")
+
+
+def table_format(start: str) -> str | None:
+    """From a header among the first lines."""
+    for line in map(squash, start.splitlines()):
+        for name, heading in (("azure", "contexttokens"), ("burstgpt", "requesttokens")):
+            if heading in line and "timestamp" in line:
+                return name
+    return None
+
+
+def read_table(file: TextFile) -> Iterator[Outline]:
+    numbers = NumberReader()
+    times = TimeReader("timestamp", numbers)
+    for chunk in read_csv(file, lambda heading: _COLUMNS.get(squash(heading))):
+        if not chunk.cells.keys() >= set(_LENGTHS):
+            raise UsageError(
+                f"{file.path} needs the columns ContextTokens and GeneratedTokens, "
+                "or Request tokens and Response tokens"
+            )
+        if not chunk.places:
+            continue
+        numbers.learn_decimal_marks(chunk)
+        seconds = times.read(chunk)
+        chunk.refuse_first(np.isnan(seconds), "timestamp", "is not a time")
+        inputs, outputs = lengths = [numbers.read(chunk, name) for name in _LENGTHS]
+        for name, tokens in zip(_LENGTHS, lengths, strict=True):
+            is_length = (tokens == np.floor(tokens)) & (tokens <= MAX_TOKENS)
+            chunk.refuse_first(~is_length, name, f"is not a whole number of tokens up to {MAX_TOKENS:,}")
+        labels = chunk.cells["prompt_type"].to_pylist() if "prompt_type" in chunk.cells else None
+        for row, line in enumerate(chunk.places):
+            yield Outline(
+                line=line,
+                time_s=float(seconds[row]),
+                input_tokens=int(inputs[row]),
+                output_tokens=int(outputs[row]),
+                label=labels[row] if labels else None,
+            )

@@ -1,0 +1,159 @@
+"""The plan that replays a trace. It reads a row for each request, and remembers a bounded number of blocks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import count
+
+from msgspec import structs
+
+from alh.analysis.verdict import Signal
+from alh.errors import UsageError
+from alh.workload.arrivals import offsets_s
+from alh.workload.plan import Planned, digest
+from alh.workload.prompt import Prompt
+from alh.workload.spec import Spec, Types
+from alh.workload.traces.outlines import OutlineWriter
+from alh.workload.traces.prefixes import HeldBlocks, SeenBlocks, chain_of
+from alh.workload.traces.real_prompts import RealWriter
+from alh.workload.traces.room import Draft, Room
+from alh.workload.traces.rows import Outline
+from alh.workload.traces.sample import Sample
+from alh.workload.traces.source import Source
+
+_UNTIMED_CLIENTS = 8
+_SETTLE_S = 1.0
+_SMALLEST_CACHE_TOKENS = 32_768
+_UNKNOWN_BLOCK_TOKENS = 128
+_LOST_BLOCKS = 2  # a hit is whole blocks, and EAGLE drops the last
+# The detector compares these at a like rate of requests, and a trace's requests differ a thousandfold in cost.
+_FOLLOW_TOKENS = (Signal.TIME_TO_FIRST_TOKEN, Signal.TIME_PER_OUTPUT_TOKEN, Signal.PREEMPTIONS)
+
+
+class TracePlan:
+    def __init__(self, spec: Spec, seed: int, room: Room) -> None:
+        assert spec.trace
+        self.seed = seed
+        self._room = room
+        self._settings = settings = spec.trace
+        self._source = Source(settings)
+        self._sample = sample = Sample(self._source.requests(), settings.max_types)
+        self._writer = (
+            RealWriter(spec, settings.max_tokens, room, sample)
+            if sample.is_real
+            else OutlineWriter(spec, seed, room, sample)
+        )
+        self.type_names = [name for name in sample.members if self._writer.sentinels(name, 1)]
+        if not self.type_names:
+            raise UsageError(
+                f"no prompt at the start of {settings.path} fits the model's context of {room.context_tokens:,} "
+                "tokens; raise the server's --max-model-len"
+            )
+        self.type_shares = [len(sample.members[name]) / len(sample.rows) for name in self.type_names]
+        self.spec = self._completed(spec)
+        self.notices = list(self._writer.notices)
+        if settings.speed != 1 and self.spec.arrivals.is_paced:
+            self.notices.append("`trace.speed` has no effect, since the trace's own times are not used.")
+        if not settings.judge_latency:
+            self.notices.append(
+                "Latency and preemptions only warn on a trace, unless `trace.judge_latency` is set."
+            )
+
+    def requests(self) -> Iterator[Planned]:
+        arrivals = self.spec.arrivals
+        paced = offsets_s(arrivals, self.seed) if arrivals.is_paced else None
+        seen = SeenBlocks()
+        if not self.spec.extra_body.traffic:  # a field such as `cache_salt` gives traffic other prefixes
+            for index in range(len(self.type_names)):
+                for draft in self._sentinel_drafts(index):
+                    seen.add(draft.chain.keys)
+        cache_tokens = self._room.cache_tokens or self._room.context_tokens or _SMALLEST_CACHE_TOKENS
+        held = HeldBlocks(cache_tokens, settle=arrivals.clients or _SETTLE_S)
+        lost_tokens = _LOST_BLOCKS * (self._room.block_tokens or _UNKNOWN_BLOCK_TOKENS)
+        for number, (draft, own_offset_s) in enumerate(self._drafts()):
+            offset_s = next(paced) if paced else own_offset_s
+            chain = draft.chain
+            cacheable = chain.length(seen.add(chain.keys))
+            due = chain.length(held.add(chain, draft.max_tokens, number if offset_s is None else offset_s))
+            expected = max(0, min(due, cacheable) - lost_tokens)
+            yield Planned(number, offset_s, partial(_write, draft, number, cacheable, expected))
+
+    def warmups(self) -> Iterator[Prompt]:
+        """None of real prompts, since one that the server refuses must not end the run."""
+        for index in range(0 if self._sample.is_real else len(self.type_names)):
+            if self._sentinel_drafts(index):
+                for attempt, prompt in enumerate(self.questions(index, self.spec.warmup.sends_per_type)):
+                    share = prompt.cacheable_share if attempt else 0.0
+                    yield replace(prompt, prompt_id=None, cacheable_share=share, body=self.spec.traffic_body)
+
+    def sentinels(self, index: int) -> list[Prompt]:
+        return _numbered(self._sentinel_drafts(index))
+
+    def questions(self, index: int, count: int) -> list[Prompt]:
+        return _numbered(self._writer.sentinels(self.type_names[index], count))
+
+    @property
+    def prefix_tokens(self) -> int:
+        return sum(self._writer.sentinels(name, 1)[0].chain.size for name in self.type_names)
+
+    @cached_property
+    def workload_digest(self) -> str:
+        settings, spec = self._settings, self.spec
+        return digest(
+            self._source.digest(),
+            (settings.block_tokens, settings.max_tokens, self.type_names, round(self._writer.scale, 2)),
+            (spec.content, spec.api, spec.sampling, spec.extra_body.masked()),
+        )
+
+    @property
+    def prompts_digest(self) -> str:
+        # A real prompt's place in the plan depends on which others fit; a written one's text, on the seed.
+        fit = self._room.tokens_per_word, self._writer.scale, self._writer.notices
+        if self._sample.is_real:
+            return digest(self.workload_digest, fit)
+        return digest(self.workload_digest, fit, self.seed, next(self._drafts())[0].write().text)
+
+    def _completed(self, spec: Spec) -> Spec:
+        """With what only the trace can tell."""
+        types = Types(count=len(self.type_names), hot=min(spec.types.hot, len(self.type_names)))
+        arrivals, policy = spec.arrivals, spec.policy
+        if not (arrivals.is_paced or self._sample.has_times):
+            arrivals = structs.replace(arrivals, clients=_UNTIMED_CLIENTS)
+        if not self._settings.judge_latency:
+            policy = structs.replace(
+                policy, warn_only=tuple(dict.fromkeys(policy.warn_only + _FOLLOW_TOKENS))
+            )
+        return structs.replace(spec, types=types, arrivals=arrivals, policy=policy)
+
+    def _sentinel_drafts(self, index: int) -> list[Draft]:
+        sentinels = self.spec.sentinels
+        count = sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
+        return self._writer.sentinels(self.type_names[index], count)
+
+    def _drafts(self) -> Iterator[tuple[Draft, float]]:
+        """Each with its time in the trace. A pass starts one mean gap after the one before it ends."""
+        start_s = 0.0
+        for pass_number in count() if self._settings.loop else [0]:
+            first_s, elapsed_s, number = None, 0.0, 0
+            for number, row in enumerate(self._source.requests()):
+                if isinstance(row, Outline):
+                    first_s = row.time_s if first_s is None else first_s
+                    elapsed_s = row.time_s - first_s
+                chain = chain_of(row)
+                name = self._sample.type_of(row, chain)
+                if draft := self._writer.draft(row, chain, name, number, pass_number):
+                    yield draft, (start_s + elapsed_s) / self._settings.speed
+            start_s += elapsed_s * (number + 1) / max(number, 1)
+
+
+def _write(draft: Draft, number: int, cacheable_tokens: int, expected_tokens: int) -> Prompt:
+    return replace(
+        draft.write(),
+        prompt_id=number,
+        cacheable_share=cacheable_tokens / draft.chain.size,
+        expected_hit_share=expected_tokens / draft.chain.size,
+    )
+
+
+def _numbered(drafts: list[Draft]) -> list[Prompt]:
+    return [replace(draft.write(), prompt_id=number) for number, draft in enumerate(drafts)]
