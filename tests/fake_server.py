@@ -20,6 +20,23 @@ def event(**chunk):
     return f"data: {json.dumps(chunk)}\n\n".encode()
 
 
+def streaming(*pieces, then=None):
+    """An `answer` that writes these bytes, a piece at a time, and then awaits `then(response)`."""
+
+    async def answer(request, _):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        for piece in pieces:
+            await response.write(piece)
+            for _ in range(3):  # turns of the loop, in which the client reads it
+                await asyncio.sleep(0)
+        if then:
+            await then(response)
+        return response
+
+    return answer
+
+
 @dataclass
 class FakeServer:
     """Counts two tokens for each word and takes three tokens a step."""
@@ -30,9 +47,13 @@ class FakeServer:
     cached_tokens: Callable | None = None  # from a request's body and its text
     healthy_requests: float = float("inf")
     then: str = "hang"  # or "refuse", "reject" as a bad request, or "die" in mid-stream
-    metrics: Callable | None = None  # gives the page
+    metrics: Callable | None = None  # gives the page, or a whole response
     word: Callable = lambda body: " word"
+    answer: Callable | None = None  # an async handler, from the request and its body; None goes on as usual
+    refuses: tuple = ()  # fields that it does not know
+    card: dict = field(default_factory=dict)  # more of its entry in /v1/models
     url: str = ""
+    paths: list = field(default_factory=list)
     bodies: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     arrived: asyncio.Condition = field(default_factory=asyncio.Condition)
@@ -44,21 +65,27 @@ class FakeServer:
     @web.middleware
     async def check_key(self, request, handler):
         self.headers.append(request.headers)
+        self.paths.append(request.path)
         if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
         return await handler(request)
 
     async def models(self, _):
-        return web.json_response({"data": [{"id": "fake", "max_model_len": self.context}]})
+        return web.json_response({"data": [{"id": "fake", "max_model_len": self.context, **self.card}]})
 
     async def scrape(self, _):
-        return web.Response(text=self.metrics()) if self.metrics else web.Response(status=404)
+        page = self.metrics() if self.metrics else web.Response(status=404)
+        return web.Response(text=page) if isinstance(page, str) else page
 
     async def complete(self, request):
         body = await request.json()
         async with self.arrived:
             self.bodies.append(body)
             self.arrived.notify_all()
+        if {*body, *body["stream_options"]} & {*self.refuses}:
+            return web.json_response({"error": {"message": "unknown field"}}, status=400)
+        if self.answer and (response := await self.answer(request, body)) is not None:
+            return response
         trouble = self.then if len(self.bodies) > self.healthy_requests else None
         if trouble == "hang":
             await asyncio.Future()
@@ -91,17 +118,18 @@ class FakeServer:
 
 
 @asynccontextmanager
-async def serving(**settings):
+async def serving(tls=None, **settings):
     server = FakeServer(**settings)
     app = web.Application(middlewares=[server.check_key])
     app.router.add_get("/v1/models", server.models)
     app.router.add_get("/metrics", server.scrape)
+    app.router.add_get("/prometheus/metrics", server.scrape)
     app.router.add_post("/v1/completions", server.complete)
     app.router.add_post("/v1/chat/completions", server.complete)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    server.url = f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
     try:
         yield server
     finally:

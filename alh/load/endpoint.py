@@ -2,7 +2,7 @@
 
 import resource
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -72,7 +72,7 @@ class Endpoint:
         values = [value for _, value in self.headers]
         values += [value.partition(" ")[2].strip() for value in values]
         values += [part.partition("=")[2] for value in values for part in value.split(";")]
-        return [self.api_key or "", *(value for value in values if len(value) >= _SHORTEST_SECRET)]
+        return [self.api_key or "", *_long_texts(values)]
 
     def is_at(self, url: str) -> bool:
         return origin(url) == origin(self.url)
@@ -86,11 +86,19 @@ class Endpoint:
             headers["Authorization"] = f"Bearer {self.api_key}"
         return headers
 
-    def printable(self, message: str) -> str:
-        """A server's words on one short line, without the secrets that it may have echoed."""
-        return " ".join(redact(message, self.secrets).split(maxsplit=_MESSAGE_CHARACTERS))[
-            :_MESSAGE_CHARACTERS
-        ]
+    def printable(self, message: str, *sent: object) -> str:
+        """A server's words on one short line, without the secrets or the texts in `sent` that it may echo."""
+        words = redact(message, [*self.secrets, *_long_texts(sent)]).split(maxsplit=_MESSAGE_CHARACTERS)
+        return " ".join(words)[:_MESSAGE_CHARACTERS]
+
+
+def _long_texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        if len(value) >= _SHORTEST_SECRET:
+            yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _long_texts(part)
 
 
 def origin(url: str) -> tuple[str, str | None, int]:

@@ -30,6 +30,13 @@ class Model(msgspec.Struct, frozen=True):
     id: str
     max_model_len: int | None = None
     owned_by: object = None  # engines put their own name here
+    meta: object = None
+
+    def with_context(self) -> "Model":
+        """llama.cpp gives a slot's context under `meta`."""
+        tokens = self.meta.get("n_ctx") if isinstance(self.meta, dict) else None
+        is_given = isinstance(tokens, int) and tokens > 0 and not self.max_model_len
+        return msgspec.structs.replace(self, max_model_len=tokens) if is_given else self
 
 
 class _Models(msgspec.Struct):
@@ -87,7 +94,7 @@ async def find_model(transport: Transport, name: str | None) -> Model:
     models = (await _get(transport, "/v1/models", _Models)).data
     for model in models:
         if name in (None, model.id):
-            return model
+            return model.with_context()
     served = transport.endpoint.printable(", ".join(model.id for model in models))
     if not models:
         raise NotReadyError(f"{transport.endpoint.url} serves no model yet")

@@ -95,10 +95,7 @@ class Transport:
             ):
                 await self._read(answer, response, patience)
         except ReportedError as failure:
-            if request.prompt.users_own:  # the server may quote it, and it is never stored
-                response.error = f"{REFUSED} ({failure})" if response.status in BAD_REQUEST else str(failure)
-            else:
-                response.error = self.endpoint.printable(f"{failure}: {error_message(failure.body)}")
+            response.error = self._describe(failure, request, response.status)
         except StreamError as failure:
             response.error = self.endpoint.printable(str(failure))
         except (aiohttp.ClientError, OSError) as failure:
@@ -112,6 +109,13 @@ class Transport:
             self.in_flight -= 1
         response.ended_at = self.clock.now()
         return response
+
+    def _describe(self, failure: ReportedError, request: Request, status: int | None) -> str:
+        """A server may quote the request, and neither a user's own prompt nor extra fields are ever stored."""
+        if request.prompt.users_own:
+            return f"{REFUSED} ({failure})" if status in BAD_REQUEST else str(failure)
+        words = self.endpoint.printable(error_message(failure.body), request.fields, request.prompt.body)
+        return f"{failure}: {words}"
 
     async def _read(self, answer: aiohttp.ClientResponse, response: Response, patience: _Patience) -> None:
         response.status = answer.status

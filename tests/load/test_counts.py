@@ -37,3 +37,12 @@ def test_one_bad_window_is_forgiven():
 def test_other_clients_traffic_neither_confirms_nor_refutes():
     estimator, problems, _ = run_windows((9000, 300), (9000, 300), (9000, 300))
     assert (estimator.confirmed, problems) == (False, [])
+
+
+def test_a_little_traffic_of_another_kind_does_not_refute_it():
+    """Fifteen requests of another client's take a step for each token."""
+    assert run_windows(*[(1600, 115)] * 3)[1] == []
+
+
+def test_a_worker_that_is_not_read_does_not_refute_it():
+    assert run_windows(*[(500, 85)] * 3)[1] == []

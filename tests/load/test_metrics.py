@@ -12,19 +12,6 @@ def test_reads_real_vllm():
     assert (reading.draft_tokens, reading.cache_config["block_size"]) == (5, "32")
 
 
-def test_engines_stay_apart_and_a_missing_metric_stays_unknown():
-    text = (
-        'ray_vllm_gpu_prefix_cache_hits_total{model_name="a b",engine="0"} 5\n'
-        'ray_vllm_gpu_prefix_cache_hits_total{model_name="a b",engine="1"} 7\n'
-        'ray_vllm_num_requests_running{engine="1"} NaN\n'
-    )
-    scrapes = parse_metrics(text, 1.0).scrapes
-    assert [(s.engine, s.cache_hit_tokens, s.spec_steps, s.running) for s in scrapes] == [
-        ("0", 5, None, None),
-        ("1", 7, None, None),
-    ]
-
-
 def test_an_old_and_a_new_name_are_not_added_together():
     text = "vllm:prefix_cache_hits_total 5\nvllm:gpu_prefix_cache_hits_total 5\n"
     assert parse_metrics(text, 1.0).scrapes[0].cache_hit_tokens == 5

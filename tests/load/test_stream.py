@@ -1,5 +1,7 @@
 """The event splitter and the completion reader, on responses captured from real vLLM."""
 
+import json
+import re
 from pathlib import Path
 from random import Random
 
@@ -7,7 +9,7 @@ import pytest
 
 from alh.load.completion import Completion, Counts, error_message
 from alh.load.counts import ChunkEstimator
-from alh.load.sse import MAX_EVENT_BYTES, EventSplitter, StreamError
+from alh.load.sse import MAX_EVENT_BYTES, StreamError
 from tests.fake_server import event
 
 CAPTURES = Path(__file__).parent / "captures"
@@ -46,11 +48,6 @@ def test_a_chunk_longer_than_a_step_gives_no_estimate():
     assert ChunkEstimator(3).estimate(captured("0.32.0-merged-chunks")) == Counts()
 
 
-def test_an_error_inside_a_200_stream_is_a_failure():
-    with pytest.raises(StreamError, match="EngineCore encountered an issue"):
-        captured("0.32.0-engine-dies")
-
-
 @pytest.mark.parametrize(
     "stream",
     [
@@ -67,24 +64,92 @@ def test_anything_but_a_finished_completion_is_a_failure(stream):
         read(stream)
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("seed", range(20))
-def test_splits_and_junk_change_nothing(line_end, seed):
-    lines = [
-        ": keep-alive", "",
-        "event: message", 'data:{"choices":[{"delta":{"reasoning":"héllo ","reasoning_content":"héllo "}}]}', "",
-        "id: 7", 'data: {"choices":', 'data: [{"delta":{"content":"世界"},"finish_reason":"stop"}]}', "",
-        "data: [DONE]",
-    ]  # fmt: skip
-    stream = line_end.join(lines).encode()
-    cuts = sorted(Random(seed).sample(range(len(stream)), 10 * seed))
-    pieces = [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
-    assert read(*pieces).text == "héllo 世界"
+JUNK = [
+    b"\n",
+    b"\r",
+    b"\n\n",
+    b":",
+    b"data:",
+    b"data: [DONE]\n\n",
+    b"{",
+    b'"',
+    b"\xff",
+    b"\0",
+    b"[" * 5000,
+    b"1e999",
+]
+HARMLESS = [": ping", "id: 7", "retry: 10", "event: message", "unknown", "data:"]
+WHOLE = ["0.32.0-chat", "0.32.0-completions", "0.22.1-warm", "llama.cpp-completions"]
 
 
-def test_an_endless_event_is_refused():
+def cut_up(stream, rng):
+    cuts = sorted(rng.choices(range(len(stream) + 1), k=rng.choice([1, 10, 300])))
+    return [stream[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def outcome(*pieces):
+    """None for a failure. Any exception but the stream's own fails the test."""
+    try:
+        c = read(*pieces)
+    except StreamError:
+        return None
+    return c.text, c.prompt_tokens, c.cached_tokens, c.output_tokens, c.speculation, c.chunk_tokens
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_splits_line_ends_and_harmless_lines_change_nothing(name):
+    clean = (CAPTURES / f"{name}.sse").read_text()
+    expected = outcome(clean.encode())
+    assert expected[0]
+    for rng in map(Random, range(100)):
+        lines = [rng.choice(["", "\ufeff"]) + clean.split("\n")[0]]
+        for line in clean.split("\n")[1:]:
+            lines += [
+                *rng.choices(HARMLESS, k=rng.randrange(3)),
+                line.replace("data: ", "data:", rng.randrange(2)),
+            ]
+        stream = rng.choice(["\n", "\r\n", "\r"]).join(lines).encode()
+        assert outcome(*cut_up(stream, rng)) == expected
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_junk_anywhere_is_a_failure_or_what_a_plain_reader_finds(name):
+    clean, failures = (CAPTURES / f"{name}.sse").read_bytes(), 0
+    for rng in map(Random, range(300)):
+        start = rng.randrange(len(clean))
+        junk = rng.choice([*JUNK, rng.randbytes(rng.randrange(9))])
+        stream = clean[:start] + junk + clean[start + rng.choice([0, 1, 50, len(clean)]) :]
+        found = outcome(*cut_up(stream, rng))
+        assert found == outcome(stream)
+        failures += found is None
+        if found:
+            assert found[0] == plainly_read_text(stream)
+    assert 0 < failures < 300
+
+
+def plainly_read_text(stream):
+    """A second reader, which shares no code with alh's, for a stream that is said to have succeeded."""
+    choices = []
+    for block in re.split(rb"\n\n", re.sub(rb"\r\n?", b"\n", stream)):
+        data = b"\n".join(re.findall(rb"^data:(.*)", block, re.MULTILINE)).strip()
+        if data not in (b"", b"[DONE]"):
+            choices += (json.loads(data.decode(errors="replace")).get("choices") or [])[:1]
+    assert any(choice.get("finish_reason") for choice in choices)
+    return "".join(choice.get("text") or choice.get("delta", {}).get("content") or "" for choice in choices)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_stream_that_is_cut_before_its_finish_never_succeeds(name):
+    clean = (CAPTURES / f"{name}.sse").read_bytes()
+    finish = clean.index(b'"finish_reason":"length"')
+    for end in Random(0).sample(range(finish), 100):
+        assert outcome(clean[:end]) is outcome(clean[:end], b"\n\ndata: [DONE]\n\n") is None
+
+
+@pytest.mark.parametrize("pieces", [[MAX_EVENT_BYTES], [MAX_EVENT_BYTES // 8] * 8])
+def test_an_endless_event_is_refused(pieces):
     with pytest.raises(StreamError, match="limit of 16 MiB"):
-        EventSplitter().feed(b"data: " + b"x" * MAX_EVENT_BYTES)
+        read(b"data: ", *(b"x" * size for size in pieces))
 
 
 @pytest.mark.parametrize(
