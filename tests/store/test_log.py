@@ -9,8 +9,9 @@ import pyarrow.parquet
 import pytest
 
 from alh.errors import UsageError
-from alh.store import log, text_file
+from alh.store import log
 from alh.store.log import read_log
+from alh.tables import text_file
 from tests.store.sample_runs import START, as_lists
 
 HEADER = "timestamp,prompt_type,prompt_tokens,latency_s,error\n"
