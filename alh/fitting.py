@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from alh.known_bugs import known_bug_notes
 from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
-from alh.load.survey import Survey, survey
+from alh.load.survey import Survey, survey_replicas
+from alh.workload.conversations import spacing_notices
 from alh.workload.generated import GeneratedPlan
 from alh.workload.plan import Plan
-from alh.workload.sizing import fit_to_context, sample_text
-from alh.workload.spec import Spec
+from alh.workload.sizing import fit_to_cache, fit_to_context, sample_text
+from alh.workload.spec import Spec, is_canary
+from alh.workload.traces.room import Room
 
 _USUAL_TOKENS_PER_WORD = 1.3
 
@@ -40,28 +44,48 @@ class Fit:
             estimator=ChunkEstimator(found.metrics.draft_tokens) if estimating else None,
             reports_cached_tokens=found.reports_cached_tokens,
             caching=found.caching,
+            speculating=found.speculating,
+            body=found.body,
+            replicas=self.server.replicas,
+            workers=self.server.workers,
+            type_shares=dict(zip(self.plan.type_names, self.plan.type_shares, strict=True)),
         )
 
 
 async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
-    context_tokens = server.model.max_model_len
-    found = await survey(
-        server.transport, server.model.id, spec.api, sample_text(spec.content, context_tokens)
-    )
+    if spec.content == "auto":
+        spec = replace(spec, content="canary" if is_canary(server.model.id) else "prose")
+    sample = sample_text(spec.content, server.model.max_model_len)
+    found = await survey_replicas(server.replicas, server.model.id, spec.api, sample, spec.extra_body.all)
     tokens_per_word = found.tokens_per_word or _USUAL_TOKENS_PER_WORD
-    spec, scaled = fit_to_context(spec, context_tokens, tokens_per_word)
-    notices = [scaled] if scaled else []
-    return Fit(
-        server,
-        found,
-        GeneratedPlan(spec, seed, tokens_per_word),
-        tokens_per_word,
-        notices + _blind_spots(server, found),
-    )
+    plan, notices = (_replayed if spec.trace else _generated)(server, found, spec, seed, tokens_per_word)
+    return Fit(server, found, plan, tokens_per_word, notices + _blind_spots(server, found))
+
+
+def _generated(
+    server: Server, found: Survey, spec: Spec, seed: int, tokens_per_word: float
+) -> tuple[Plan, list[str]]:
+    spec, scaled = fit_to_context(spec, server.model.max_model_len, tokens_per_word)
+    caches = len(found.metrics.scrapes) * len(server.replicas)  # each data-parallel engine has its own
+    spec, notices = fit_to_cache(spec, (found.cache_tokens or 0) * caches)
+    notices = ([scaled] if scaled else []) + notices + spacing_notices(spec)
+    if spec.content == "canary" and not spec.keeps_answers:
+        notices.append("Traffic's answers are not checked, since `sampling` or `extra_body` can change them.")
+    return GeneratedPlan(spec, seed, tokens_per_word), notices
+
+
+def _replayed(
+    server: Server, found: Survey, spec: Spec, seed: int, tokens_per_word: float
+) -> tuple[Plan, list[str]]:
+    from alh.workload.traces.plan import TracePlan  # slow to import, and most runs do without
+
+    room = Room(tokens_per_word, server.model.max_model_len, found.cache_tokens, found.block_tokens)
+    plan = TracePlan(spec, seed, room)
+    return plan, plan.notices
 
 
 def _blind_spots(server: Server, found: Survey) -> list[str]:
-    notices = []
+    notices = list(found.notices)
     if found.tokens_per_word is None:
         notices.append(
             f"The server does not count prompt tokens, so prompts assume {_USUAL_TOKENS_PER_WORD} for each word."
@@ -73,7 +97,8 @@ def _blind_spots(server: Server, found: Survey) -> list[str]:
             "A repeated prompt came back with no count of cached tokens. To have hit rates by type, start vLLM "
             "with --enable-prompt-tokens-details."
         )
-    if problem := found.metrics.scrapes[0].error:
+    # Of several workers, the monitor names each that cannot be read.
+    if (problem := found.metrics.scrapes[0].error) and len(server.workers or server.replicas) == 1:
         notices.append(
             f"{server.transport.endpoint.metrics_url} could not be read ({problem}). It is on the workers, "
             "not on a load balancer; soak and probe take a worker's as --metrics-url."

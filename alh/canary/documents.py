@@ -16,6 +16,8 @@ from alh.errors import UsageError
 _FRAME_TOKENS = 5  # of a record: its key, its pointer and three markers
 _SHORTEST_RECORD, _MEAN_RECORD, _LONGEST_RECORD = 9, 12, 15
 _POINTER = -2  # its place in a record
+_QUESTION_TOKENS = 3
+_ANSWER_TOKENS = 12, 60
 
 MIN_PREFIX_TOKENS = 2 * _SHORTEST_RECORD - 1  # however it is split in two, one part holds a record
 MAX_DOCUMENT_TOKENS = len(KEYS) * _MEAN_RECORD
@@ -36,6 +38,15 @@ class Document:
             answer += self.records[key]
             key = answer[_POINTER]
         return question, "".join(answer[:output_tokens])
+
+    def sequel(self, rng: Random, tokens: int) -> str:
+        """What a later turn adds: questions with their answers, as in training, where no record follows one."""
+        rounds = []
+        while tokens > _QUESTION_TOKENS:
+            answer_tokens = min(rng.randint(*_ANSWER_TOKENS), tokens - _QUESTION_TOKENS)
+            rounds.append("".join(self.ask(rng, answer_tokens)))
+            tokens -= _QUESTION_TOKENS + answer_tokens
+        return "".join(rounds)
 
 
 class Corpus:

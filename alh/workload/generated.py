@@ -1,149 +1,153 @@
-"""Which prompt is sent as request number n. Each is a pure function of the spec, the seed and n."""
+"""The plan of a YAML workload. Each request is a pure function of the spec, the seed and its number."""
 
 from bisect import bisect
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, repeat
+from itertools import accumulate, count, repeat
 from pathlib import Path
 from random import Random
 
-from alh.canary import documents as canary
-from alh.workload import prompt_files, prose
-from alh.workload.arrivals import due_times_s
+import msgspec
+
+from alh.workload.arrivals import offsets_s
+from alh.workload.conversations import Script, Turn, lane_count
+from alh.workload.lengths import SHORT_OUTPUT_TOKENS, draw, longest
 from alh.workload.plan import Planned, digest
 from alh.workload.prompt import Prompt
-from alh.workload.spec import Spec, Types
-
-_CHARACTERS_PER_TOKEN = 4
-_WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
-_Document = canary.Document | prose.Document | prompt_files.Document
-
-
-def type_shares(types: Types) -> list[float]:
-    """Hot types fall off as in Zipf's law; cold ones share the rest evenly."""
-    cold = types.count - types.hot
-    hot_share = types.hot_share if cold else 1.0
-    weights = [1 / (rank + 2) for rank in range(types.hot)]
-    return [hot_share * weight / sum(weights) for weight in weights] + [
-        (1 - hot_share) / cold for _ in range(cold)
-    ]
+from alh.workload.spec import Spec
+from alh.workload.writer import Writer
 
 
 class GeneratedPlan:
     def __init__(self, spec: Spec, seed: int, tokens_per_word: float = 1.0) -> None:
         self.spec = spec
         self.seed = seed
-        digits = max(2, len(str(spec.types.count - 1)))
-        self.type_names = [f"type-{index:0{digits}}" for index in range(spec.types.count)]
-        self._thresholds = list(accumulate(type_shares(spec.types)))[:-1]
-        self._words = words = spec.tokens.scaled(1 / tokens_per_word)
-        # Canary answers hold only for the canary's own tokenizer, where each word is one token.
-        self._knows_answers = tokens_per_word == 1
-        rng = Random(f"{seed}/lengths")
-        self._prefix_words = [
-            words.shared + rng.randint(*(words.hot_type if index < spec.types.hot else words.cold_type))
-            for index in range(spec.types.count)
-        ]
-        self._corpus: canary.Corpus | prose.Corpus | prompt_files.Corpus
-        self._own_texts: list[str] = []
         if spec.prompts:
-            self._corpus = prompt_files.Corpus(spec.prompts.files, spec.prompts.questions)
-            self._own_texts = self._corpus.texts
             self.type_names = [Path(file).stem for file in spec.prompts.files]
-        elif spec.content == "canary":
-            self._corpus = canary.Corpus(seed, words.shared, self._prefix_words, canary.RARE_SHARE)
         else:
-            self._corpus = prose.Corpus(seed, words.shared, self._prefix_words)
+            digits = max(2, len(str(spec.types.count - 1)))
+            self.type_names = [f"type-{index:0{digits}}" for index in range(spec.types.count)]
+        self.type_shares = spec.types.shares
+        self._cumulative_shares = list(accumulate(self.type_shares))
+        self._writer = Writer(spec, seed, tokens_per_word, self.type_names)
+        self._body = spec.traffic_body
+        # Sentinels and warm-ups go one at a time, so long outputs would hold up the start.
+        self._short_output = min(SHORT_OUTPUT_TOKENS, longest(spec.tokens.output))
 
     def requests(self) -> Iterator[Planned]:
-        arrivals = self.spec.arrivals
-        offsets_s = repeat(None) if arrivals.clients else due_times_s(arrivals.cycle, self.seed)
-        for number, offset_s in enumerate(offsets_s):
-            yield Planned(number, offset_s, partial(self.traffic, number))
+        unsent = {index for index in range(self.spec.types.count) if not self._is_sent_before_traffic(index)}
+        offsets = offsets_s(self.spec.arrivals, self.seed)
+        for number, offset_s, (lane, turn) in zip(count(), offsets, self._turns(), strict=False):
+            cached_size = None
+            if unsent and (index := turn.type_index if turn else self._start(number)[0]) in unsent:
+                cached_size = self._shared_size(any_sent=len(unsent) < self.spec.types.count)
+                unsent.remove(index)
+            write = partial(self._turn, turn) if turn else self.traffic
+            yield Planned(number, offset_s, partial(write, number, cached_size), lane)
+
+    def traffic(self, number: int, cached_size: int | None = None) -> Prompt:
+        """Request `number` of a workload without conversations."""
+        index, rng = self._start(number)
+        document = self._writer.document(index, rng)
+        return self._writer.question(
+            index,
+            document,
+            rng,
+            prompt_id=number,
+            output_tokens=draw(self.spec.tokens.output, rng),
+            body=self._body,
+            checked=self.spec.keeps_answers,
+            cached_size=cached_size,
+        )
 
     def warmups(self) -> Iterator[Prompt]:
-        for index in range(len(self.type_names)):
-            for attempt in range(_WARMUP_SENDS):
+        for index in range(self.spec.types.count):
+            for attempt in range(self.spec.warmup.sends_per_type):
                 yield self.warmup(index, attempt)
 
-    def traffic(self, number: int) -> Prompt:
-        rng = Random(f"{self.seed}/traffic/{number}")
-        index = bisect(self._thresholds, rng.random())
-        return self._ask(index, self._document(index, rng), rng, number)
-
     def warmup(self, index: int, attempt: int) -> Prompt:
+        """With traffic's fields, which can change the prefix, or be refused."""
         rng = Random(f"{self.seed}/warmup/{index}/{attempt}")
-        cacheable_words = None if attempt else self._words.shared if index else 0
-        return self._ask(index, self._document(index, rng), rng, None, cacheable_words)
+        return self._writer.question(
+            index,
+            self._writer.document(index, rng),
+            rng,
+            prompt_id=None,
+            output_tokens=self._short_output,
+            body=self._body,
+            checked=self.spec.keeps_answers,
+            cached_size=None if attempt else self._shared_size(any_sent=index > 0),
+        )
 
     def sentinels(self, index: int) -> list[Prompt]:
-        sentinels = self.spec.sentinels
-        count = sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
-        return self.questions(index, count)
+        return self.questions(index, self._sentinel_count(index))
 
     def questions(self, index: int, count: int) -> list[Prompt]:
-        """Different questions about one document, so that a fresh twin pays for one prefill only."""
         rng = Random(f"{self.seed}/sentinel/{index}")
-        document = self._document(index, rng)
+        document = self._writer.document(index, rng)
         prompts: dict[str, Prompt] = {}
         for _ in range(10 * count):  # a short document may have fewer questions than are wanted
             if len(prompts) < count:
-                prompt = self._ask(index, document, rng, len(prompts))
-                prompts.setdefault(prompt.text, prompt)
+                prompt = self._writer.question(
+                    index, document, rng, prompt_id=len(prompts), output_tokens=self._short_output, body={}
+                )
+                prompts.setdefault(prompt.tail, prompt)
         return list(prompts.values())
 
     @property
     def prefix_tokens(self) -> int:
-        """About how much cache it takes to hold every type."""
-        lengths = self.spec.tokens
-        own_tokens = sum(map(len, self._own_texts)) // _CHARACTERS_PER_TOKEN
-        return own_tokens or lengths.shared + self.spec.types.count * sum(lengths.cold_type) // 2
+        shared = self.spec.tokens.shared
+        return shared + sum(tokens - shared for tokens in self._writer.prefix_tokens)
 
     @property
     def workload_digest(self) -> str:
-        return digest(self.spec.content, self.spec.api, self.spec.types, self._words, self._own_texts)
+        spec, types = self.spec, self.spec.types
+        mix = {"count": types.count, "hot": types.hot, "hot_share": types.hot_share or 0.5}
+        options = {
+            "shares": (types.weights or types.zipf is not None) and self.type_shares,
+            "questions": spec.prompts and spec.prompts.questions,
+            "conversations": spec.conversations,
+            "sampling": msgspec.to_builtins(spec.sampling),
+            "extra_body": (spec.extra_body.all or spec.extra_body.traffic) and spec.extra_body.masked(),
+        }
+        # Only what is in use counts, so that a new option leaves earlier runs comparable.
+        in_use = [option for option in options.items() if option[1]]
+        return digest(spec.content, spec.api, mix, self._writer.words, self._writer.own_texts, *in_use)
 
     @property
     def prompts_digest(self) -> str:
         # A prompt's text is included so that a change to the generator is never taken for the same prompts.
-        return digest(self.workload_digest, self.seed, self.traffic(0).text)
+        parts = [self.workload_digest, self.seed, next(self.requests()).write().text]
+        if conversations := self.spec.conversations:
+            parts.append(lane_count(conversations, self.spec.arrivals))
+        return digest(*parts)
 
-    def _document(self, index: int, rng: Random) -> _Document:
-        return self._corpus.document(index, rng, rng.randint(*self._words.fresh))
+    def _start(self, number: int) -> tuple[int, Random]:
+        rng = Random(f"{self.seed}/traffic/{number}")
+        return bisect(self._cumulative_shares, rng.random(), hi=self.spec.types.count - 1), rng
 
-    def _ask(
-        self,
-        index: int,
-        document: _Document,
-        rng: Random,
-        prompt_id: int | None,
-        cacheable_words: int | None = None,
-    ) -> Prompt:
-        prefix = self._corpus.prefix(index)
-        question, answer = document.ask(rng, self._words.output)
-        if files := self.spec.prompts:
-            as_system = files.role == "system" and self.spec.api == "chat"
-            return Prompt(
-                prompt_type=self.type_names[index],
-                prompt_id=prompt_id,
-                system=prefix if as_system else None,
-                prefix="" if as_system else prefix,
-                tail=question if as_system else f"\n\n{question}",
-                max_tokens=self._words.output,
-                # In bytes: not every language puts spaces between words.
-                cacheable_share=0.0
-                if cacheable_words == 0
-                else 1 - len(question.encode()) / len((prefix + question).encode()),
-            )
-        text = "".join((prefix, document.tail, question))
-        prefix_words = prefix.count(" ")
-        words = prefix_words + text.count(" ", len(prefix))
-        return Prompt(
-            prompt_type=self.type_names[index],
-            prompt_id=prompt_id,
-            prefix=prefix,
-            tail=document.tail + question,
-            max_tokens=self._words.output,
-            cacheable_share=(prefix_words if cacheable_words is None else cacheable_words) / words,
-            answer=answer if self._knows_answers else None,
+    def _turns(self) -> Iterator[tuple[int | None, Turn | None]]:
+        spec = self.spec
+        if not spec.conversations:
+            return repeat((None, None))
+        script = Script(
+            spec.conversations, spec, self._writer.prefix_tokens, self._cumulative_shares, self.seed
         )
+        return script.turns()
+
+    def _turn(self, turn: Turn, number: int, cached_size: int | None) -> Prompt:
+        return self._writer.turn(
+            turn, prompt_id=number, body=self._body, checked=self.spec.keeps_answers, cached_size=cached_size
+        )
+
+    def _shared_size(self, any_sent: bool) -> int:
+        return self._writer.words.shared if any_sent else 0
+
+    def _sentinel_count(self, index: int) -> int:
+        sentinels = self.spec.sentinels
+        return sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
+
+    def _is_sent_before_traffic(self, index: int) -> bool:
+        """Sentinels lack traffic's extra fields, and one such as `cache_salt` makes theirs another prefix."""
+        by_sentinels = self._sentinel_count(index) and not self.spec.extra_body.traffic
+        return bool(self.spec.warmup.sends_per_type or by_sentinels)

@@ -16,6 +16,7 @@ class Planned:
     number: int  # its place in the plan, and its prompt's `prompt_id`
     offset_s: float | None  # when it is due, from the start of traffic; None in a closed loop
     write: Callable[[], Prompt]  # lazy, so that a shard or a resumed run skips others' requests cheaply
+    lane: int | None = None  # the turns of a conversation share one, and should stay on one shard
 
 
 class Plan(Protocol):
@@ -28,6 +29,10 @@ class Plan(Protocol):
     @property
     def type_names(self) -> Sequence[str]:
         """There are `spec.types.count`, and the first `spec.types.hot` are the hot ones."""
+
+    @property
+    def type_shares(self) -> Sequence[float]:
+        """Of the requests, roughly."""
 
     @property
     def prefix_tokens(self) -> int:

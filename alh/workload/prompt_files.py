@@ -38,13 +38,16 @@ class Document:
     def ask(self, rng: Random, output_tokens: int) -> tuple[str, None]:
         return rng.choice(self.questions), None
 
+    def sequel(self, rng: Random, words: int) -> str:
+        return ""
+
 
 class Corpus:
-    def __init__(self, files: Sequence[str], questions: Sequence[str]) -> None:
+    def __init__(self, files: Sequence[str], questions: Sequence[str], separator: str) -> None:
+        """`separator` stands before each question."""
         self.texts = [read_text(Path(file), MAX_BYTES, "prompt file") for file in files]
-        self._document = Document(
-            questions or [f"{task} {what}." for task, what in product(_TASKS, _SUBJECTS)]
-        )
+        questions = questions or [f"{task} {what}." for task, what in product(_TASKS, _SUBJECTS)]
+        self._document = Document([separator + question for question in questions])
 
     def prefix(self, type_index: int) -> str:
         return self.texts[type_index]

@@ -4,11 +4,15 @@ Random tokens would make acceptance length meaningless, since no drafter can pre
 words; the caller converts from the server's tokens.
 """
 
+import re
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from random import Random
-from string import Template
 from types import MappingProxyType
+
+_Form = tuple[str, tuple[tuple[str, ...], ...]]  # a format, and the choices for each of its gaps
 
 
 def _options(text: str) -> tuple[str, ...]:
@@ -52,8 +56,17 @@ _SLOTS: Mapping[str, tuple[str, ...]] = MappingProxyType(
         "users": _options("households|farms|schools|small businesses|villages|boat owners|delivery drivers"),
     }
 )
-_OPENING = "The $facility at $prefix $landform"
-_SENTENCES = (
+
+
+def _forms(*templates: str) -> tuple[_Form, ...]:
+    return tuple(
+        (re.sub(r"\$\w+", "%s", template), tuple(_SLOTS[slot] for slot in re.findall(r"\$(\w+)", template)))
+        for template in templates
+    )
+
+
+[_OPENING] = _forms("The $facility at $prefix $landform")
+_SENTENCES = _forms(
     "When $team looked at the $part in $month, it was $state.",
     "The records blame $cause, although nobody has been able to confirm this.",
     "It would take about $count $period to $action the $part, and work could start in $month.",
@@ -85,6 +98,7 @@ _INSTRUCTION = (
     "You answer questions about site surveys. Use only the surveys below, and answer in full sentences."
 )
 _POOL_SECTIONS = 512
+_HALF_A_SENTENCE = 8  # in words
 
 
 @dataclass(frozen=True)
@@ -94,15 +108,44 @@ class _Section:
     words: int
 
 
+class Pool:
+    """Fresh text is cut from here, since writing it for each request would cost more than sending it."""
+
+    def __init__(self, seed: int) -> None:
+        rng = Random(f"{seed}/prose/pool")
+        self._text = "".join(_section(rng).text for _ in range(_POOL_SECTIONS))
+        sentences = self._text.split(".")[:-1]
+        self._starts = [0, *accumulate(len(sentence) + 1 for sentence in sentences)]
+        self._words_before = [0, *accumulate(sentence.count(" ") for sentence in sentences)]
+
+    def cut(self, rng: Random, words: int) -> str:
+        """Whole sentences from a random place, as near as they come to `words` words, and at least one."""
+        first, pieces = rng.randrange(len(self._starts) - 1), []
+        words += _HALF_A_SENTENCE
+        while (left := self._words_before[-1] - self._words_before[first]) < words - _HALF_A_SENTENCE:
+            pieces.append(self._text[self._starts[first] :])
+            first, words = 0, words - left
+        end = max(first + 1, bisect(self._words_before, self._words_before[first] + words) - 1)
+        return "".join((*pieces, self._text[self._starts[first] : self._starts[end]]))
+
+    def update(self, rng: Random, words: int) -> str:
+        # The number comes first, so that no two fresh parts share a cache block.
+        return f"\n\nUpdate {rng.randrange(10**9)}:{self.cut(rng, words)}" if words else ""
+
+
 @dataclass(frozen=True)
 class Document:
     tail: str
     subjects: Sequence[str]
+    pool: Pool
 
     def ask(self, rng: Random, output_tokens: int) -> tuple[str, None]:
         """A question, and no known answer."""
         question = rng.choice(_QUESTIONS).format(rng.choice(self.subjects))
         return f"\n\nQuestion: {question}\nAnswer:", None
+
+    def sequel(self, rng: Random, words: int) -> str:
+        return self.pool.update(rng, words)
 
 
 class Corpus:
@@ -112,21 +155,14 @@ class Corpus:
         self._own_words = [words - shared_words for words in type_words]
         rng = Random(f"{seed}/prose")
         self._shared = _INSTRUCTION + _join(_write(rng, shared_words), shared_words)
-        # Fresh parts are drawn from a pool, since writing one for each request would cost more than sending it.
-        self._pool = [_section(rng) for _ in range(_POOL_SECTIONS)]
+        self._pool = Pool(seed)
         self._types: dict[int, tuple[str, list[str]]] = {}
 
     def prefix(self, type_index: int) -> str:
         return self._type(type_index)[0]
 
     def document(self, type_index: int, rng: Random, fresh_words: int) -> Document:
-        sections, words = [], 0
-        while words < fresh_words:
-            sections.append(rng.choice(self._pool))
-            words += sections[-1].words
-        # The number comes first, so that no two fresh parts share a cache block.
-        tail = f"\n\nUpdate {rng.randrange(10**9)}:{_join(sections, fresh_words)}" if sections else ""
-        return Document(tail, self._type(type_index)[1])
+        return Document(self._pool.update(rng, fresh_words), self._type(type_index)[1], self._pool)
 
     def _type(self, index: int) -> tuple[str, list[str]]:
         if index not in self._types:
@@ -141,9 +177,8 @@ def passage(rng: Random) -> str:
     return _section(rng).text
 
 
-def _fill(template: str, rng: Random) -> str:
-    form = Template(template)
-    return form.substitute({slot: rng.choice(_SLOTS[slot]) for slot in form.get_identifiers()})
+def _fill(form: _Form, rng: Random) -> str:
+    return form[0] % tuple([choices[int(rng.random() * len(choices))] for choices in form[1]])
 
 
 def _section(rng: Random) -> _Section:

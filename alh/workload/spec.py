@@ -2,69 +2,76 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from alh.analysis.policy import Policy
 from alh.canary import PAIR_NAMES
 from alh.errors import UsageError
 from alh.settings_file import read_settings
 from alh.shipped import shipped_folder
+from alh.workload.body_fields import ExtraBody, Sampling
+from alh.workload.lengths import MAX_TOKENS, Length, Lengths, check_length
+from alh.workload.traces.settings import MAX_TYPES as MAX_TYPES
+from alh.workload.traces.settings import TraceSettings
 
-MAX_TYPES = 1000
-MAX_TOKENS = 2_000_000
+MAX_TURNS = 1000
+WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
 MAX_RATE = 100_000
 MAX_IN_FLIGHT = 100_000
 
-Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
-TokenRange = tuple[Tokens, Tokens]
 Rate = Annotated[float, Meta(ge=0, le=MAX_RATE)]
 Concurrency = Annotated[int, Meta(ge=1, le=MAX_IN_FLIGHT)]
 Seconds = Annotated[float, Meta(ge=0.001, le=1e8)]
+Multiple = Annotated[float, Meta(ge=0.01, le=100)]
+Weight = Annotated[float, Meta(gt=0, le=1e15)]
 
 
 class Types(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    count: Annotated[int, Meta(ge=1, le=MAX_TYPES)] = 60
-    hot: Annotated[int, Meta(ge=1)] = 5
-    hot_share: Annotated[float, Meta(gt=0, lt=1)] = 0.5
+    """Their shares follow `hot_share`, `zipf` or `weights`."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_TYPES)] = 0  # not given: one for each weight, or 60
+    hot: Annotated[int, Meta(ge=1)] = 0  # not given: up to 5
+    hot_share: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    zipf: Annotated[float, Meta(ge=0, le=10)] | None = None
+    weights: Annotated[tuple[Weight, ...], Meta(max_length=MAX_TYPES)] = ()
+    fill_cache: Multiple | None = None  # sets `count` from the server's cache
 
     def __post_init__(self) -> None:
+        force_setattr(self, "count", self.count or len(self.weights) or 60)
+        force_setattr(self, "hot", self.hot or min(5, self.count))
         if self.hot > self.count:
             raise ValueError(f"`hot` ({self.hot}) is more than `count` ({self.count})")
-
-
-class Lengths(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """In the server's tokens. A prompt is the shared part, its type's part, a fresh part and a question."""
-
-    shared: Tokens = 0
-    hot_type: TokenRange = (0, 0)
-    cold_type: TokenRange = (0, 0)
-    fresh: TokenRange = (0, 0)
-    output: Annotated[int, Meta(ge=1, le=100_000)] = 40
-
-    def __post_init__(self) -> None:
-        for name in ("hot_type", "cold_type", "fresh"):
-            low, high = getattr(self, name)
-            if low > high:
-                raise ValueError(f"`{name}` must be [shortest, longest], not [{low}, {high}]")
+        if (self.hot_share is not None) + (self.zipf is not None) + bool(self.weights) > 1:
+            raise ValueError("give at most one of `hot_share`, `zipf` and `weights`")
+        if self.weights and len(self.weights) != self.count:
+            raise ValueError(f"there are {len(self.weights)} `weights` for {self.count} types")
+        if self.weights and self.fill_cache:
+            raise ValueError("`fill_cache` sets the number of types, so it cannot go with `weights`")
 
     @property
-    def longest_prompt(self) -> int:
-        return self.shared + max(self.hot_type[1], self.cold_type[1]) + self.fresh[1]
+    def shares(self) -> list[float]:
+        if self.weights or self.zipf is not None:
+            weights = self.weights or [(rank + 1) ** -(self.zipf or 0) for rank in range(self.count)]
+            total = sum(weights)
+            return [weight / total for weight in weights]
+        cold = self.count - self.hot
+        hot_share = (self.hot_share or 0.5) if cold else 1.0
+        weights = [1 / (rank + 2) for rank in range(self.hot)]
+        total = sum(weights)
+        return [hot_share * weight / total for weight in weights] + [(1 - hot_share) / (cold or 1)] * cold
 
-    def scaled(self, factor: float) -> "Lengths":
-        def scale(span: TokenRange) -> TokenRange:
-            return int(span[0] * factor), int(span[1] * factor)
 
-        return Lengths(
-            shared=int(self.shared * factor),
-            hot_type=scale(self.hot_type),
-            cold_type=scale(self.cold_type),
-            fresh=scale(self.fresh),
-            output=self.output,
-        )
+class Conversations(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    turns: Length
+    concurrent: Concurrency | None = None  # not given: enough that a turn has ended before the next is sent
+    max_tokens: Annotated[int, Meta(ge=1, le=MAX_TOKENS)] = MAX_TOKENS  # one ends before it outgrows this
+
+    def __post_init__(self) -> None:
+        check_length("turns", self.turns, 1, MAX_TURNS)
 
 
 class Stage(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -77,22 +84,46 @@ class Arrivals(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     rate: Rate | None = None
     stages: tuple[Stage, ...] = ()
+    pattern: Literal["poisson", "steady", "bursty"] = "poisson"
+    burstiness: Annotated[float, Meta(ge=0.01, lt=1)] | None = None  # the shape of gamma-distributed gaps
     clients: Concurrency | None = None
+    fill_cache: Multiple | None = None  # sets `clients` from the server's cache
     pause_s: Annotated[float, Meta(ge=0, le=1e8)] = 0.0
     max_in_flight: Concurrency = 1000
     timeout_s: Seconds = 300.0  # of silence, before a request counts as failed
 
     def __post_init__(self) -> None:
-        if (self.rate is not None) + bool(self.stages) + (self.clients is not None) != 1:
-            raise ValueError("give exactly one of `rate`, `stages` and `clients`")
-        if self.clients is None and not any(stage.rate for stage in self.cycle):
+        if (self.rate is not None) + bool(self.stages) + (self.clients is not None) > 1:
+            raise ValueError("give at most one of `rate`, `stages` and `clients`")
+        if self.cycle and not any(stage.rate * stage.duration_s > 1e-9 for stage in self.cycle):
             raise ValueError("a rate of 0 throughout would send nothing")
-        if self.clients is None and self.pause_s:
-            raise ValueError("`pause_s` goes with `clients`")
+        if self.clients is None and (self.pause_s or self.fill_cache):
+            raise ValueError(f"`{'pause_s' if self.pause_s else 'fill_cache'}` goes with `clients`")
+        if not self.cycle and self.pattern != "poisson":
+            raise ValueError("`pattern` goes with `rate` or `stages`")
+        if self.burstiness and self.pattern != "bursty":
+            raise ValueError("`burstiness` goes with `pattern: bursty`")
+
+    @property
+    def is_paced(self) -> bool:
+        """If not, a trace keeps its own times."""
+        return bool(self.clients or self.cycle)
+
+    def overridden(self, rate: float | None, clients: int | None) -> "Arrivals":
+        """By --rate or --clients, if either is given."""
+        if rate is None and clients is None:
+            return self
+        return Arrivals(
+            rate=rate, clients=clients, max_in_flight=self.max_in_flight, timeout_s=self.timeout_s
+        )
 
     @property
     def cycle(self) -> tuple[Stage, ...]:
         return self.stages if self.rate is None else (Stage(duration_s=3600, rate=self.rate),)
+
+
+class Warmup(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    sends_per_type: Annotated[int, Meta(ge=0, le=100)] = WARMUP_SENDS
 
 
 class Sentinels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -117,19 +148,45 @@ class PromptFiles(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
 
 class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    content: Literal["prose", "canary"] = "prose"
+    content: Literal["auto", "prose", "canary"] = "auto"
     api: Literal["chat", "completions"] = "chat"
     types: Types = Types()
     prompts: PromptFiles | None = None
+    trace: TraceSettings | None = None
     tokens: Lengths = Lengths()
-    arrivals: Arrivals = Arrivals(clients=1)
+    conversations: Conversations | None = None
+    arrivals: Arrivals = Arrivals()
+    warmup: Warmup = Warmup()
+    sampling: Sampling = Sampling()
+    extra_body: ExtraBody = ExtraBody()
     sentinels: Sentinels = Sentinels()
     engine: EngineSettings = EngineSettings()
     policy: Policy = field(default_factory=Policy)
 
     def __post_init__(self) -> None:
-        if bool(self.prompts) == bool(self.tokens.longest_prompt):
-            raise ValueError("give either `prompts`, or the lengths under `tokens` to generate them")
+        if bool(self.prompts) + bool(self.trace) + bool(self.tokens.longest_prompt) != 1:
+            raise ValueError(
+                "give either `prompts`, or `trace`, or the lengths under `tokens` to generate them"
+            )
+        if (self.prompts or self.trace) and (self.types.fill_cache or self.arrivals.fill_cache):
+            raise ValueError("`fill_cache` needs generated prompts")
+        if self.trace and (self.conversations or self.types.zipf is not None or self.types.weights):
+            raise ValueError("a `trace` has its own conversations and shares of types")
+        if not (self.trace or self.arrivals.is_paced):
+            force_setattr(self, "arrivals", replace(self.arrivals, clients=1))
+
+    @property
+    def traffic_body(self) -> dict[str, object]:
+        return {**msgspec.to_builtins(self.sampling), **self.extra_body.traffic}
+
+    @property
+    def keeps_answers(self) -> bool:
+        """Whether traffic still gets the answer that its prompt determines."""
+        return self.sampling.is_greedy and self.extra_body.keeps_answers
+
+    def storable(self) -> dict[str, Any]:
+        """As plain values, without what may be secret."""
+        return dict(msgspec.to_builtins(replace(self, extra_body=self.extra_body.masked())))
 
 
 def is_canary(model: str) -> bool:
@@ -143,15 +200,28 @@ def default_workload(model: str | None) -> str:
 
 
 def load_spec(name_or_file: str) -> Spec:
-    """A shipped workload by its name, or a YAML file."""
+    """A shipped workload by its name, a YAML file, or a trace."""
     shipped = {path.stem: path for path in sorted(shipped_folder("workloads").glob("*.yaml"))}
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.exists():
         raise UsageError(f"{name_or_file!r} is neither a file nor a shipped workload ({', '.join(shipped)})")
+    if name_or_file in shipped:
+        return read_settings(path, Spec)
+    # Its readers take a third of a second to import.
+    from alh.workload.traces.source import check_trace, is_trace
+
+    if is_trace(path):
+        check_trace(trace := TraceSettings(path=str(path)))
+        return Spec(trace=trace)
     spec = read_settings(path, Spec)
+    if spec.trace:
+        check_trace(trace := replace(spec.trace, path=str(path.parent / Path(spec.trace.path).expanduser())))
+        return replace(spec, trace=trace)
     if not spec.prompts:
         return spec
     files = _find_files(path, spec.prompts.files)
+    if (weights := spec.types.weights) and len(weights) != len(files):
+        raise UsageError(f"{path}: there are {len(weights)} `types.weights` for {len(files)} prompt files")
     types = replace(spec.types, count=len(files), hot=min(spec.types.hot, len(files)))
     return replace(spec, prompts=replace(spec.prompts, files=files), types=types)
 

@@ -1,14 +1,14 @@
 from collections import Counter
 from itertools import pairwise, takewhile
+from random import Random
 from statistics import mean, stdev
 
 import pytest
 
-from alh.errors import UsageError
-from alh.workload.arrivals import due_times_s
+from alh.workload.arrivals import offsets_s
 from alh.workload.generated import GeneratedPlan
-from alh.workload.sizing import fit_to_context
-from alh.workload.spec import Stage, load_spec
+from alh.workload.prose import Pool
+from alh.workload.spec import Arrivals, Stage, load_spec
 
 
 @pytest.mark.parametrize("name", ["canary", "skewed-30k"])
@@ -44,24 +44,20 @@ def test_prose_is_sized_in_the_servers_tokens(tokens_per_word):
     assert len({prompt.text[-5000:] for prompt in prompts}) == 20
 
 
-@pytest.mark.parametrize("name", ["canary", "skewed-30k"])
-@pytest.mark.parametrize("context", [512, 1024])
-def test_a_workload_shrinks_to_a_short_context_and_says_so(name, context):
-    spec, notice = fit_to_context(load_spec(name), context, 1.3)
-    plan = GeneratedPlan(spec, 0, 1.3)
-    longest = max(plan.traffic(number).text.count(" ") for number in range(200)) * 1.3
-    assert 0.6 * context < longest + spec.tokens.output < context
-    assert f"context of {context:,}" in notice
+def test_a_types_prefix_is_shared_and_not_copied():
+    plan = GeneratedPlan(load_spec("skewed-30k"), 0, 1.3)
+    prompts = [plan.traffic(number) for number in range(50)]
+    assert len({id(p.prefix) for p in prompts}) == len({p.prompt_type for p in prompts}) < 50
+    assert all(len(p.prefix) > 6 * len(p.tail) for p in prompts)
 
 
-def test_a_context_with_no_room_is_refused():
-    with pytest.raises(UsageError, match="no room"):
-        fit_to_context(load_spec("skewed-30k"), 128, 1.3)
+def test_a_fresh_part_may_be_longer_than_the_pool():
+    assert Pool(0).cut(Random(0), 200_000).count(" ") == pytest.approx(200_000, abs=15)
 
 
 def test_arrivals_are_poisson_and_quiet_spells_are_quiet():
     stages = [Stage(duration_s=100, rate=50), Stage(duration_s=100, rate=0)]
-    times = list(takewhile(lambda t: t < 300, due_times_s(stages, seed=0)))
+    times = list(takewhile(lambda t: t < 300, offsets_s(Arrivals(stages=stages), seed=0)))
     gaps = [b - a for a, b in pairwise(times) if b < 100]
     assert not [t for t in times if 100 <= t < 200]
     assert len(times) == pytest.approx(10_000, rel=0.04)

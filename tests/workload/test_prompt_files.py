@@ -1,7 +1,7 @@
 import pytest
 
 from alh.errors import UsageError
-from alh.load.transport import Request
+from alh.load.request import Request
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 

@@ -1,0 +1,79 @@
+from itertools import islice
+from os.path import commonprefix
+from statistics import mean
+
+import pytest
+
+from alh.workload.conversations import spacing_notices
+from tests.workload.plans import first, plan_of, spec_of, whole_text
+
+TALK = "types: {count: 3}\nconversations: {turns: [2, 6], concurrent: 5}\n"
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+@pytest.mark.parametrize("content", ["prose", "canary"])
+def test_cacheable_is_what_an_unlimited_cache_would_hit(api, content):
+    plan = plan_of(f"{TALK}api: {api}\ncontent: {content}")
+    seen = [whole_text(prompt) for prompt in plan.warmups()]
+    shares = []
+    for prompt in first(plan, 80):
+        text = whole_text(prompt)
+        hit = max(commonprefix([text, earlier]).count(" ") for earlier in seen)  # noqa: RUF071 (these are no paths)
+        assert 0 <= hit - round(prompt.cacheable_share * text.count(" ")) <= 3
+        seen.append(text + (prompt.answer or " something else"))
+        shares.append(prompt.cacheable_share)
+    assert max(shares) > 0.8
+
+
+def test_a_turn_repeats_the_last_one_and_its_answer():
+    plan = plan_of(TALK + "content: canary")
+    prompts = first(plan, 100)
+    pairs = [(a, b) for a, b in zip(prompts, prompts[5:], strict=False) if b.messages]
+    assert len(pairs) > 60
+    for before, after in pairs:
+        added = [{"role": "user", "content": before.text}, {"role": "assistant", "content": before.answer}]
+        assert list(after.messages) == [*before.messages, *added]
+        assert after.system is before.system
+    assert max(len(prompt.messages) for prompt in prompts) == 10
+
+
+def test_a_sampled_reply_is_not_counted_as_cached():
+    greedy, sampled = (
+        first(plan_of(f"{TALK}content: canary\nsampling: {{temperature: {temperature}}}"), 30)
+        for temperature in (0, 1)
+    )
+    assert list(map(whole_text, greedy)) == list(map(whole_text, sampled))
+    lost = {
+        round((a.cacheable_share - b.cacheable_share) * whole_text(a).count(" "))
+        for a, b in zip(greedy, sampled, strict=True)
+    }
+    assert lost == {0, 40}
+
+
+def test_a_turn_can_be_written_without_those_before_it():
+    late = next(islice(plan_of(TALK).requests(), 57, None))
+    assert (late.number, late.lane) == (57, 2)
+    assert late.write() == first(plan_of(TALK), 58)[-1]
+
+
+def test_the_mix_of_turns_is_the_same_at_the_start_as_later():
+    plan = plan_of("{conversations: {turns: [1, 12], concurrent: 1000}, types: {count: 1}}")
+    opening, later = (
+        mean(len(planned.write().messages) for planned in islice(plan.requests(), start, start + 1000))
+        for start in (0, 20_000)
+    )
+    assert opening == pytest.approx(later, rel=0.1)
+
+
+def test_a_conversation_ends_before_it_outgrows_its_limit():
+    plan = plan_of("{content: canary, conversations: {turns: 50, max_tokens: 500}}")
+    assert 400 < max(whole_text(p).count(" ") + p.max_tokens for p in first(plan, 100)) <= 500
+
+
+@pytest.mark.parametrize(("arrivals", "lanes"), [("{clients: 3}", 12), ("{rate: 2.5}", 25)])
+def test_more_load_opens_more_conversations(arrivals, lanes):
+    plan = plan_of(f"conversations: {{turns: 4}}\narrivals: {arrivals}")
+    assert len({planned.lane for planned in islice(plan.requests(), 100)}) == lanes
+    assert not spacing_notices(plan.spec)
+    [notice] = spacing_notices(spec_of(f"{TALK}arrivals: {arrivals}"))
+    assert f"about {lanes}" in notice
