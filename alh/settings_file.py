@@ -12,8 +12,17 @@ import yaml
 from alh.errors import UsageError
 from alh.text_file import read_text
 
+try:
+    from yaml import CSafeLoader as _SafeLoader
+except ImportError:  # PyYAML built without libyaml, which is slower
+    from yaml import SafeLoader as _SafeLoader  # type: ignore[assignment]
+
 MAX_BYTES = 256 * 1024
-_MAX_NODES = 100_000  # aliases count each time, so that a small file cannot expand without bound
+MAX_DEPTH = 32
+# What an alias stands for counts each time, so that a small file cannot expand without bound.
+MAX_VALUES = 100_000
+MAX_CHARACTERS = 4 * 1024 * 1024
+_LONGEST_KEY = 80  # that a message quotes
 
 _Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
@@ -25,12 +34,19 @@ def as_word(word: Word) -> str:
     return str(word).lower() if isinstance(word, bool) else str(word)
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(_SafeLoader):
     """Refuses a repeated key, where plain YAML would silently keep the last."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # PyYAML's, for such as the date 2026-13-01
+            problem = f"this is no valid {node.tag.rpartition(':')[2]}; if it is text, put it in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(
@@ -43,32 +59,52 @@ class _Loader(yaml.SafeLoader):
 def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
     text = read_text(path, MAX_BYTES, "YAML file")
     try:
+        _refuse_excess(text)
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{path}{line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise UsageError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
     if document is None:
         raise UsageError(f"{path} is empty")
-    _refuse_expansion(path, document)
     try:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {_explain(str(error), kind)}") from None
 
 
-def _refuse_expansion(path: Path, document: object) -> None:
-    pending = [document]
-    for _ in range(_MAX_NODES):
-        if not pending:
-            return
-        node = pending.pop()
-        if isinstance(node, dict | list):
-            pending += node.values() if isinstance(node, dict) else node
-        if len(pending) > _MAX_NODES:
-            break
-    raise UsageError(f"{path} expands to more than the limit of {_MAX_NODES:,} values")
+def _refuse_excess(text: str) -> None:
+    """Goes by the parser's events, since merge keys expand and nesting recurses while a document is built."""
+    values = characters = 0
+    sizes: dict[str | None, tuple[int, int, int]] = {}  # of each anchor: values, characters and depth
+    opened: list[tuple[str | None, int, int]] = []  # each collection's anchor, and the counts before it
+    deepest = [0]  # the level reached within the document, and within each of them
+    for event in yaml.parse(text, _Loader):
+        size = 0, 0, 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            deepest.append(0)
+            sizes[event.anchor] = MAX_VALUES + 1, 0, 0  # within itself, it would expand for ever
+            size = 1, 0, 0
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = opened.pop()
+            size = 0, 0, deepest.pop() - len(opened)
+            sizes[anchor] = values - values_before, characters - characters_before, size[2]
+        elif isinstance(event, yaml.ScalarEvent):
+            size = sizes[event.anchor] = 1, len(event.value), 0
+        elif isinstance(event, yaml.AliasEvent):
+            size = sizes.get(event.anchor, size)
+        values, characters = values + size[0], characters + size[1]
+        deepest[-1] = max(deepest[-1], len(opened) + size[2])
+        for amount, limit, problem in (
+            (values, MAX_VALUES, "it expands to more than the limit of {:,} values"),
+            (characters, MAX_CHARACTERS, "it expands to more than the limit of {:,} characters"),
+            (deepest[-1], MAX_DEPTH, "it is nested deeper than the limit of {} levels"),
+        ):
+            if amount > limit:
+                mark: Any = event.start_mark  # libyaml's has a class of its own
+                raise yaml.MarkedYAMLError(problem=problem.format(limit), problem_mark=mark)
 
 
 def _explain(problem: str, kind: type[msgspec.Struct]) -> str:
@@ -79,16 +115,38 @@ def _explain(problem: str, kind: type[msgspec.Struct]) -> str:
         return (
             f"`{section}` cannot be {cause.split(maxsplit=3)[3]}; use {' or '.join(_choices(known[section]))}"
         )
-    if not (unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause)):
-        return problem.replace(" - at `$.", ", at `")
-    key = unknown[1]
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        return _explain_key(unknown[1][:_LONGEST_KEY], section, list(known))
+    if cause.startswith("Expected `object") and (keys := _keys_under(section, list(known))):
+        return f"{f'`{section}`' if section else 'the file'} takes keys, such as {', '.join(keys)}"
+    return problem.replace(" - at `$.", ", at `")
+
+
+def _explain_key(key: str, section: str, known: list[str]) -> str:
     wrong = f"{section}.{key}" if section else key
-    misplaced = [name for name in known if name.rpartition(".")[2] == key]
-    if guesses := misplaced or difflib.get_close_matches(wrong, known, n=1):
-        return f"unknown key `{wrong}`; did you mean `{guesses[0]}`?"
-    return (
-        f"unknown key `{wrong}`; use one of {', '.join(k for k in known if k.rpartition('.')[0] == section)}"
+    beside = _keys_under(section, known)
+    spelled = key.lower().replace("-", "_")
+
+    def alike(names: list[str], cutoff: float) -> list[str]:
+        leaves = difflib.get_close_matches(spelled, {name.rpartition(".")[2] for name in names}, 1, cutoff)
+        return [name for name in names if name.rpartition(".")[2] in leaves]
+
+    guesses = (
+        alike(beside, 0.8)
+        or alike(known, 1)  # in the wrong section
+        or alike(beside, 0.6)
+        or alike(known, 0.8)
+        or [name for name in beside if spelled in name.rpartition(".")[2].split("_")]
     )
+    if wrong in known:
+        return f"unknown key `{wrong}`; write each part of it on its own line, indented under the one before"
+    if guesses:
+        return f"unknown key `{wrong}`; did you mean {' or '.join(f'`{name}`' for name in guesses)}?"
+    return f"unknown key `{wrong}`; use one of {', '.join(beside)}"
+
+
+def _keys_under(section: str, known: list[str]) -> list[str]:
+    return [name for name in known if name.rpartition(".")[0] == section]
 
 
 def _keys(info: msgspec.inspect.Type, prefix: str = "") -> dict[str, msgspec.inspect.Type]:

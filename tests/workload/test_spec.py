@@ -6,6 +6,8 @@ from alh.errors import UsageError
 from alh.workload.spec import default_workload, load_spec
 
 CANARY = (Path(__file__).parents[2] / "workloads/canary.yaml").read_text()
+MERGE_BOMB = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(15))
+ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -27,12 +29,39 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, encoding, lin
         ("count: 60", "count: 3", r"`hot` \(5\) is more than `count` \(3\)"),
         ("count: 60", "count: 1000000", "<= 1000, at `types.count`"),
         ("[40, 100]", "[100, 40]", r"`fresh` must be \[shortest, longest\]"),
-        ("clients: 4", "clients: 4\n  rate: 5", "exactly one of"),
+        ("clients: 4", "clients: 4\n  rate: 5", "at most one of"),
         ("pause_s: 0.08", "pause_s: .nan", "arrivals.pause_s"),
         ("count: 60", "count: [60", "line "),
         (CANARY, "", "is empty"),
         (CANARY, "#" * 300_000, "limit of 256 KiB"),
         (CANARY, "a: &a [*a, *a]", "expands to more than"),
+        (CANARY, MERGE_BOMB, "limit of 100,000 values"),
+        (CANARY, f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 50}]", "limit of 4,194,304 characters"),
+        (CANARY, "a: " + "[" * 33 + "]" * 33, "limit of 32 levels"),
+        (CANARY, "a: " + "[" * 200_000, "nest"),
+        (CANARY, ALIAS_CHAIN, "limit of 32 levels"),
+        ("count: 60", "count: 2026-13-01", "line 8: this is no valid timestamp"),
+        ("count: 60", "count: !!bool maybe", "line 8: this is no valid bool"),
+        ("[40, 100]", "{distribution: normal, mean: 5, std_dev: 1}", "did you mean `tokens.fresh.stddev`"),
+        ("[40, 100]", "{distribution: gauss, mean: 5, max: 9}", "use .*lognormal"),
+        ("[40, 100]", "{distribution: normal, mean: 5, max: 9}", "need a `stddev`"),
+        ("[40, 100]", "{distribution: exponential, mean: 50, max: 9}", "must lie from"),
+        ("[40, 100]", "-1", "`fresh` must stay from 0"),
+        ("output: 40", "output: [0, 5]", "`output` must stay from 1"),
+        ("clients: 4", "stages: [{duration: 5, rate: 1}]", "did you mean `arrivals.stages.duration_s`"),
+        ("clients: 4", "clients: 4\n  pattern: bursty", "`pattern` goes with `rate`"),
+        ("hot_share: 0.5", "hot-share: 0.5", "did you mean `types.hot_share`"),
+        ("hot_share: 0.5", "weights: [1, 2]", "2 `weights` for 60 types"),
+        ("hot_share: 0.5", "hot_share: 0.5\n  zipf: 1", "at most one of `hot_share`"),
+        ("api: completions", "temprature: 1", "did you mean `sampling.temperature`"),
+        ("api: completions", "types.hot: 1", "on its own line"),
+        ("api: completions", "warmup: off", "`warmup` takes keys, such as warmup.sends_per_type"),
+        ("api: completions", "conversations: {turns: 0}", "`turns` must stay from 1"),
+        ("api: completions", "extra_body: {user: me}", "use one of extra_body.all, extra_body.traffic"),
+        ("api: completions", "extra_body: {traffic: {stream: false}}", "alh sets `stream` itself"),
+        ("api: completions", "extra_body: {all: {temperature: 1}}", "goes under `sampling`"),
+        ("api: completions", "extra_body: {all: {stop: x}}", "put it under `extra_body.traffic`"),
+        ("api: completions", "extra_body: {all: {a: {null: 1}}}", "cannot be sent as JSON"),
     ],
     ids=lambda text: text[:20],
 )
