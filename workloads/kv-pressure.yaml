@@ -32,7 +32,9 @@ warmup:
 
 engine:
   max_sequences: 256 # so that the cache runs out before the batch does
+  kv_blocks: 1024 # for the embedded engine alone: a quarter of its usual cache, which a CPU fills in seconds
 
 policy:
+  min_requests: 100 # each is worth several with short outputs
   # What this workload causes on purpose.
   warn_only: [preemptions, time_to_first_token, time_per_output_token]

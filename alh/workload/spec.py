@@ -137,6 +137,7 @@ class EngineSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     draft_tokens: Annotated[int, Meta(ge=1, le=32)] = 5
     max_sequences: Concurrency | None = None
+    kv_blocks: Annotated[int, Meta(ge=1, le=10**8)] | None = None  # of the embedded engine alone
 
 
 class PromptFiles(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
