@@ -1,7 +1,7 @@
 """Judges stored runs and request logs with the detector that judges live ones, and writes the reports."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +10,18 @@ import msgspec
 from alh.analysis.baseline import Baseline
 from alh.analysis.detector import Detector
 from alh.analysis.policy import Policy
+from alh.analysis.ticks import first_moment, last_moment
 from alh.analysis.verdict import Verdict
+from alh.batch import Batch
 from alh.errors import UsageError
-from alh.records import RunInfo
+from alh.records import Event, EventKind, RunInfo
 from alh.report.junit import render_junit
 from alh.report.markdown import render_markdown
 from alh.report.timeline import Timeline
 from alh.settings_file import read_settings
 from alh.store.inputs import Input, merged, open_input, refuse_overwriting, refuse_repeats
 from alh.store.run import FILE_NAME, StoredRun
+from alh.store.shards import shards_among
 from alh.store.whole_file import whole_file
 from alh.workload.spec import load_spec
 
@@ -44,10 +47,12 @@ def analyze(
     """The policy and the baseline default to those that the first stored run had."""
     inputs = [open_input(path) for path in paths]
     refuse_repeats(paths)
-    run = next((source for source in inputs if isinstance(source, StoredRun)), None)
+    shards = shards_among(inputs)
+    runs = shards.runs if shards else [source for source in inputs if isinstance(source, StoredRun)]
+    run = runs[0] if runs else None
     if run:
         policy = policy or _stored_policy(run)
-        baseline_path = baseline_path or _kept_baseline(run.folder)
+        baseline_path = baseline_path or kept_baseline(run.folder)
     policy = policy or Policy()
     outputs = [path for path in (files.html, files.junit, files.markdown) if path]
     refuse_repeats(outputs)
@@ -56,7 +61,9 @@ def analyze(
 
     baseline = load_baseline(baseline_path, run.info if run else None) if baseline_path else None
     detector, timeline = Detector(policy, baseline), Timeline()
-    for batch in merged(inputs):
+    # Before the records are read, since a run that is still going may finish in the meantime.
+    remarks = [*(shards.remarks() if shards else ()), *_unfinished(runs)]
+    for batch in _followed_by(shards.batches() if shards else merged(inputs), remarks):
         detector.feed(batch)
         if files.html:
             timeline.feed(batch)
@@ -66,6 +73,32 @@ def analyze(
         judged_by["baseline"] = str(baseline_path)
     _write(files, verdict, timeline, inputs, {"analysis": judged_by})
     return verdict
+
+
+def _unfinished(runs: Sequence[StoredRun]) -> Iterator[tuple[EventKind, str]]:
+    for run in runs:
+        # Of a single interrupted run, its own records say so.
+        says_so = len(runs) == 1 and _last_stop(run) is EventKind.INTERRUPTED
+        if not (run.is_finished() or says_so):
+            what = f"Shard {shard}" if (shard := run.info.shard) and shard.count > 1 else "The run"
+            yield (
+                EventKind.INCOMPLETE,
+                f"{what} in {run.folder} is unfinished: it is still going, or `alh soak --resume` finishes it.",
+            )
+
+
+def _last_stop(run: StoredRun) -> EventKind | None:
+    kinds = (event.kind for event in reversed(run.events()))
+    return next((kind for kind in kinds if kind in (EventKind.INTERRUPTED, EventKind.RESUMED)), None)
+
+
+def _followed_by(batches: Iterable[Batch], remarks: Sequence[tuple[EventKind, str]]) -> Iterator[Batch]:
+    now = None
+    for batch in batches:
+        now = now if first_moment(batch) is None else last_moment(batch)
+        yield batch
+    if remarks and now is not None:
+        yield Batch.of(Event(observed_at=now, kind=kind, message=message) for kind, message in remarks)
 
 
 def load_policy(name_or_file: str) -> Policy:
@@ -115,7 +148,7 @@ def _stored_policy(run: StoredRun) -> Policy:
         raise UsageError(f"cannot use the policy stored in {run.folder} ({error}); give --policy") from None
 
 
-def _kept_baseline(folder: Path) -> Path | None:
+def kept_baseline(folder: Path) -> Path | None:
     return next((p for p in (folder / _KEPT_RUN / FILE_NAME, folder / _KEPT_LOG) if p.is_file()), None)
 
 

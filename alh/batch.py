@@ -38,6 +38,7 @@ class Requests:
     prompt_tokens: Floats
     cached_tokens: Floats
     cacheable_tokens: Floats
+    expected_hit_tokens: Floats
     output_tokens: Floats
     spec_steps: Floats
     accepted_tokens: Floats

@@ -4,11 +4,15 @@ Times are epoch seconds. `None` always means unknown, never zero. A record's `ob
 which alh could know it; a run is its records in that order.
 """
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.json import decode, encode
 
 ALL_TRAFFIC = "all"  # the prompt type of requests whose log names none
+MIXED_TRAFFIC = "(mixed)"  # real prompts of no one kind, whose acceptance length moves with their mix
+REFUSED = "prompt refused"  # starts the error of a user's own prompt that the server would not take
 
 
 class Role(StrEnum):
@@ -19,6 +23,7 @@ class Role(StrEnum):
     SENTINEL = "sentinel"
     TWIN = "twin"
     PROBE = "probe"
+    UNSENT = "unsent"  # traffic that was due and never left: only its times and `prompt_id` are known
 
 
 class RequestRecord(Struct, frozen=True, kw_only=True):
@@ -35,6 +40,7 @@ class RequestRecord(Struct, frozen=True, kw_only=True):
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     cacheable_tokens: int | None = None  # what an unlimited cache would have hit
+    expected_hit_tokens: int | None = None  # of those, what this server's cache must still hold; for traces
     output_tokens: int | None = None
     spec_steps: int | None = None
     accepted_tokens: int | None = None
@@ -85,7 +91,8 @@ class Pulse(Struct, frozen=True, kw_only=True):
     observed_at: float
     in_flight: int
     silent_s: float  # how long requests have been waiting with no token for any of them
-    unsent: int = 0  # cumulative: requests that were due but dropped, with too many in flight
+    silent_source: str = ""  # the replica that `silent_s` is of, where there are several
+    unsent: int = 0  # requests that were due but dropped, since the engine or alh last started
     engine_memory_bytes: int | None = None  # of a launched engine's whole process tree
 
 
@@ -93,6 +100,11 @@ class EventKind(StrEnum):
     TRAFFIC_STARTED = "traffic_started"
     TRAFFIC_ENDED = "traffic_ended"
     INTERRUPTED = "interrupted"
+    RESUMED = "resumed"  # after an interruption or a kill
+    FINISHED = "finished"  # a soak's last record
+    INCOMPLETE = "incomplete"  # never stored: `analyze` adds it for an unfinished run or a missing shard
+    HUNG = "hung"  # the traffic's time is up, and the requests in flight get no token
+    ENGINE_RESTARTED = "engine_restarted"  # by alh, so its cache is cold
     ENGINE_EXITED = "engine_exited"  # by itself, in the middle of the run
     CACHE_RESET = "cache_reset"
     COUNTS_UNUSABLE = "counts_unusable"  # estimated counts disagree with the server's counters
@@ -108,6 +120,16 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 Record = RequestRecord | Scrape | Pulse | Event
+
+
+class Shard(Struct, frozen=True):
+    """One of `count` slices of a plan. The default is the whole of it."""
+
+    index: int = 0
+    count: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):
@@ -129,3 +151,24 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     engine_command: tuple[str, ...] = ()  # empty for a server that was already up
     patches: tuple[str, ...] = ()  # confirmed active by the engine
     cache_config: dict[str, str] = {}  # the labels of `vllm:cache_config_info`
+    # None for a watch, and for a soak from before they had shards and ended with `FINISHED`.
+    shard: Shard | None = None
+
+    def differs_from(self, other: "RunInfo") -> str | None:
+        """Why the two are not parts of one plan, in words; None if they are."""
+        for name in ("model", "seed", "duration_s"):
+            if (ours := getattr(self, name)) != (theirs := getattr(other, name)):
+                return f"the {name.removesuffix('_s')} is {theirs!r}, not {ours!r}"
+        if changed := changed_settings(self.workload, other.workload):
+            return f"the workload differs in {changed}"
+        if self.prompts_digest != other.prompts_digest:
+            return (
+                "the prompts differ, so a trace or prompt file changed, or the model's tokenizer or context"
+            )
+        return None
+
+
+def changed_settings(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    """The sections in which two workloads differ, in words."""
+    old, new = decode(encode((before, now)))  # a stored tuple comes back as a list
+    return ", ".join(f"`{name}`" for name, section in old.items() if section != new.get(name, section))

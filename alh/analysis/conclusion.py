@@ -29,7 +29,7 @@ def conclude(judges: Judges, policy: Policy) -> Verdict:
     return Verdict(
         verdict=outcome,
         summary=summary,
-        requests=RequestCounts(sent=sent, ok=ok, failed=sent - ok),
+        requests=RequestCounts(sent=sent, ok=ok, failed=sent - ok, unsent=judges.backlog.unsent),
         types=_type_summaries(judges),
         findings=findings,
         notes=judges.journal.notes + _closing_notes(judges),
@@ -66,6 +66,8 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
     tally, counters = judges.tally, judges.counters
     sent, ok = tally[Sum.SENT], tally[Sum.OK]
     watched = not counters.has_pulses and bool(counters.engines or counters.failed_scrapes)
+    if judges.missing:
+        return f"{' '.join(judges.missing)} There was no regression in the {ok:,.0f} requests that were recorded."
     if judges.interrupted:
         return f"The run was interrupted; until then there was no regression in {ok:,.0f} requests."
     if watched and not sent and not counters.active_scrapes:
@@ -77,9 +79,8 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
             return f"Only {counters.active_scrapes} scrapes saw any work; a verdict needs {policy.min_active_scrapes}."
     elif ok < policy.min_requests:
         return f"Only {ok:,.0f} of {sent:,.0f} requests succeeded; a verdict needs {policy.min_requests:,}."
-    behind = (tally[Sum.LATE] + counters.unsent) / max(sent + counters.unsent, 1)
-    if behind > policy.max_unsent_share:
-        return f"The load generator fell behind: {behind:.0%} of the requests were sent late or not at all."
+    if shortfall := judges.backlog.shortfall(sent, tally[Sum.LATE], policy):
+        return shortfall
     if Signal.ACCEPTANCE_LENGTH not in policy.warn_only:
         if judges.counts_unusable:
             return "Acceptance length could not be judged: its estimate disagrees with the server's counters."
@@ -114,6 +115,12 @@ def _what_was_ruled_out(judges: Judges, policy: Policy, bound: float | None) -> 
 def _closing_notes(judges: Judges) -> list[str]:
     tally, errors = judges.tally, judges.errors
     notes = hit_notes(tally, judges.counters.totals)
+    if judges.journal.findings:  # otherwise the summary says it
+        notes += judges.missing
+    if unsent := judges.backlog.unsent:
+        notes.append(
+            f"{unsent:,} requests were due but not sent: too many were in flight, or alh was behind."
+        )
     if tally[Sum.ESTIMATED] and not judges.counts_unusable:
         notes.append("Acceptance length is an estimate from stream chunks, and reads a few percent low.")
     if tally[Sum.OK] and not tally[Sum.DRAFTED] and not judges.counts_unusable:

@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from alh.analysis import measures
 from alh.analysis.engines import CounterTotals, Engine
 from alh.analysis.journal import Journal, subject
@@ -45,7 +47,7 @@ class _MemoryWatch:
 class Counters:
     def __init__(self, policy: Policy, journal: Journal, origin: float) -> None:
         self.totals = CounterTotals()
-        self.active_scrapes = self.failed_scrapes = self.unsent = 0
+        self.active_scrapes = self.failed_scrapes = 0
         self.has_pulses = False  # so this is a soak, whose own requests say more than any blend
         self.engines: dict[tuple[str, str], Engine] = {}
         self._policy = policy
@@ -55,13 +57,14 @@ class Counters:
         self._tree_memory: _MemoryWatch | None = None
         self._last_active_at: dict[str, float] = {}
         self._roll_call_s = 0.0
+        self._last_pulse: Pulse | None = None
 
     def add_pulse(self, pulse: Pulse) -> None:
         now_s = pulse.observed_at - self._origin
         self.has_pulses = True
-        self.unsent = max(self.unsent, pulse.unsent)
+        self._last_pulse = pulse
         if pulse.silent_s >= self._policy.stall_s:
-            self._journal.report(stall(now_s, pulse.silent_s, Evidence.TRAFFIC))
+            self.report_stall(now_s)
         elif (
             stalled := self._journal.get((Signal.STALL, None, None, None))
         ) and stalled.evidence is Evidence.TRAFFIC:
@@ -69,6 +72,19 @@ class Counters:
         if pulse.engine_memory_bytes:
             self._tree_memory = self._tree_memory or _MemoryWatch(self._policy, self._journal, "")
             self._tree_memory.add(now_s, pulse.engine_memory_bytes, pulse.in_flight)
+
+    def report_stall(self, now_s: float) -> None:
+        """Of the silence that the last pulse showed."""
+        if pulse := self._last_pulse:
+            # The replica is only named: pulses have one open stall, whichever replica it is on.
+            named = stall(now_s, pulse.silent_s, Evidence.TRAFFIC, pulse.silent_source or None)
+            self._journal.report(replace(named, source=None))
+
+    def forget_process_tree(self, now_s: float) -> None:
+        """A new engine's memory grows as it warms up, which is no leak."""
+        if self._tree_memory:
+            self._tree_memory.trend.finish(now_s)
+            self._tree_memory = _MemoryWatch(self._policy, self._journal, "")
 
     def add_scrape(self, scrape: Scrape) -> None:
         now_s = scrape.observed_at - self._origin

@@ -4,15 +4,15 @@ import math
 from collections import deque
 from dataclasses import replace
 
-import numpy as np
-
 from alh.analysis import levels, measures
+from alh.analysis.backlog import Backlog
 from alh.analysis.baseline import Baseline
 from alh.analysis.counters import Counters
 from alh.analysis.failures import Failures
 from alh.analysis.journal import Journal
 from alh.analysis.policy import Policy
 from alh.analysis.readings import Answer
+from alh.analysis.refusals import Refusals
 from alh.analysis.resets import Resets
 from alh.analysis.samples import Sampler
 from alh.analysis.schedule import Schedule
@@ -24,7 +24,22 @@ from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.analysis.versus import Versus
 from alh.batch import Batch, Requests
-from alh.records import ALL_TRAFFIC, Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+from alh.records import (
+    ALL_TRAFFIC,
+    MIXED_TRAFFIC,
+    Event,
+    EventKind,
+    Pulse,
+    Record,
+    RequestRecord,
+    Role,
+    Scrape,
+)
+
+_MIXED_NOTE = (
+    f"The prompts of {MIXED_TRAFFIC} are of no one kind, so only its sentinels are watched for a loss of "
+    "acceptance length. To follow its traffic too, give the rows a `category`."
+)
 
 
 class Judges:
@@ -46,11 +61,14 @@ class Judges:
         ]
         self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
         self.versus = Versus(baseline, followed, policy, journal) if baseline else None
+        self.backlog = Backlog()
         self.counts_unusable = self.interrupted = False
+        self.missing: list[str] = []  # what the records lack, in sentences
         self._policy = policy
         self._baseline = baseline
         self._ticker = Ticker(origin)
         self._sampler = Sampler()
+        self._refusals = Refusals(journal)
         self._stalls = LoggedStalls(policy, journal, origin)
         self._resets = Resets(journal, origin)
         self._level_schedule = Schedule()
@@ -62,8 +80,10 @@ class Judges:
             for estimated in set(requests.counts_estimated[requests.spec_steps > 0].tolist()) & {0, 1}:
                 self._baseline.check_counts(bool(estimated))
         is_traffic = has_role(requests, Role.TRAFFIC)
+        is_unsent = has_role(requests, Role.UNSENT)
+        self.backlog.unsent += int(is_unsent.sum())
         others: list[Record] = [
-            *_fixed_prompts(requests[~is_traffic]),
+            *_fixed_prompts(requests[~(is_traffic | is_unsent)]),
             *batch.scrapes,
             *batch.pulses,
             *batch.events,
@@ -81,6 +101,7 @@ class Judges:
         now_s = self.now - self.origin
         if tick := self._ticker.flush(self.now):
             self._take_tick(tick)
+        self.missing += self._refusals.doubts()
         self.sentinels.finish(now_s)
         self._judge_levels(now_s, last=True)
         for trend in self.trends.values():
@@ -100,7 +121,10 @@ class Judges:
                 blend, least_sd=self.trends[blend.signal].measure.least_sd
             )
         self.tally.add(tick)
-        self.errors.add(tick, np.ones_like(tick.ok), ~tick.ok)
+        taken = ~self._refusals.add(tick)
+        self.errors.add(tick, taken, taken & ~tick.ok)
+        if MIXED_TRAFFIC in tick.names:
+            self.journal.note(_MIXED_NOTE)
         answers = tick.requests.answer_correct
         self.answers.add(tick, tick.ok & (answers >= 0), tick.ok & (answers == 0))
         if not self.counters.has_pulses:
@@ -134,6 +158,8 @@ class Judges:
         match record:
             case Pulse():
                 self.counters.add_pulse(record)
+                if not self.sentinels.quiet:
+                    self.backlog.add(record)
             case Scrape():
                 self.counters.add_scrape(record)
             case Event():
@@ -148,7 +174,18 @@ class Judges:
                 self.sentinels.quiet = event.kind is EventKind.TRAFFIC_ENDED
             case EventKind.INTERRUPTED:
                 self.interrupted = True
-                self.journal.note("The run was interrupted; the verdict covers what was recorded.")
+                self.journal.note("The run was interrupted; the verdict covers what was recorded.", "stops")
+            case EventKind.RESUMED:
+                self.interrupted = False
+                self.journal.note(event.message, "stops")
+            case EventKind.INCOMPLETE:
+                self.missing.append(event.message)
+            case EventKind.HUNG:
+                self.counters.report_stall(now_s)
+            case EventKind.ENGINE_RESTARTED:
+                self._resets.expect_start(event.observed_at)
+                self.counters.forget_process_tree(now_s)
+                self._reset(now_s)
             case EventKind.CACHE_RESET:
                 self._reset(now_s)
             case EventKind.ENGINE_EXITED:

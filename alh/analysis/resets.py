@@ -46,6 +46,10 @@ class Resets:
             return None
         return min(newest - self._origin, tick.end_s)
 
+    def expect_start(self, at: float) -> None:
+        """A start that is known from an event must not count again when requests show it."""
+        self._newest_start = at
+
     def record(self, at_s: float) -> None:
         self._count += 1
         self._last_s = at_s

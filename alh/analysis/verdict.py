@@ -63,6 +63,7 @@ class RequestCounts(Struct, frozen=True, kw_only=True):
     sent: int
     ok: int
     failed: int
+    unsent: int = 0  # due, but dropped; not among `sent`
 
 
 class TypeSummary(Struct, frozen=True, kw_only=True):

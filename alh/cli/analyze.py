@@ -13,7 +13,7 @@ def analyze(
         list[Path],
         typer.Argument(
             metavar="RUN|LOG...",
-            help="Run folders and request logs (CSV, JSON Lines, Parquet), merged by time.",
+            help="Run folders, a soak's shards, or request logs (CSV, JSON Lines, Parquet), merged by time.",
         ),
     ],
     baseline: Annotated[

@@ -29,8 +29,13 @@ def read_soak_options(
     ] = None,
     rate: Annotated[float | None, option(_LOAD, "--rate RPS", "An open loop at this mean rate.")] = None,
     clients: Annotated[int | None, option(_LOAD, "--clients N", "A closed loop with no pause.")] = None,
-    seed: Annotated[int, option(_LOAD, "--seed N", "Fixes every prompt and arrival time. Default: 0.")] = 0,
+    seed: Annotated[
+        int | None, option(_LOAD, "--seed N", "Fixes every prompt and arrival time. Default: 0.")
+    ] = None,
     target: Target,
+    max_restarts: Annotated[
+        int, option("Server", "--max-restarts N", "Launch a crashed engine again, up to N times. Default: 0.")
+    ] = 0,
     baseline: Annotated[
         Path | None, option(_RESULT, "--baseline RUN", "An earlier run to compare with.")
     ] = None,
@@ -39,13 +44,16 @@ def read_soak_options(
 ) -> SoakOptions:
     if hours is not None and duration is not None:
         raise UsageError("give --hours or --duration, not both")
+    if baseline and not baseline.exists():
+        raise UsageError(f"the baseline {baseline} does not exist")
     return SoakOptions(
         target=target,
         duration_s=parse_duration(duration or _DEFAULT_DURATION) if hours is None else hours * 3600,
         workload=workload,
         rate=rate,
         clients=clients,
-        seed=seed,
+        seed=seed or 0,
+        max_restarts=max_restarts,
         baseline=baseline,
         out=out or new_run_folder(),
         outlets=outlets,

@@ -22,7 +22,8 @@ class EngineProcess:
         self.command = command
         self.log_path = log_path
         orders = {"argv": command.argv, "environment": dict(command.environment), "secrets": command.secrets}
-        with log_path.open("wb") as log:
+        with log_path.open("ab") as log:  # a restart keeps the last words of the engine before it
+            self._log_start = log.tell()
             # A session of its own, so that Ctrl-C reaches alh alone and the run can end in order.
             self._guard = subprocess.Popen(
                 [*PYTHON_MODULE, "alh.launch.guard"],
@@ -56,6 +57,6 @@ class EngineProcess:
 
     def log_tail(self) -> list[str]:
         with self.log_path.open("rb") as log:
-            log.seek(max(0, self.log_path.stat().st_size - _TAIL_BYTES))
+            log.seek(max(self._log_start, self.log_path.stat().st_size - _TAIL_BYTES))
             lines = log.read().decode(errors="replace").splitlines()
         return [line for line in lines if line.strip()][-_TAIL_LINES:]

@@ -24,7 +24,12 @@ class Sentinels:
         cache_tokens: int,
         wants_twins: Callable[[], Sequence[str]],
         rank: int | None = None,
+        *,
+        last_sweep: int = 0,
+        shards: int = 1,
     ) -> None:
+        """One of the `shards` sends the sentinels, and the traffic of all pays for them."""
+        self._shards = shards
         self._client = client
         self._plan = plan
         self._rank = rank
@@ -32,7 +37,7 @@ class Sentinels:
         self._hot = range(plan.spec.types.hot)
         self._cold = range(plan.spec.types.hot, plan.spec.types.count)
         self._rotation = cycle(self._cold)
-        self._sweep = 0
+        self._sweep = last_sweep
         self._budget = SweepBudget()
         self._allowance = TwinAllowance(cache_tokens)
         self._twin_tokens: dict[int, int] = {}  # what a twin of each type would compute
@@ -50,7 +55,7 @@ class Sentinels:
     async def sweep_until(self, starts_at: float, ends_at: float) -> None:
         clock = self._client.clock
         cold_per_sweep = min(self._plan.spec.sentinels.cold_types_per_sweep, len(self._cold))
-        cost_tokens, next_sweep_at = 0, starts_at + _SHORTEST_GAP_S
+        cost_tokens, next_sweep_at = 0, clock.now() + _SHORTEST_GAP_S
         while clock.now() + _BUDGET_POLL_S < ends_at:
             await clock.sleep_until(clock.now() + _BUDGET_POLL_S)
             elapsed_s, spent_tokens = clock.now() - starts_at, self._spent_tokens
@@ -61,10 +66,10 @@ class Sentinels:
                 next_sweep_at = clock.now() + min(
                     max(_SHORTEST_GAP_S, elapsed_s * _GAP_SHARE), _LONGEST_GAP_S
                 )
-        self._late_share = self._budget.late_share(self._traffic_tokens, self._spent_tokens)
 
     async def close(self) -> None:
         """A last look at the hot types, with the server as quiet as it was for the baseline."""
+        self._late_share = self._budget.late_share(self._traffic_tokens, self._spent_tokens)
         await self._run_sweep(self._hot, float("inf"))
 
     def no_twins_note(self) -> str | None:
@@ -83,13 +88,18 @@ class Sentinels:
         late = "" if self._late_share is None else f", and {self._late_share:.1%} after the first half hour"
         refused = " Some twins were not sent, to stay under 5%." if self._refused_twins else ""
         return (
-            f"Sentinels and twins took {spent / tokens.total():.1%} of the {tokens.total():,} tokens computed"
+            f"Sentinels and twins took {spent / self._all_tokens:.1%} of the {self._all_tokens:,} tokens computed"
             f"{late}. Twins held at most {self._allowance.peak_share:.1%} of the cache.{refused}"
         )
 
     @property
     def _traffic_tokens(self) -> int:
-        return self._client.computed_tokens[Role.TRAFFIC]
+        return self._client.computed_tokens[Role.TRAFFIC] * self._shards
+
+    @property
+    def _all_tokens(self) -> int:
+        tokens = self._client.computed_tokens
+        return tokens.total() - tokens[Role.TRAFFIC] + self._traffic_tokens
 
     @property
     def _spent_tokens(self) -> int:
@@ -115,11 +125,11 @@ class Sentinels:
     async def _send_twin(self, index: int) -> None:
         if (tokens := self._twin_tokens.get(index)) is None:
             return
-        if not self._allowance.allows(tokens, self._client.computed_tokens.total()):
+        if not self._allowance.allows(tokens, self._all_tokens):
             self._refused_twins = True
             return
         await self._send_all(index, Role.TWIN, new_salt())
-        self._allowance.add(tokens, self._client.computed_tokens.total())
+        self._allowance.add(tokens, self._all_tokens)
 
     async def _send_all(self, index: int, role: Role, salt: str | None) -> list[RequestRecord]:
         records: list[RequestRecord] = []

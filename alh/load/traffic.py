@@ -1,69 +1,146 @@
-"""Sends the workload's own requests, in an open or a closed loop."""
+"""Sends the workload's own requests, in an open or a closed loop: one shard's, and those not yet sent."""
 
 import asyncio
+import math
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain
 
 from alh.errors import UsageError
-from alh.load.client import Client
-from alh.records import Role
-from alh.workload.arrivals import due_times_s, pauses_s
-from alh.workload.plan import Plan
+from alh.load.client import Client, Sink
+from alh.load.progress import Progress
+from alh.records import RequestRecord, Role, Shard
+from alh.workload.arrivals import pauses_s
+from alh.workload.conversations import lane_count
+from alh.workload.plan import Plan, Planned
+from alh.workload.spec import Spec
 
-WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request
 _BAD_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
 _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server that refuses at once
+_TOO_LATE_S = 10.0  # catching up from further behind would hit the server with a burst that was not planned
+_SLOT_POLL_S = 0.01
+_SKIPS_PER_TURN = 1000
 
 
 async def warm_up(client: Client, plan: Plan) -> None:
     """Cache every type, one request at a time."""
-    for index in range(len(plan.type_names)):
-        for attempt in range(WARMUP_SENDS):
-            record = await client.send(plan.warmup(index, attempt), Role.WARMUP)
-            if record.error and record.error.startswith(_BAD_REQUEST):
-                raise UsageError(
-                    f"the server refuses the prompts of {record.prompt_type!r} ({record.error}); "
-                    "if they are too long, shorten them in the workload"
-                )
+    for prompt in plan.warmups():
+        record = await client.send(prompt, Role.WARMUP)
+        if record.error and record.error.startswith(_BAD_REQUEST):
+            raise UsageError(
+                f"the server refuses the prompts of {record.prompt_type!r} ({record.error}); "
+                "if they are too long, shorten them in the workload"
+            )
 
 
-async def send_traffic(client: Client, plan: Plan, starts_at: float, ends_at: float) -> None:
-    """Returns when the time is up and every request has its record."""
-    async with asyncio.TaskGroup() as tasks:
-        if clients := plan.spec.arrivals.clients:
-            numbers = count()
-            for index in range(clients):
-                tasks.create_task(_closed_loop(client, plan, index, numbers, ends_at))
-        else:
-            await _open_loop(client, plan, tasks, starts_at, ends_at)
-        await client.clock.sleep_until(ends_at)
+def check_divisible(spec: Spec, shard: Shard) -> None:
+    """Every shard must have something to send."""
+    if (clients := spec.arrivals.clients) and clients < shard.count:
+        raise UsageError(
+            f"{shard.count} shards cannot share {clients} clients; raise --clients, or give --rate"
+        )
+    if spec.conversations and (lanes := lane_count(spec.conversations, spec.arrivals)) < shard.count:
+        raise UsageError(
+            f"{shard.count} shards cannot share {lanes} conversations; raise `conversations.concurrent`"
+        )
 
 
-async def _open_loop(
-    client: Client, plan: Plan, tasks: asyncio.TaskGroup, starts_at: float, ends_at: float
-) -> None:
-    arrivals = plan.spec.arrivals
-    for number, offset_s in enumerate(due_times_s(arrivals.cycle, plan.seed)):
-        due_at = starts_at + offset_s
-        if due_at >= ends_at or client.clock.now() >= ends_at:
-            return
-        prompt = plan.traffic(number)  # written while waiting, so that it leaves on time
-        await client.clock.sleep_until(due_at)
-        if client.transport.in_flight >= arrivals.max_in_flight:
-            client.unsent += 1
-        else:
-            tasks.create_task(client.send(prompt, Role.TRAFFIC, due_at=due_at))
+class Traffic:
+    def __init__(self, client: Client, plan: Plan, sink: Sink, shard: Shard, progress: Progress) -> None:
+        self.ran_out = False  # the plan ended before the time did
+        self._client = client
+        self._clock = client.clock
+        self._arrivals = plan.spec.arrivals
+        self._seed = plan.seed
+        self._sink = sink
+        self._shard = shard
+        self._progress = progress
+        self._done_s = progress.traffic_s
+        self._requests: Iterator[Planned] = filter(self._is_ours, plan.requests())
+        self._in_flight = 0
+        self._owed = 0  # by a closed loop, whether or not time is left
+
+    async def skip_what_was_sent(self) -> None:
+        """Before the clock starts, since a long run has millions to pass over."""
+        unsettled = []
+        for seen, planned in enumerate(self._requests):
+            if not self._progress.is_settled(planned.number):
+                unsettled.append(planned)
+            if planned.number >= self._progress.frontier:
+                break
+            if seen % _SKIPS_PER_TURN == 0:
+                await asyncio.sleep(0)
+        self._requests = chain(unsettled, self._requests)
+        if self._progress.traffic_began:
+            # Each client may also have held one that is past every record.
+            self._owed = len(unsettled) + len(self._clients) - 1
+
+    async def send(self, starts_at: float, ends_at: float) -> None:
+        """Returns when the time or the plan is up and every request has its record.
+
+        For a run that is taken up again, `starts_at` lies in the past.
+        """
+        async with asyncio.TaskGroup() as tasks:
+            if self._arrivals.clients:
+                for index in self._clients:
+                    tasks.create_task(self._closed_loop(index, ends_at))
+            else:
+                await self._open_loop(tasks, starts_at, ends_at)
+        if not self.ran_out:
+            await self._clock.sleep_until(ends_at)
+
+    @property
+    def _clients(self) -> range:
+        return range(self._shard.index, self._arrivals.clients or 0, self._shard.count)
+
+    def _is_ours(self, planned: Planned) -> bool:
+        turn = planned.number if planned.lane is None else planned.lane
+        if clients := self._arrivals.clients:
+            turn %= clients  # a shard's share is that of its clients, so that all keep the same pace
+        return turn % self._shard.count == self._shard.index
+
+    async def _open_loop(self, tasks: asyncio.TaskGroup, starts_at: float, ends_at: float) -> None:
+        clock, resumed_at = self._clock, starts_at + self._done_s
+        most_in_flight = math.ceil(self._arrivals.max_in_flight / self._shard.count)
+        for planned in self._requests:
+            if (due_at := starts_at + (planned.offset_s or 0.0)) >= ends_at:
+                return
+            if due_at < resumed_at:  # it was in flight when the run stopped
+                while self._in_flight >= most_in_flight:
+                    await asyncio.sleep(_SLOT_POLL_S)
+                due_at = clock.now()
+            if clock.now() > due_at + _TOO_LATE_S:
+                self._drop(planned, due_at)
+            else:
+                prompt = planned.write()  # while waiting, so that it leaves on time
+                await clock.sleep_until(due_at)
+                if self._in_flight >= most_in_flight:
+                    self._drop(planned, due_at)
+                else:
+                    self._in_flight += 1
+                    sending = tasks.create_task(self._client.send(prompt, Role.TRAFFIC, due_at=due_at))
+                    sending.add_done_callback(self._free_slot)
             await asyncio.sleep(0)  # let it leave before the next prompt is written
+        self.ran_out = True
 
+    def _free_slot(self, _: object) -> None:
+        self._in_flight -= 1
 
-async def _closed_loop(
-    client: Client, plan: Plan, index: int, numbers: Iterator[int], ends_at: float
-) -> None:
-    least_pause_s = 0.0
-    for pause_s in pauses_s(plan.spec.arrivals.pause_s, plan.seed, index):
-        due_at = client.clock.now() + max(pause_s, least_pause_s)
-        if due_at >= ends_at:
-            return
-        await client.clock.sleep_until(due_at)
-        record = await client.send(plan.traffic(next(numbers)), Role.TRAFFIC, due_at=due_at)
-        least_pause_s = _PAUSE_AFTER_FAILURE_S if record.error else 0.0
+    def _drop(self, planned: Planned, due_at: float) -> None:
+        self._client.unsent += 1
+        now = self._clock.now()
+        self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=planned.number))
+
+    async def _closed_loop(self, index: int, ends_at: float) -> None:
+        least_pause_s = 0.0
+        for pause_s in pauses_s(self._arrivals.pause_s, self._seed, index):
+            due_at = self._clock.now() + least_pause_s
+            if self._owed > 0:
+                self._owed -= 1
+            elif (due_at := max(due_at, self._clock.now() + pause_s)) >= ends_at:
+                return
+            await self._clock.sleep_until(due_at)
+            if (planned := next(self._requests, None)) is None:
+                self.ran_out = True
+                return
+            record = await self._client.send(planned.write(), Role.TRAFFIC, due_at=due_at)
+            least_pause_s = _PAUSE_AFTER_FAILURE_S if record.error else 0.0

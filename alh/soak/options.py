@@ -1,5 +1,6 @@
 """What a soak is asked to do, checked before anything starts."""
 
+import re
 import secrets
 import time
 from dataclasses import dataclass, field
@@ -10,13 +11,26 @@ from msgspec.structs import replace
 from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.outlets.options import OutletOptions
+from alh.records import Shard
 from alh.workload.spec import MAX_IN_FLIGHT, MAX_RATE, Spec, default_workload, load_spec
 
 _LONGEST_S = 366 * 86400
+MAX_SHARDS = 256
+MAX_RESTARTS = 1000
 
 
 def new_run_folder() -> Path:
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+
+
+def parse_shard(text: str) -> Shard:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text.strip())
+    if not match or not int(match[1]) < int(match[2]) <= MAX_SHARDS:
+        raise UsageError(
+            f"--shard takes I/N, where I counts from 0 and N is at most {MAX_SHARDS}: "
+            f"four shards are 0/4 to 3/4. {text!r} is not one"
+        )
+    return Shard(int(match[1]), int(match[2]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +41,9 @@ class SoakOptions:
     rate: float | None = None
     clients: int | None = None
     seed: int = 0
+    shard: Shard = field(default_factory=Shard)
+    wait_for: Path | None = None  # the folder of shard 0
+    max_restarts: int = 0
     baseline: Path | None = None
     out: Path = field(default_factory=new_run_folder)
     outlets: OutletOptions = field(default_factory=OutletOptions)
@@ -42,12 +59,19 @@ class SoakOptions:
                 raise UsageError(f"{option} must be above 0 and at most {limit:,}")
         if self.rate is not None and self.clients is not None:
             raise UsageError("give --rate for an open loop or --clients for a closed one, not both")
-        if self.baseline and not self.baseline.exists():
-            raise UsageError(f"the baseline {self.baseline} does not exist")
+        if not 0 <= self.max_restarts <= MAX_RESTARTS:
+            raise UsageError(f"--max-restarts must be from 0 to {MAX_RESTARTS:,}")
+
+    def check_target(self) -> None:
+        """Not on construction, since the options that are given beside `--resume` need name no server."""
+        if self.max_restarts and not self.target.launches:
+            raise UsageError("--max-restarts is for an engine that alh launches, not for --url")
+        if self.shard.count > 1 and self.target.launches:
+            raise UsageError(
+                "--shard needs --url: shards share one server, and each would launch its own. "
+                "Start the server first, for instance with `alh serve`"
+            )
 
     def spec(self, model: str | None) -> Spec:
         spec = load_spec(self.workload or default_workload(model))
-        if self.rate is None and self.clients is None:
-            return spec
-        arrivals = replace(spec.arrivals, rate=self.rate, clients=self.clients, stages=(), pause_s=0.0)
-        return replace(spec, arrivals=arrivals)
+        return replace(spec, arrivals=spec.arrivals.overridden(self.rate, self.clients))

@@ -1,27 +1,33 @@
 """A soak from start to verdict: launch or attach, fit the workload, run it, and write the reports."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 
-import msgspec
 import uvloop
 
 from alh import __version__
 from alh.analysis.detector import Detector
 from alh.analysis.verdict import Verdict
-from alh.analyze import keep_baseline, load_baseline, write_reports
-from alh.errors import StartInterruptedError
+from alh.analyze import keep_baseline, kept_baseline, load_baseline, write_reports
+from alh.durations import format_duration
+from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.fitting import Fit, fit_workload
 from alh.interruption import interruptible, restoring_signals
-from alh.launch.server import Server, open_server
+from alh.launch.server import open_server
+from alh.load.progress import Progress
+from alh.load.traffic import check_divisible
 from alh.outlets.session import Outlets
-from alh.records import RunInfo
+from alh.records import EventKind, RunInfo
 from alh.report.live import LiveDisplay
+from alh.soak import saved_options, starting_line
+from alh.soak.continuity import as_first_fitted, catch_up, check_same_plan, replay
+from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.recorder import Recorder
 from alh.soak.schedule import Schedule
-from alh.store.run import RunWriter, claim_folder
+from alh.store.run import RunWriter, StoredRun, claim_folder
 from alh.workload.spec import default_workload
 
 
@@ -34,54 +40,152 @@ class SoakResult:
 
 def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult:
     """Ctrl-C or SIGTERM ends the run early, with a verdict on what it has seen."""
-    display = display or LiveDisplay.silent()
+    options.check_target()
     try:
-        with restoring_signals(), claim_folder(options.out), display:
-            result = uvloop.run(_run(options, display))
-            report = write_reports(options.out, result.verdict)
-            display.phase(f"the run is in {options.out}; its report is {report}")
-    except asyncio.CancelledError:
-        raise StartInterruptedError("interrupted before the engine was ready") from None
+        with claim_folder(options.out):
+            return _Soak(options, display or LiveDisplay.silent(), None, []).finish()
     finally:
         with suppress(OSError):
             options.out.rmdir()  # succeeds only if the run never began
-    return result
 
 
-async def _run(options: SoakOptions, display: LiveDisplay) -> SoakResult:
-    target = options.target
-    spec = options.spec(target.model)
-    async with AsyncExitStack() as stack:
-        with interruptible():
-            outlets = Outlets(
-                options.outlets, command="soak", run=options.out.resolve().name, notice=display.notice
-            )
-            await stack.enter_async_context(outlets)
-            if target.launches:
-                display.phase(f"starting the engine ({target.launches}); its log goes to {options.out}")
-            server = await stack.enter_async_context(open_server(target, spec, options.out))
-            return await _soak_server(options, server, display, outlets)
-
-
-async def _soak_server(
-    options: SoakOptions, server: Server, display: LiveDisplay, outlets: Outlets
+def resume(
+    given: SoakOptions, chosen: Collection[str] = (), display: LiveDisplay | None = None
 ) -> SoakResult:
-    patches, notices = server.plugin.confirm() if server.plugin else ((), [])
-    fit = await fit_workload(server, options.spec(server.model.id), options.seed)
-    info = _describe(options, fit, patches)
-    display.phase(f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}")
-    outlets.describe(model=info.model, workload=info.workload_name)
-    baseline = None
-    if options.baseline:
-        baseline = load_baseline(options.baseline, info)
-        keep_baseline(options.out, options.baseline)
-    with RunWriter(options.out, info) as writer:
-        recorder = Recorder(writer, Detector(fit.plan.spec.policy, baseline), display, outlets)
-        schedule = Schedule(fit, recorder, display, options.duration_s)
-        for notice in (*notices, *fit.notices, *fit.known_bugs(patches)):
-            schedule.notice(notice)
-        await schedule.run()
-        return SoakResult(recorder.finish(), info, schedule.interrupted)
+    """Finishes the run in `given.out`. `chosen` names the fields of `given` that are no mere defaults."""
+    saved_options.check_resumable(given.out)
+    with claim_folder(given.out, resume=True), saved_options.restored(given, chosen) as (options, notices):
+        return _Soak(options, display or LiveDisplay.silent(), StoredRun(options.out), notices).finish()
+
+
+class _Soak:
+    def __init__(
+        self, options: SoakOptions, display: LiveDisplay, earlier: StoredRun | None, notices: list[str]
+    ) -> None:
+        self._options = options
+        self._display = display
+        self._earlier = earlier
+        self._notices = notices  # until there is a store to take them
+        self._engine = AsyncExitStack()
+
+    def finish(self) -> SoakResult:
+        folder = self._options.out
+        try:
+            with restoring_signals(), self._display:
+                result = uvloop.run(self._run())
+                report = write_reports(folder, result.verdict)
+                self._display.phase(f"the run is in {folder}; its report is {report}")
+        except asyncio.CancelledError:
+            raise StartInterruptedError("interrupted before the engine was ready") from None
+        if result.interrupted:
+            self._display.phase(f"`alh soak --resume {folder}` finishes it")
+        else:
+            saved_options.discard(folder)
+        return result
+
+    async def _run(self) -> SoakResult:
+        options = self._options
+        name, notice = options.out.resolve().name, self._display.notice
+        before = self._earlier.info if self._earlier else None
+        async with AsyncExitStack() as stack:
+            with interruptible():
+                outlets = Outlets(options.outlets, command="soak", run=name, notice=notice)
+                await stack.enter_async_context(outlets)
+                await stack.enter_async_context(self._engine)
+                return await self._record(*await self._start_server(before), outlets)
+
+    async def _start_server(self, before: RunInfo | None) -> tuple[Fit, RunInfo]:
+        """`before` describes the run that this start is to go on with, and is then what it returns."""
+        options, target = self._options, self._options.target
+        spec = options.spec(target.model)
+        if target.launches:
+            self._display.phase(f"starting the engine ({target.launches}); its log goes to {options.out}")
+        server = await self._engine.enter_async_context(open_server(target, spec, options.out))
+        patches, notices = server.plugin.confirm() if server.plugin else ((), [])
+        spec = options.spec(before.model if before else server.model.id)
+        fit = await fit_workload(server, as_first_fitted(spec, before) if before else spec, options.seed)
+        check_divisible(fit.plan.spec, options.shard)
+        info = _describe(options, fit, patches)
+        self._display.phase(
+            f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}"
+        )
+        self._notices += [*notices, *fit.notices, *fit.known_bugs(patches)]
+        if before:
+            self._notices += check_same_plan(before, info, target)
+        return fit, before or info
+
+    async def _record(self, fit: Fit, info: RunInfo, outlets: Outlets) -> SoakResult:
+        options, earlier, clock = self._options, self._earlier, fit.server.transport.clock
+        outlets.describe(model=info.model, workload=info.workload_name)
+        detector, progress, stopped_at = self._detector(fit, info), Progress(), info.started_at
+        if earlier:
+            self._display.phase("reading the records so far")
+            stopped_at = await replay(earlier, detector, progress, outlets) or stopped_at
+            await catch_up(clock, stopped_at)
+        else:
+            saved_options.save(options, info.model)
+            if options.shard.count > 1:
+                self._notices.append(
+                    "A shard's own verdict covers its slice alone; `alh analyze` merges the shards' folders."
+                )
+        with RunWriter(options.out, info) as writer, Recorder(writer, detector, self._display, outlets) as to:
+            log = Logbook(to, progress, self._display, clock)
+            try:
+                if not progress.finished:  # it is, after a kill while the reports were being written
+                    if earlier:
+                        self._note_resumption(log, stopped_at)
+                    await self._soak_until_done(fit, info, log)
+            except asyncio.CancelledError:
+                log.event(EventKind.INTERRUPTED, "The run was interrupted.")
+            return SoakResult(to.finish(), info, interrupted=not progress.finished)
+
+    def _detector(self, fit: Fit, info: RunInfo) -> Detector:
+        options = self._options
+        path = kept_baseline(options.out) if self._earlier else options.baseline
+        baseline = load_baseline(path, info) if path else None
+        if path and not self._earlier:
+            keep_baseline(options.out, path)
+        return Detector(fit.plan.spec.policy, baseline)
+
+    def _note_resumption(self, log: Logbook, stopped_at: float) -> None:
+        gap, done = format_duration(log.clock.now() - stopped_at), format_duration(log.progress.traffic_s)
+        log.notice(
+            f"The run was resumed after a gap of {gap}, with {done} of its traffic done.", EventKind.RESUMED
+        )
+        if self._options.target.launches:
+            log.event(EventKind.ENGINE_RESTARTED)
+
+    async def _soak_until_done(self, first: Fit, info: RunInfo, log: Logbook) -> None:
+        options, progress = self._options, log.progress
+        fit: Fit | None = first
+        while fit:
+            while self._notices:
+                log.notice(self._notices.pop(0))
+            crashes = progress.crashes
+            await Schedule(fit, options, log).run()
+            fit = await self._restart(info, log) if progress.crashes > crashes else None
+        if options.shard.index == 0 and options.shard.count > 1:
+            starting_line.release(options.out)  # also after a failure before the traffic
+        log.event(EventKind.FINISHED)
+
+    async def _restart(self, info: RunInfo, log: Logbook) -> Fit | None:
+        crashes, most = log.progress.crashes, self._options.max_restarts
+        if log.progress.traffic_ended or crashes > most:
+            if crashes > most > 0:
+                log.notice(f"The engine exited {crashes} times, more than --max-restarts, so the run ended.")
+            return None
+        log.notice(f"The engine exited and was launched again ({crashes} of at most {most} restarts).")
+        log.recorder.flush()
+        await self._engine.aclose()
+        try:
+            fit, _ = await self._start_server(info)
+            await catch_up(fit.server.transport.clock, log.clock.now())
+        except (NotReadyError, UsageError) as error:
+            log.notice(f"The engine could not be restarted: {str(error).splitlines()[0]}")
+            return None
+        log.clock = fit.server.transport.clock
+        log.event(EventKind.ENGINE_RESTARTED)
+        return fit
 
 
 def _describe(options: SoakOptions, fit: Fit, patches: tuple[str, ...]) -> RunInfo:
@@ -92,13 +196,14 @@ def _describe(options: SoakOptions, fit: Fit, patches: tuple[str, ...]) -> RunIn
         duration_s=options.duration_s,
         seed=options.seed,
         workload_name=options.workload or default_workload(server.model.id),
-        workload=msgspec.to_builtins(fit.plan.spec),
+        workload=fit.plan.spec.storable(),
         prompts_digest=fit.plan.prompts_digest,
         workload_digest=fit.plan.workload_digest,
-        url=server.transport.endpoint.url,
+        url=", ".join(replica.endpoint.url for replica in server.replicas),
         model=server.model.id,
         server_version=fit.survey.version,
         engine_command=server.process.command.printable_argv if server.process else (),
         patches=patches,
         cache_config=fit.survey.metrics.cache_config,
+        shard=options.shard,
     )

@@ -1,25 +1,27 @@
-"""A soak's phases in order, and everything that can end them early."""
+"""A soak's phases on one start of the engine, from wherever the run has got to."""
 
 import asyncio
-import math
 from collections.abc import Coroutine
 from typing import Any, NoReturn
 
 from alh.analysis.verdict import Signal
+from alh.durations import format_duration
 from alh.fitting import Fit
-from alh.load.monitor import PULSE_S, keep_pulsing, keep_scraping, scrape
+from alh.load.monitor import keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
-from alh.load.traffic import send_traffic, warm_up
+from alh.load.traffic import Traffic, warm_up
 from alh.probes.lab import Lab
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import CannotCheckError
-from alh.records import Event, EventKind
-from alh.report.live import LiveDisplay
-from alh.soak.recorder import Recorder
+from alh.records import EventKind
+from alh.soak import starting_line
+from alh.soak.logbook import Logbook
+from alh.soak.options import SoakOptions
+from alh.soak.watchdog import DRAIN_S, Watchdog
 
 _FLUSH_S = 0.5  # what `kill -9` can lose
-_WATCH_S = 0.2
-_LONGEST_OVERRUN_S = 300.0
+_LAST_LOOK_S = 60.0
+_STALL_MARGIN_S = 5.0
 
 
 async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
@@ -40,30 +42,30 @@ async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
 
 
 class Schedule:
-    def __init__(self, fit: Fit, recorder: Recorder, display: LiveDisplay, duration_s: float) -> None:
+    def __init__(self, fit: Fit, options: SoakOptions, log: Logbook) -> None:
         self._server = fit.server
-        self._plan = fit.plan
-        self._recorder = recorder
-        self._display = display
-        self._duration_s = duration_s
-        self._client = fit.client(recorder.add)
-        self._lab = Lab(fit, self._client)
-        self._clock = self._client.clock
-        # Where the server does not say, the cache is taken to be just large enough for the workload.
-        cache_tokens = fit.survey.cache_tokens or fit.plan.prefix_tokens
+        self._plan = plan = fit.plan
+        self._options = options
+        self._log = log
+        self._client = client = fit.client(log.add)
+        self._lab = Lab(fit, client)
+        self._watchdog = Watchdog(client, fit.server.process, plan.spec.policy.stall_s)
+        # Shards share a server, so one set of experiments on it is enough.
+        self._experiments = options.shard.index == 0
         self._sentinels = Sentinels(
-            self._client, fit.plan, cache_tokens, recorder.wants_twins, fit.survey.experiment_rank
+            client,
+            plan,
+            # Where the server does not say, the cache is taken to be just large enough for the workload.
+            fit.survey.cache_tokens or plan.prefix_tokens,
+            log.recorder.wants_twins,
+            fit.survey.experiment_rank,
+            last_sweep=log.progress.sweep,
+            shards=options.shard.count,
         )
-        self._ends_at: float | None = None
-        self.interrupted = False
-
-    def notice(self, message: str) -> None:
-        self._event(EventKind.NOTICE, message)
-        self._display.notice(message)
 
     async def run(self) -> None:
-        """Cancelling it is an interruption: the records so far are kept, and can be judged."""
-        process, sink = self._server.process, self._recorder.add
+        """Cancelling it keeps the records so far. Requests in flight get none, so they are still to be sent."""
+        process, plugin, sink = self._server.process, self._server.plugin, self._log.add
         try:
             await first_to_end(
                 self._phases(),
@@ -72,38 +74,95 @@ class Schedule:
                 keep_scraping(self._client, sink),
                 keep_pulsing(self._client, sink, process.memory_bytes if process else None),
             )
-        except asyncio.CancelledError:
-            self.interrupted = True
-            self._event(EventKind.INTERRUPTED, "The run was interrupted.")
-        self._collect_audit()
-        plugin = self._server.plugin
-        for note in (self._estimate_note(), self._sentinels.cost_note(), plugin and plugin.audit_summary()):
-            if note:
-                self._event(EventKind.NOTICE, note)
+        finally:
+            self._collect_audit()
+            for note in (
+                self._estimate_note(),
+                self._sentinels.cost_note(),
+                plugin and plugin.audit_summary(),
+            ):
+                if note:
+                    self._log.event(EventKind.NOTICE, note)
 
     async def _phases(self) -> None:
-        await scrape(self._client, self._recorder.add)
-        if not await self._cache_hits():
+        await scrape(self._client, self._log.add)
+        if not await self._prepare():
             return
-        self._display.phase(f"warming up {len(self._plan.type_names)} prompt types")
-        await warm_up(self._client, self._plan)
-        self._display.phase("taking the sentinels' baseline")
-        await self._sentinels.take_baseline()
-        if note := self._sentinels.no_twins_note():
-            self.notice(note)
+        if not self._log.progress.traffic_ended:
+            await self._send_traffic()
+        if self._experiments:
+            await self._take_last_look()
+        await scrape(self._client, self._log.add)
 
-        starts_at = self._clock.now()
-        self._ends_at = ends_at = starts_at + self._duration_s
-        self._event(EventKind.TRAFFIC_STARTED)
-        self._display.start_traffic(self._duration_s)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(send_traffic(self._client, self._plan, starts_at, ends_at))
-            tasks.create_task(self._sentinels.sweep_until(starts_at, ends_at))
-        self._event(EventKind.TRAFFIC_ENDED)
+    async def _prepare(self) -> bool:
+        """Whether to go on. A run that is taken up again keeps its first baseline."""
+        is_new = not self._log.progress.traffic_began
+        if is_new and self._experiments and not await self._cache_hits():
+            return False
+        if not (is_new and await self._shard_zero_warmed_up()):
+            self._log.display.phase(f"warming up {len(self._plan.type_names)} prompt types")
+            await warm_up(self._client, self._plan)
+        if is_new and self._experiments:
+            self._log.display.phase("taking the sentinels' baseline")
+            await self._sentinels.take_baseline()
+            if note := self._sentinels.no_twins_note():
+                self._log.notice(note)
+        return True
 
-        self._display.phase("taking a last look at the sentinels")
-        await self._sentinels.close()
-        await scrape(self._client, self._recorder.add)
+    async def _shard_zero_warmed_up(self) -> bool:
+        if self._experiments or (folder := self._options.wait_for) is None:
+            return False
+        self._log.display.phase(f"waiting for shard 0 to start its traffic in {folder}")
+        if not (started := await starting_line.wait_for(folder)):
+            waited = format_duration(starting_line.LONGEST_WAIT_S)
+            self._log.notice(
+                f"Shard {self._options.shard} started alone, after waiting {waited} for shard 0."
+            )
+        return started
+
+    async def _send_traffic(self) -> None:
+        log, options = self._log, self._options
+        traffic = Traffic(self._client, self._plan, log.add, options.shard, log.progress)
+        await traffic.skip_what_was_sent()
+        if self._experiments and options.shard.count > 1:
+            starting_line.release(options.out)
+        log.display.start_traffic(max(options.duration_s - log.progress.traffic_s, 1.0))
+        log.event(EventKind.TRAFFIC_STARTED)
+        starts_at = (now := log.clock.now()) - log.progress.traffic_s
+        ends_at = starts_at + options.duration_s
+        self._watchdog.traffic_ends_at = ends_at
+        await first_to_end(
+            traffic.send(starts_at, ends_at),
+            self._keep_sweeping(starts_at, ends_at),
+            self._until_drain_is_over(max(ends_at, now)),
+        )
+        self._watchdog.traffic_ends_at = min(ends_at, log.clock.now())
+        log.event(EventKind.TRAFFIC_ENDED)
+        if traffic.ran_out:
+            log.notice(
+                f"The workload ran out of requests after {format_duration(log.progress.traffic_s)} of the "
+                f"{format_duration(options.duration_s)} planned."
+            )
+
+    async def _keep_sweeping(self, starts_at: float, ends_at: float) -> None:
+        if self._experiments:
+            await self._sentinels.sweep_until(starts_at, ends_at)
+        await asyncio.Future()  # it is for the traffic to end the phase
+
+    async def _until_drain_is_over(self, ends_at: float) -> None:
+        await self._watchdog.until_drain_is_over(ends_at)
+        self._note_unanswered(f"{format_duration(DRAIN_S)} after its time, the traffic")
+
+    async def _take_last_look(self) -> None:
+        self._log.display.phase("taking a last look at the sentinels")
+        # Long enough for the watchdog to speak first, if the server answers none of them.
+        limit_s = max(_LAST_LOOK_S, self._plan.spec.policy.stall_s) + _STALL_MARGIN_S
+        try:
+            await asyncio.wait_for(self._sentinels.close(), limit_s)
+        except TimeoutError:
+            self._log.notice(
+                f"The last look at the sentinels was cut short after {format_duration(limit_s)}."
+            )
 
     async def _cache_hits(self) -> bool:
         """Whether to go on. A cache that never hits should fail in seconds, not after twelve hours."""
@@ -112,41 +171,33 @@ class Schedule:
         try:
             result = await PrefixHits(self._lab).run()
         except CannotCheckError as reason:
-            self.notice(f"The prefix-hits check could not be made: {reason}.")
+            self._log.notice(f"The prefix-hits check could not be made: {reason}.")
             return True
         for note in result.notes:
-            self.notice(note)
+            self._log.notice(note)
         if result.findings:
-            self._event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache misses: {result.message}.")
+            self._log.event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache misses: {result.message}.")
         return not result.findings or Signal.CACHE_HIT_RATE in self._plan.spec.policy.warn_only
 
     async def _until_server_is_lost(self) -> None:
-        """A hung server gets the whole of the traffic's time to recover, and no more than a stall besides."""
-        transport, process = self._client.transport, self._server.process
-        stall_s = self._plan.spec.policy.stall_s + 2 * PULSE_S  # by then a pulse has shown the stall
-        while True:
-            await asyncio.sleep(_WATCH_S)
-            if process and (status := process.exit_status) is not None:
-                message = f"The engine exited with status {status}; its log is {process.log_path}."
-                return self._event(EventKind.ENGINE_EXITED, message)
-            overrun_s = self._clock.now() - (self._ends_at or math.inf)
-            in_traffic = self._ends_at is not None and overrun_s < 0
-            if (transport.silent_s > stall_s and not in_traffic) or overrun_s > stall_s + _LONGEST_OVERRUN_S:
-                message = (
-                    f"The run ended with {transport.in_flight:,} requests unanswered; they are not counted."
-                )
-                return self._event(EventKind.NOTICE, message)
+        self._log.add(event := await self._watchdog.until_server_is_lost())
+        if event.kind is EventKind.HUNG:
+            self._note_unanswered("The run")
+
+    def _note_unanswered(self, what: str) -> None:
+        waiting = self._client.in_flight
+        self._log.notice(f"{what} ended with {waiting:,} requests unanswered; they are not counted.")
 
     async def _keep_reporting(self) -> NoReturn:
         while True:
             await asyncio.sleep(_FLUSH_S)
             self._collect_audit()
-            self._recorder.report()
+            self._log.recorder.report()
 
     def _collect_audit(self) -> None:
         if plugin := self._server.plugin:
-            for event in plugin.new_events(self._clock.now()):
-                self._recorder.add(event)
+            for event in plugin.new_events(self._log.clock.now()):
+                self._log.add(event)
 
     def _estimate_note(self) -> str | None:
         if (estimator := self._client.estimator) and not (estimator.confirmed or estimator.unusable):
@@ -155,6 +206,3 @@ class Schedule:
                 "they were missing, held other clients' traffic, or covered too few requests."
             )
         return None
-
-    def _event(self, kind: EventKind, message: str = "") -> None:
-        self._recorder.add(Event(observed_at=self._clock.now(), kind=kind, message=message))

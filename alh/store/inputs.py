@@ -19,19 +19,19 @@ from alh.store.run import FILE_NAME, StoredRun, is_run
 
 _BATCH_REQUESTS = 50_000
 _TIME = attrgetter("observed_at")
-_Small = TypeVar("_Small", Scrape, Pulse, Event)
+Small = TypeVar("Small", Scrape, Pulse, Event)
 
 
 class RequestLog:
     info = None
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def batches(self) -> Iterator[Batch]:
         from alh.store.log import read_log  # a soak starts sooner without Arrow
 
-        requests = read_log(self._path)
+        requests = read_log(self.path)
         for start in range(0, len(requests), _BATCH_REQUESTS):
             yield Batch(requests[start : start + _BATCH_REQUESTS])
 
@@ -68,24 +68,26 @@ def _identity(path: Path) -> object:
 
 
 def merged(inputs: Sequence[Input]) -> Iterator[Batch]:
-    """Holds one batch of each input, and hands on all that no later batch can precede."""
+    if len(inputs) == 1:
+        return inputs[0].batches()
+    return (interleaved(list(parts.values())) for parts in aligned(inputs))
+
+
+def aligned(inputs: Sequence[Input]) -> Iterator[dict[int, Batch]]:
+    """Holds one batch of each input, and hands on all that no later batch can precede, by the input's place."""
     streams = [source.batches() for source in inputs]
-    if len(streams) == 1:
-        yield from streams[0]
-        return
-    heads = {stream: batch for stream in streams if (batch := next(stream, None))}
+    heads = {place: batch for place, stream in enumerate(streams) if (batch := next(stream, None))}
     while heads:
         horizon = min(map(_end, heads.values()))
-        ready = []
-        for stream, batch in list(heads.items()):
-            before, heads[stream] = _split(batch, horizon)
-            ready.append(before)
+        ready = {}
+        for place, batch in list(heads.items()):
+            ready[place], heads[place] = _split(batch, horizon)
             if _end(batch) <= horizon:
-                if following := next(stream, None):
-                    heads[stream] = following
+                if following := next(streams[place], None):
+                    heads[place] = following
                 else:
-                    del heads[stream]
-        yield _interleaved(ready)
+                    del heads[place]
+        yield ready
 
 
 def _end(batch: Batch) -> float:
@@ -93,7 +95,7 @@ def _end(batch: Batch) -> float:
 
 
 def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:
-    def cut(records: Sequence[_Small]) -> tuple[Sequence[_Small], Sequence[_Small]]:
+    def cut(records: Sequence[Small]) -> tuple[Sequence[Small], Sequence[Small]]:
         at = bisect_right(records, time, key=_TIME)
         return records[:at], records[at:]
 
@@ -105,7 +107,7 @@ def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:
     )
 
 
-def _interleaved(batches: Sequence[Batch]) -> Batch:
+def interleaved(batches: Sequence[Batch]) -> Batch:
     requests = Requests(
         **{f.name: np.concatenate([getattr(b.requests, f.name) for b in batches]) for f in fields(Requests)}
     )

@@ -1,7 +1,8 @@
 """A run on disk: a folder whose `run.sqlite` has a table for each record type and a column for each field.
 
 The file is in WAL mode while it is written, so a killed run keeps what it had committed and a live one can
-be read. A finished run is one plain file.
+be read. A finished run is one plain file. A field that is added needs a default and no new format: a file
+without its column reads as the default, and gains the column when it is next written.
 """
 
 import fcntl
@@ -21,7 +22,7 @@ from numpy.typing import NDArray
 
 from alh.batch import Batch, Requests
 from alh.errors import UsageError
-from alh.records import Event, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
+from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.sqlite"
@@ -49,7 +50,8 @@ def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise UsageError(f"another run is using {folder}; choose another --out") from None
+            advice = "wait for it to end" if resume else "choose another --out"
+            raise UsageError(f"another run is using {folder}; {advice}") from None
         if is_run(folder) and not resume:
             raise UsageError(f"{folder} already holds a run; choose another --out")
         yield
@@ -59,6 +61,11 @@ def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
 
 def _columns(kind: type[Record]) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*kind.__struct_fields__, "observed_at")))
+
+
+def _stored_columns(db: sqlite3.Connection, kind: type[Record]) -> tuple[str, ...]:
+    stored = {name for _, name, *_ in db.execute(f"PRAGMA table_info({_TABLES[kind]})")}
+    return tuple(name for name in _columns(kind) if name in stored or name == "observed_at")
 
 
 def _row(record: Record) -> Sequence[object]:
@@ -79,7 +86,7 @@ class RunWriter:
         self._path = folder / FILE_NAME
         folder.mkdir(parents=True, exist_ok=True)
         with self._explaining_failure():
-            self._db = sqlite3.connect(self._path)
+            self._db = sqlite3.connect(self._path, check_same_thread=False)
             self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; BEGIN")
             with self._db:
                 self._db.execute(f"PRAGMA user_version={FORMAT_VERSION}")
@@ -89,14 +96,16 @@ class RunWriter:
                 for kind, table in _TABLES.items():
                     self._db.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(_columns(kind))})")
                     self._db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_time ON {table} (observed_at)")
+                    for name in sorted(set(_columns(kind)) - set(_stored_columns(self._db, kind))):
+                        self._db.execute(f"ALTER TABLE {table} ADD COLUMN {name}")
 
     def append(self, records: Iterable[Record]) -> None:
         records = list(records)
         with self._explaining_failure(), self._db:
             for kind, table in _TABLES.items():
-                slots = ", ".join("?" * len(_columns(kind)))
+                names, slots = ", ".join(_columns(kind)), ", ".join("?" * len(_columns(kind)))
                 rows = (_row(record) for record in records if isinstance(record, kind))
-                self._db.executemany(f"INSERT INTO {table} VALUES ({slots})", rows)
+                self._db.executemany(f"INSERT INTO {table} ({names}) VALUES ({slots})", rows)
 
     def __enter__(self) -> Self:
         return self
@@ -121,8 +130,8 @@ class StoredRun:
     def __init__(self, folder: Path) -> None:
         if not is_run(folder):
             raise UsageError(f"{folder} is not a run folder: it has no {FILE_NAME}")
-        self._path = folder if folder.is_file() else folder / FILE_NAME
-        self.folder = self._path.parent
+        self.path = folder if folder.is_file() else folder / FILE_NAME
+        self.folder = self.path.parent
         with self._snapshot() as db:
             [version] = db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -146,6 +155,14 @@ class StoredRun:
                 )
                 after = until
 
+    def events(self) -> list[Event]:
+        with self._snapshot() as db:
+            return _records(db, Event, -math.inf, math.inf)
+
+    def is_finished(self) -> bool:
+        """False for a soak that was killed or interrupted, or that is still running."""
+        return self.info.shard is None or any(event.kind is EventKind.FINISHED for event in self.events())
+
     def copy_to(self, folder: Path) -> None:
         """As it stands now, even while it is being written."""
         if folder.resolve() == self.folder.resolve():
@@ -158,11 +175,11 @@ class StoredRun:
     @contextmanager
     def _snapshot(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(f"{self._path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=ro", uri=True)) as db:
                 db.execute("BEGIN")
                 yield db
         except (sqlite3.DatabaseError, msgspec.DecodeError, ValueError) as error:
-            raise UsageError(f"cannot read the run in {self._path}: {error}") from None
+            raise UsageError(f"cannot read the run in {self.path}: {error}") from None
 
 
 def _batch_end(db: sqlite3.Connection, table: str, after: float, size: int) -> float:
@@ -173,21 +190,21 @@ def _batch_end(db: sqlite3.Connection, table: str, after: float, size: int) -> f
 
 def _rows(db: sqlite3.Connection, kind: type[Record], after: float, until: float) -> sqlite3.Cursor:
     return db.execute(
-        f"SELECT {', '.join(_columns(kind))} FROM {_TABLES[kind]} "
+        f"SELECT {', '.join(_stored_columns(db, kind))} FROM {_TABLES[kind]} "
         "WHERE observed_at > ? AND observed_at <= ? ORDER BY observed_at, rowid",
         (after, until),
     )
 
 
 def _records(db: sqlite3.Connection, kind: type[_Small], after: float, until: float) -> list[_Small]:
-    names = _columns(kind)
-    return [
-        msgspec.convert(dict(zip(names, row, strict=True)), kind) for row in _rows(db, kind, after, until)
-    ]
+    rows = _rows(db, kind, after, until)
+    names = [name for name, *_ in rows.description]
+    given = ({n: cell for n, cell in zip(names, row, strict=True) if cell is not None} for row in rows)
+    return [msgspec.convert(cells, kind) for cells in given]
 
 
 def _requests(rows: sqlite3.Cursor) -> Requests:
-    names = _columns(RequestRecord)
+    names = [name for name, *_ in rows.description]
     texts = ("prompt_type", "error", "role", "acceptance_histogram")
     table = np.fromiter(rows, [(name, object if name in texts else np.float64) for name in names])
     return Requests.from_columns({name: _column(name, table[name]) for name in names})

@@ -9,13 +9,13 @@ from alh.analysis.verdict import Finding, Shape
 from alh.fitting import Fit
 from alh.load.budget import TwinAllowance
 from alh.load.client import computed_tokens, new_salt
-from alh.load.traffic import WARMUP_SENDS
 from alh.probes.lab import Lab
 from alh.records import RequestRecord, Role
 from alh.watch.budget import HourlyBudget
 from alh.watch.lines import BASELINE_READINGS, Line
 from alh.watch.recorder import Recorder
 from alh.workload.prompt import Prompt
+from alh.workload.spec import WARMUP_SENDS
 
 _SWEEP = "sweep"
 

@@ -113,9 +113,21 @@ def test_wrong_answers_are_judged_against_the_runs_own_early_rate():
 
 def test_a_load_generator_that_fell_behind_is_inconclusive():
     late = verdict_of(requests(400, due_at=lambda i: START + i * 0.05))
-    dropped = verdict_of([*requests(400), Pulse(observed_at=START + 50, in_flight=9, silent_s=0, unsent=100)])
+    dropped = verdict_of([*requests(400), *[RequestRecord(timestamp=START + 50, role=Role.UNSENT)] * 100])
     assert late.verdict == dropped.verdict == "inconclusive"
     assert "20% of the requests" in dropped.summary
+    assert (dropped.requests.sent, dropped.requests.unsent) == (400, 100)
+
+
+@pytest.mark.parametrize(
+    ("in_flight", "outcome"),
+    [([10, 80, 160, 0], "inconclusive"), ([10, 40, 30, 0], "pass"), ([160, 160, 160, 0], "pass")],
+    ids=["a queue that grows", "a queue that comes and goes", "many clients in a closed loop"],
+)
+def test_a_server_that_cannot_keep_up_does_not_pass(in_flight, outcome):
+    pulses = [Pulse(observed_at=START + 1 + at, in_flight=n, silent_s=0) for at, n in enumerate(in_flight)]
+    started = Event(observed_at=START, kind=EventKind.TRAFFIC_STARTED)
+    assert verdict_of([started, *requests(400), *pulses]).verdict == outcome
 
 
 def test_an_interrupted_run_never_passes():

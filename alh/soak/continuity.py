@@ -1,0 +1,83 @@
+"""Makes what follows a resumption or a restart part of the same run: one plan, one detector, one order of time."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from alh.analysis.detector import Detector
+from alh.analysis.ticks import first_moment, has_role, last_moment
+from alh.batch import Batch
+from alh.durations import format_duration
+from alh.errors import UsageError
+from alh.launch.target import EMBEDDED, VLLM, Target
+from alh.load.clock import Clock
+from alh.load.progress import Progress
+from alh.outlets.session import Outlets
+from alh.records import Event, Pulse, Role, RunInfo
+from alh.store.run import StoredRun
+from alh.workload.spec import Spec
+
+_MOST_SKEW_S = 60.0
+
+
+def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
+    """A relaunched engine's cache may be a few blocks larger or smaller, which must not change the prompts."""
+    if spec.trace:
+        return spec
+    return replace(convert(before.workload, Spec), extra_body=spec.extra_body)  # which is stored masked
+
+
+def check_same_plan(before: RunInfo, now: RunInfo, target: Target) -> list[str]:
+    """Refuses a change to what is sent, and returns notices of changes to what receives it."""
+    if difference := before.differs_from(now):
+        raise UsageError(f"cannot go on with this run: {difference}. Put that back, or start a new run")
+    if target.launches not in (None, EMBEDDED, VLLM) and _without_port(before) != _without_port(now):
+        raise UsageError(f"cannot go on with this run: the command in {target.engine} has changed")
+    changes = [
+        ("version", before.server_version, now.server_version),
+        ("patches", ", ".join(before.patches), ", ".join(now.patches)),
+    ]
+    return [
+        f"The server's {name} changed in mid-run, from {old or 'none'} to {new or 'none'}."
+        for name, old, new in changes
+        if old != new
+    ]
+
+
+def _without_port(info: RunInfo) -> list[str]:
+    return [word.replace(str(urlsplit(info.url).port), "") for word in info.engine_command]
+
+
+async def replay(run: StoredRun, detector: Detector, progress: Progress, outlets: Outlets) -> float | None:
+    """Returns the time of the last record. Alerts that were raised before are not announced again."""
+    stopped_at = None
+    for batch in run.batches():
+        if first_moment(batch) is not None:
+            stopped_at = last_moment(batch)
+            detector.feed(batch)
+            outlets.recall(batch)
+            _advance(progress, batch)
+        await asyncio.sleep(0)  # for Ctrl-C
+    outlets.restore(detector.open_alerts())
+    return stopped_at
+
+
+def _advance(progress: Progress, batch: Batch) -> None:
+    requests = batch.requests
+    for number in requests.prompt_id[has_role(requests, Role.TRAFFIC) | has_role(requests, Role.UNSENT)]:
+        progress.settle(int(number))
+    progress.sweep = int(requests.sweep.max(where=requests.sweep > 0, initial=progress.sweep))
+    moments: list[Pulse | Event] = [*batch.pulses, *batch.events]
+    for record in sorted(moments, key=lambda record: record.observed_at):
+        progress.take(record)
+
+
+async def catch_up(clock: Clock, last_record_at: float) -> None:
+    """Records must stay in order, though this machine's clock may be behind the one that wrote the last."""
+    if (behind_s := last_record_at - clock.now()) > _MOST_SKEW_S:
+        raise UsageError(
+            f"this machine's clock is {format_duration(behind_s)} behind the run's; set it right"
+        )
+    await clock.sleep_until(last_record_at + 0.01)

@@ -1,0 +1,163 @@
+"""What `--resume` needs besides the records: a soak's options, in a file that is there until the run finishes.
+
+It is apart from the store because it holds this machine's paths, and finished runs get passed around.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import chdir, contextmanager, nullcontext
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from alh.errors import UsageError
+from alh.launch.command import EngineCommand
+from alh.launch.target import Target
+from alh.load.access import Access
+from alh.outlets.options import OutletOptions
+from alh.records import changed_settings
+from alh.redaction import redact
+from alh.soak.options import SoakOptions
+from alh.store.run import StoredRun, is_run
+from alh.store.whole_file import whole_file
+
+FILE_NAME = "resume.json"
+_RECEIVERS = ("alertmanager_urls", "webhook_url", "slack_url", "grafana")
+_MAY_CHANGE = ("target", "access", "outlets", "out", "wait_for")
+_FLAGS = {
+    "duration_s": "--hours or --duration",
+    "engine_args": "what follows --",
+    "urls": "--url",
+    "metrics_urls": "--metrics-url",
+    "patches": "--patch",
+    "faults": "--fault",
+}
+
+
+class _Saved(msgspec.Struct, frozen=True, kw_only=True):
+    working_folder: Path  # that relative paths count from, also those among an engine's arguments
+    options: SoakOptions  # without secrets
+    model: str
+    workload: dict[str, Any]  # as its file gave it, before it was fitted
+    secret_engine_args: bool
+    header_names: list[str]
+    header_variables: tuple[str, ...]  # apart from `options`, which can be read only where they are set
+    receivers: list[str]
+
+
+def save(options: SoakOptions, model: str) -> None:
+    target, outlets = options.target, options.outlets
+    harmless = replace(
+        target,
+        engine_args=_without_secrets(target.engine_args),
+        access=Access(ca_bundle=target.access.ca_bundle),
+    )
+    local = OutletOptions(listen=outlets.listen, run_name=outlets.run_name, alert_labels=outlets.alert_labels)
+    saved = _Saved(
+        working_folder=Path.cwd(),
+        options=replace(options, target=harmless, outlets=local),
+        model=model,
+        workload=options.spec(model).storable(),
+        secret_engine_args=harmless.engine_args != target.engine_args,
+        header_names=target.access.header_names,
+        header_variables=target.access.header_variables,
+        receivers=[name for name in _RECEIVERS if getattr(outlets, name)],
+    )
+    with whole_file(options.out / FILE_NAME) as stream:
+        stream.write(msgspec.json.format(msgspec.json.encode(saved, enc_hook=str)))
+
+
+def discard(folder: Path) -> None:
+    (folder / FILE_NAME).unlink(missing_ok=True)
+
+
+def check_resumable(folder: Path) -> None:
+    if not folder.is_dir() or not is_run(folder):
+        raise UsageError(f"{folder} holds no run to resume; if it never got going, start it again with --out")
+    if not (folder / FILE_NAME).exists():
+        run = StoredRun(folder)
+        why = "has finished" if run.info.shard and run.is_finished() else f"has no {FILE_NAME}"
+        raise UsageError(
+            f"the run in {folder} {why}, so it cannot be resumed; `alh analyze` gives its verdict"
+        )
+
+
+@contextmanager
+def restored(given: SoakOptions, chosen: Collection[str]) -> Iterator[tuple[SoakOptions, list[str]]]:
+    """The run's options, with the secrets in `given`, and notices. The block runs in the run's working folder."""
+    saved = _read(given.out / FILE_NAME)
+    _refuse_conflicts(given, saved.options, chosen)
+    if saved.secret_engine_args and not given.target.engine_args:
+        raise UsageError(
+            "the engine's arguments hold a secret, which was not stored; give them again after --: "
+            + " ".join(saved.options.target.engine_args)
+        )
+    target = replace(
+        saved.options.target,
+        engine_args=given.target.engine_args or saved.options.target.engine_args,
+        access=_access(given.target.access, saved),
+    )
+    outlets = replace(saved.options.outlets, **_changed(given.outlets, OutletOptions()))
+    notices = [
+        f"The URL for --{name.partition('_')[0]} was not stored, so alerts no longer go there; give it again."
+        for name in saved.receivers
+        if not getattr(outlets, name)
+    ]
+    moves = saved.working_folder.is_dir() and saved.working_folder != Path.cwd()
+    folder = given.out.absolute() if moves else given.out
+    wait_for = given.wait_for.absolute() if given.wait_for else saved.options.wait_for
+    options = replace(saved.options, target=target, outlets=outlets, out=folder, wait_for=wait_for)
+    with chdir(saved.working_folder) if moves else nullcontext():
+        if changed := changed_settings(saved.workload, options.spec(saved.model).storable()):
+            raise UsageError(
+                f"the workload {options.workload or ''} has changed in {changed} since the run began; "
+                "put it back as it was, or start a new run"
+            )
+        yield options, notices
+
+
+def _read(path: Path) -> _Saved:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Saved, dec_hook=lambda kind, value: kind(value))
+    except msgspec.DecodeError as error:
+        raise UsageError(f"cannot read {path}: {error}; `alh analyze` still judges the records") from None
+
+
+def _refuse_conflicts(given: SoakOptions, before: SoakOptions, chosen: Collection[str]) -> None:
+    """An option may be repeated, so that a script can pass the same ones to a new run and to a resumed one."""
+    target = replace(given.target, engine_args=_without_secrets(given.target.engine_args))
+    asked = _changed(given, SoakOptions(duration_s=given.duration_s)) | {n: getattr(given, n) for n in chosen}
+    for earlier, values in ((before, asked), (before.target, _changed(target, Target()))):
+        for name, value in values.items():
+            if name not in _MAY_CHANGE and value != getattr(earlier, name):
+                flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+                raise UsageError(
+                    f"{flag} is not as it was when the run began; --resume needs none, so leave it out"
+                )
+
+
+def _access(given: Access, saved: _Saved) -> Access:
+    named = {name.lower() for name in given.header_names}
+    variables = [v for v in saved.header_variables if v.partition("=")[0].strip().lower() not in named]
+    access = Access(
+        headers=given.headers,
+        header_variables=(*given.header_variables, *variables),
+        ca_bundle=given.ca_bundle.absolute() if given.ca_bundle else saved.options.target.access.ca_bundle,
+    )
+    named = {name.lower() for name in access.header_names}
+    if lacking := [name for name in saved.header_names if name.lower() not in named]:
+        raise UsageError(
+            f"headers may be secret and were not stored; give --header again for {', '.join(lacking)}"
+        )
+    return access
+
+
+def _changed(options: SoakOptions | Target | OutletOptions, defaults: object) -> dict[str, Any]:
+    values = {field.name: getattr(options, field.name) for field in fields(options)}
+    return {name: value for name, value in values.items() if value != getattr(defaults, name)}
+
+
+def _without_secrets(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    secrets = EngineCommand(argv=arguments, environment={}, url="").secrets
+    return tuple(redact(argument, secrets) for argument in arguments)
