@@ -80,7 +80,7 @@ class GeneratedPlan:
         )
 
     def sentinels(self, index: int) -> list[Prompt]:
-        return self.questions(index, self._sentinel_count(index))
+        return self.questions(index, self.spec.sentinel_count(index))
 
     def questions(self, index: int, count: int) -> list[Prompt]:
         rng = Random(f"{self.seed}/sentinel/{index}")
@@ -143,11 +143,7 @@ class GeneratedPlan:
     def _shared_size(self, any_sent: bool) -> int:
         return self._writer.words.shared if any_sent else 0
 
-    def _sentinel_count(self, index: int) -> int:
-        sentinels = self.spec.sentinels
-        return sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
-
     def _is_sent_before_traffic(self, index: int) -> bool:
         """Sentinels lack traffic's extra fields, and one such as `cache_salt` makes theirs another prefix."""
-        by_sentinels = self._sentinel_count(index) and not self.spec.extra_body.traffic
+        by_sentinels = self.spec.sentinel_count(index) and not self.spec.extra_body.traffic
         return bool(self.spec.warmup.sends_per_type or by_sentinels)

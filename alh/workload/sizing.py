@@ -37,11 +37,16 @@ def filler_text(content: str, rng: Random, words: int) -> str:
     return " " + " ".join(written[:words])
 
 
+def room_tokens(context_tokens: int, tokens_per_word: float) -> float:
+    """For a prompt's written parts and its output together."""
+    return _MARGIN * (context_tokens - _TEMPLATE_TOKENS - _QUESTION_WORDS * tokens_per_word)
+
+
 def fit_to_context(spec: Spec, context_tokens: int | None, tokens_per_word: float) -> tuple[Spec, str | None]:
     """The spec, scaled down if it has to be, and a notice that says so."""
     if context_tokens is None:
         return spec, None
-    room = _MARGIN * (context_tokens - _TEMPLATE_TOKENS - _QUESTION_WORDS * tokens_per_word)
+    room = room_tokens(context_tokens, tokens_per_word)
     if conversations := spec.conversations:
         limit = max(1, min(conversations.max_tokens, int(room)))
         spec = replace(spec, conversations=replace(conversations, max_tokens=limit))

@@ -185,6 +185,9 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Whether traffic still gets the answer that its prompt determines."""
         return self.sampling.is_greedy and self.extra_body.keeps_answers
 
+    def sentinel_count(self, index: int) -> int:
+        return self.sentinels.hot_prompts if index < self.types.hot else self.sentinels.cold_prompts
+
     def storable(self) -> dict[str, Any]:
         """As plain values, without what may be secret."""
         return dict(msgspec.to_builtins(replace(self, extra_body=self.extra_body.masked())))
