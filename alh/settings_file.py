@@ -23,6 +23,11 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 * 1024 * 1024
 _LONGEST_KEY = 80  # that a message quotes
+_SLIPS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"(^ *|:)\xa0", "replace the no-break space with a plain one"),
+    (r"^```", "remove the Markdown fence"),
+)
 
 _Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
@@ -62,8 +67,9 @@ def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
         _refuse_excess(text)
         document = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line}: {error.problem}") from None
+        if not (mark := error.problem_mark):
+            raise UsageError(f"{path}: {error.problem}") from None
+        raise UsageError(f"{path}, line {mark.line + 1}: {error.problem}{_hint(text, mark.line)}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
     if document is None:
@@ -72,6 +78,12 @@ def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {_explain(str(error), kind)}") from None
+
+
+def _hint(text: str, line: int) -> str:
+    """For slips that the parser cannot name, and that may be invisible. It can notice one a line late."""
+    near = "\n".join(text.split("\n")[max(0, line - 1) : line + 1])
+    return next((f"; {hint}" for pattern, hint in _SLIPS if re.search(pattern, near, re.MULTILINE)), "")
 
 
 def _refuse_excess(text: str) -> None:
