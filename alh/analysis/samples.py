@@ -10,7 +10,7 @@ from alh.analysis.table import MAX_KEYS, Bools, Ints
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Signal
 from alh.batch import Floats
-from alh.records import ALL_TRAFFIC
+from alh.records import ALL_TRAFFIC, MIXED_TRAFFIC
 
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
 
@@ -20,6 +20,7 @@ MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
 _COLD_REQUESTS = 5
 _EARLY_REQUESTS = 10
 _USUALLY_DRAFTS = 0.95
+_SIZE_CLASSES = 31  # at one for each doubling
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,14 @@ class Sampler:
             self._counted += drafted + int(undrafted.sum())
             self._always_drafts = self._drafted >= max(100, _USUALLY_DRAFTS * self._counted)
         usable = tick.ok & (r.accepted_tokens >= 0)
-        return sample_of(tick, usable, 1 + r.accepted_tokens / steps, steps, _lengths_if_untyped(tick))
+        if MIXED_TRAFFIC in tick.names:
+            usable &= tick.codes != tick.names.index(MIXED_TRAFFIC)
+        strata = _lengths_if_untyped(tick)
+        if (replayed := r.expected_hit_tokens >= 0).any():
+            # A trace's type has prompts and answers of all lengths, and their mix moves.
+            lengths = _SIZE_CLASSES * _size_class(r.prompt_tokens, 1) + _size_class(r.output_tokens, 1)
+            strata = np.where(replayed, lengths, strata)
+        return sample_of(tick, usable, 1 + r.accepted_tokens / steps, steps, strata)
 
     def _hits(self, tick: Tick) -> Sample | None:
         r = tick.requests
@@ -82,7 +90,8 @@ class Sampler:
         if not known.all():
             # A type's fresh part may grow with nothing wrong, so growth past its early length does not count.
             possible = np.where(known, possible, np.minimum(r.prompt_tokens, self._early_lengths(tick)))
-        strata = 2 * _lengths_if_untyped(tick) + known
+        # Whatever its length, a request that is expected to hit should.
+        strata = 2 * np.where(r.expected_hit_tokens >= 0, 0, _lengths_if_untyped(tick)) + known
         share = np.clip(r.cached_tokens / possible, 0, 1)
         return sample_of(tick, tick.ok & self._warm(tick), share, possible, strata)
 

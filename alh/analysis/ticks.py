@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +29,7 @@ _RATE_MEMORY_S = 60.0
 _COLUMNS = (
     "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
     "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
-    "engine_started_at", "answer_correct", "error",
+    "engine_started_at", "answer_correct", "error", "expected_hit_tokens",
 )  # fmt: skip
 
 
@@ -62,6 +62,14 @@ def has_role(requests: Requests, role: Role) -> Bools:
     return np.asarray(requests.role == np.array(role, dtype=object))
 
 
+def _held_to_expected_hits(r: Requests) -> Requests:
+    """A trace's prefixes come back after any time, so what a healthy cache has evicted moves through a run."""
+    known = r.expected_hit_tokens >= 0
+    if not known.any():
+        return r
+    return replace(r, cacheable_tokens=np.where(known, r.expected_hit_tokens, r.cacheable_tokens))
+
+
 class Ticker:
     """A tick lasts a twentieth of the run so far; enough requests end it after 100 s, and symptoms after 50."""
 
@@ -78,6 +86,7 @@ class Ticker:
 
     def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
         """The ticks that have ended by `now`, the time of the newest record of any kind."""
+        traffic = _held_to_expected_hits(traffic)
         times = traffic.observed_at
         running = symptoms.running_counts(traffic)
         taken = 0

@@ -47,6 +47,7 @@ COLUMNS: Mapping[str, Kind] = MappingProxyType(
         "acceptance_histogram": Kind.TEXT,
         "answer_correct": Kind.FLAG,
         "text_crc": Kind.COUNT,
+        "alh_expected_hit_tokens": Kind.COUNT,
         "alh_role": Kind.TEXT,
         "alh_prompt_id": Kind.COUNT,
         "alh_sweep": Kind.COUNT,

@@ -13,7 +13,7 @@ Blocks = Sequence[tuple[int, int]]  # an id, and a length in words
 
 _POOL_WORDS = 40_000
 _LONGEST_RUN = 1000
-_SUBJECT = re.compile(r"The ([^.]+) was built")
+_SUBJECT = re.compile(r"The (\w+(?: \w+)? at \w+ \w+) was built")
 _SUBJECT_CHARS = 6000
 _RECORD_WORDS, _FREE_WORDS = 12, 7
 _KEY_STRIDE = 37  # has no factor in common with the number of keys
@@ -22,7 +22,7 @@ _KEY_STRIDE = 37  # has no factor in common with the number of keys
 class ProseBlocks:
     unit_words = 1
     least_words = 10  # of a block, so that two different ones differ
-    question_words = 14
+    question_words = 16
 
     def __init__(self, seed: int) -> None:
         self._pool = prose.Pool(seed)

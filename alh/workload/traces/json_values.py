@@ -84,5 +84,6 @@ class _Reader:
         if held >= MAX_ROW_CHARS:
             self.refuse(f"the row is longer than the limit of {MAX_ROW_CHARS:,} characters")
         more = self._file.read(min(max(_READ_CHARS, held), MAX_ROW_CHARS - held))
-        self._text, self._at = self._text[self._at :] + more, 0
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

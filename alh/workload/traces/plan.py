@@ -126,9 +126,7 @@ class TracePlan:
         return structs.replace(spec, types=types, arrivals=arrivals, policy=policy)
 
     def _sentinel_drafts(self, index: int) -> list[Draft]:
-        sentinels = self.spec.sentinels
-        count = sentinels.hot_prompts if index < self.spec.types.hot else sentinels.cold_prompts
-        return self._writer.sentinels(self.type_names[index], count)
+        return self._writer.sentinels(self.type_names[index], self.spec.sentinel_count(index))
 
     def _drafts(self) -> Iterator[tuple[Draft, float]]:
         """Each with its time in the trace. A pass starts one mean gap after the one before it ends."""
