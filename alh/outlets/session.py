@@ -109,7 +109,10 @@ class Outlets:
             self._raise(finding, is_news=False)
 
     def update(self, verdict: Callable[[], Verdict]) -> None:
-        """Call as often as you like: the verdict is asked for only when it is needed, and seldom."""
+        """Call as often as you like: the verdict is asked for only when it is needed, and seldom.
+
+        This method alone may be called from another thread.
+        """
         if not self._metrics or time.monotonic() < self._verdict_due_at:
             return
         cpu_before_s = time.thread_time()

@@ -1,5 +1,6 @@
 """What a person sees during a run: a live table on a terminal, and plain lines anywhere else."""
 
+import threading
 import time
 from collections.abc import Callable
 from typing import Self
@@ -26,6 +27,7 @@ class LiveDisplay:
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._traffic: tuple[float, float] | None = None  # when it started, and for how long
         self._next_update_at = 0.0
+        self._drawing = threading.Lock()  # `update` may come from another thread
 
     @classmethod
     def silent(cls) -> Self:
@@ -38,8 +40,9 @@ class LiveDisplay:
         self._live.stop()
 
     def phase(self, text: str) -> None:
-        self._traffic = None
-        self._live.stop()
+        with self._drawing:
+            self._traffic = None
+            self._live.stop()
         self._print(plain(f"alh: {text}"))
 
     def notice(self, text: str) -> None:
@@ -50,16 +53,18 @@ class LiveDisplay:
 
     def start_traffic(self, duration_s: float) -> None:
         self.phase(f"sending traffic for {format_duration(duration_s)}")
-        self._traffic = self._now(), duration_s
         self._next_update_at = self._now() + self._gap_s(duration_s)
+        self._traffic = self._now(), duration_s
 
     def update(self, verdict: Callable[[], Verdict]) -> None:
         """Call as often as you like: the verdict is asked for only when it is to be shown."""
-        if not self._traffic or self._now() < self._next_update_at:
-            return
-        started_at, duration_s = self._traffic
+        with self._drawing:
+            if self._traffic and self._now() >= self._next_update_at:
+                self._draw(verdict(), *self._traffic)
+
+    def _draw(self, current: Verdict, started_at: float, duration_s: float) -> None:
         self._next_update_at = self._now() + self._gap_s(duration_s)
-        elapsed_s, current = min(self._now() - started_at, duration_s), verdict()
+        elapsed_s = min(self._now() - started_at, duration_s)
         status = _status(current, elapsed_s, duration_s)
         if self._console.is_interactive:
             self._live.start()
