@@ -21,6 +21,8 @@ def embedded_command(target: Target, settings: EngineSettings) -> EngineCommand:
         argv += ["--device", target.device]
     if settings.max_sequences:
         argv += ["--max-num-seqs", str(settings.max_sequences)]
+    if settings.kv_blocks:
+        argv += ["--kv-blocks", str(settings.kv_blocks)]
     for fault in target.faults:
         argv += ["--fault", fault]
     return EngineCommand(
