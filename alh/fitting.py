@@ -10,7 +10,7 @@ from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
 from alh.load.survey import Survey, survey_replicas
-from alh.workload.conversations import spacing_notices
+from alh.workload.conversations import crowding_notices, spacing_notices
 from alh.workload.generated import GeneratedPlan
 from alh.workload.plan import Plan
 from alh.workload.sizing import fit_to_cache, fit_to_context, sample_text
@@ -69,9 +69,10 @@ def _generated(
     caches = len(found.metrics.scrapes) * len(server.replicas)  # each data-parallel engine has its own
     spec, notices = fit_to_cache(spec, (found.cache_tokens or 0) * caches)
     notices = ([scaled] if scaled else []) + notices + spacing_notices(spec)
+    notices += crowding_notices(spec, found.cache_tokens)
     if spec.content == "canary" and not spec.keeps_answers:
         notices.append("Traffic's answers are not checked, since `sampling` or `extra_body` can change them.")
-    return GeneratedPlan(spec, seed, tokens_per_word), notices
+    return GeneratedPlan(spec, seed, tokens_per_word, found.cache_tokens), notices
 
 
 def _replayed(

@@ -18,8 +18,8 @@ tokens:
   fresh: { distribution: lognormal, mean: 1200, stddev: 1200, min: 100, max: 8000 } # each turn's tool result
   output: { distribution: lognormal, mean: 200, stddev: 150, min: 40, max: 1000 }
 
-# Four are open for each client, so that a turn has ended before its next is sent. They take about 500,000
-# tokens of cache at full length; on a smaller cache, lower --clients or expect evicted histories.
+# Four are open for each client, so that a turn has ended before its next is sent. Unscaled, they take about
+# 300,000 tokens of cache. If yours is too small for them a note says so, and --clients lowers their number.
 conversations:
   turns: [8, 30]
 

@@ -5,16 +5,18 @@ requests always lies between two turns, and memory does not grow with the run.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, cycle, islice
 from random import Random
 
-from alh.workload.lengths import draw, longest
+from alh.workload.lengths import draw, longest, mean
 from alh.workload.spec import MAX_IN_FLIGHT, Arrivals, Conversations, Spec
 
 _LANES_PER_CLIENT = 4
 _TURN_GAP_S = 10.0
+_SHARE_OF_CACHE = 0.7  # that is counted on; sentinels, part-filled blocks and reordering take the rest
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,50 @@ def spacing_notices(spec: Spec) -> list[str]:
         f"With {lanes:,} conversations at this load, a turn may be sent before the last one is cached, which "
         f"lowers the hit rate. Raise `conversations.concurrent` to about {wanted:,}, or leave it out."
     ]
+
+
+def crowding_notices(spec: Spec, cache_tokens: int | None) -> list[str]:
+    if not (spec.conversations and cache_tokens):
+        return []
+    lanes, tokens = lane_count(spec.conversations, spec.arrivals), spec.tokens
+    growth = mean(tokens.fresh) + mean(tokens.output) + turn_tokens(spec)
+    halfway = min(growth * (mean(spec.conversations.turns) + 1) / 2, spec.conversations.max_tokens)
+    needed = lanes * halfway + min(lanes, spec.types.count) * mean(tokens.hot_type)
+    if needed < _SHARE_OF_CACHE * cache_tokens:
+        return []
+    return [
+        f"The {lanes:,} open conversations take about {needed / cache_tokens:.0%} of the cache. While they take "
+        f"over {_SHARE_OF_CACHE:.0%}, a missed history is not held against the server; lower the load to test it."
+    ]
+
+
+class Crowd:
+    """The last turn of every lane: exactly what a cache is sent between two turns of one conversation."""
+
+    def __init__(self, spec: Spec, prefix_tokens: Sequence[int], cache_tokens: int) -> None:
+        self._turn_tokens = turn_tokens(spec)
+        self._prefix_tokens = prefix_tokens
+        self._room = _SHARE_OF_CACHE * cache_tokens
+        self._lanes: dict[int, tuple[int, int]] = {}  # the type, and the tokens after its prefix
+        self._lanes_of_type: Counter[int] = Counter()
+
+    def add(self, lane: int, turn: Turn) -> bool:
+        """Whether a healthy cache must still hold the turn's history."""
+        is_held = turn.follows and self._room >= 0
+        if lane in self._lanes:
+            self._count(*self._lanes[lane], -1)
+        self._lanes[lane] = (
+            turn.type_index,
+            sum(map(sum, turn.lengths)) + len(turn.lengths) * self._turn_tokens,
+        )
+        self._count(*self._lanes[lane], 1)
+        return is_held and self._room >= 0
+
+    def _count(self, index: int, tokens: int, change: int) -> None:
+        was_open = self._lanes_of_type[index] > 0
+        self._lanes_of_type[index] += change
+        opened = (self._lanes_of_type[index] > 0) - was_open
+        self._room -= change * tokens + opened * self._prefix_tokens[index]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, count, repeat
 from pathlib import Path
@@ -10,7 +11,7 @@ from random import Random
 import msgspec
 
 from alh.workload.arrivals import offsets_s
-from alh.workload.conversations import Script, Turn, lane_count
+from alh.workload.conversations import Crowd, Script, Turn, lane_count
 from alh.workload.lengths import SHORT_OUTPUT_TOKENS, draw, longest
 from alh.workload.plan import Planned, digest
 from alh.workload.prompt import Prompt
@@ -19,9 +20,12 @@ from alh.workload.writer import Writer
 
 
 class GeneratedPlan:
-    def __init__(self, spec: Spec, seed: int, tokens_per_word: float = 1.0) -> None:
+    def __init__(
+        self, spec: Spec, seed: int, tokens_per_word: float = 1.0, cache_tokens: int | None = None
+    ) -> None:
         self.spec = spec
         self.seed = seed
+        self._cache_tokens = cache_tokens  # decides which hits are expected, never what is sent
         if spec.prompts:
             self.type_names = [Path(file).stem for file in spec.prompts.files]
         else:
@@ -37,13 +41,19 @@ class GeneratedPlan:
     def requests(self) -> Iterator[Planned]:
         unsent = {index for index in range(self.spec.types.count) if not self._is_sent_before_traffic(index)}
         offsets = offsets_s(self.spec.arrivals, self.seed)
+        crowd = (
+            Crowd(self.spec, self._writer.prefix_tokens, self._cache_tokens) if self._cache_tokens else None
+        )
         for number, offset_s, (lane, turn) in zip(count(), offsets, self._turns(), strict=False):
             cached_size = None
             if unsent and (index := turn.type_index if turn else self._start(number)[0]) in unsent:
                 cached_size = self._shared_size(any_sent=len(unsent) < self.spec.types.count)
                 unsent.remove(index)
-            write = partial(self._turn, turn) if turn else self.traffic
-            yield Planned(number, offset_s, partial(write, number, cached_size), lane)
+            if turn is None or lane is None:
+                yield Planned(number, offset_s, partial(self.traffic, number, cached_size))
+            else:
+                is_held = crowd.add(lane, turn) if crowd else None
+                yield Planned(number, offset_s, partial(self._turn, turn, number, cached_size, is_held), lane)
 
     def traffic(self, number: int, cached_size: int | None = None) -> Prompt:
         """Request `number` of a workload without conversations."""
@@ -135,10 +145,14 @@ class GeneratedPlan:
         )
         return script.turns()
 
-    def _turn(self, turn: Turn, number: int, cached_size: int | None) -> Prompt:
-        return self._writer.turn(
+    def _turn(self, turn: Turn, number: int, cached_size: int | None, is_held: bool | None) -> Prompt:
+        """`is_held` is whether the cache must still hold the history; None where its size is unknown."""
+        prompt = self._writer.turn(
             turn, prompt_id=number, body=self._body, checked=self.spec.keeps_answers, cached_size=cached_size
         )
+        if is_held is None:
+            return prompt
+        return replace(prompt, expected_hit_share=prompt.cacheable_share if is_held else 0.0)
 
     def _shared_size(self, any_sent: bool) -> int:
         return self._writer.words.shared if any_sent else 0

@@ -1,10 +1,11 @@
-from itertools import islice
+from itertools import accumulate, islice
 from os.path import commonprefix
 from statistics import mean
 
 import pytest
 
-from alh.workload.conversations import spacing_notices
+from alh.workload.conversations import crowding_notices, spacing_notices
+from alh.workload.generated import GeneratedPlan
 from tests.workload.plans import first, plan_of, spec_of, whole_text
 
 TALK = "types: {count: 3}\nconversations: {turns: [2, 6], concurrent: 5}\n"
@@ -68,6 +69,26 @@ def test_the_mix_of_turns_is_the_same_at_the_start_as_later():
 def test_a_conversation_ends_before_it_outgrows_its_limit():
     plan = plan_of("{content: canary, conversations: {turns: 50, max_tokens: 500}}")
     assert 400 < max(whole_text(p).count(" ") + p.max_tokens for p in first(plan, 100)) <= 500
+
+
+@pytest.mark.parametrize(
+    ("cache_tokens", "least", "most"), [(600, 0, 0), (1900, 20, 180), (10_000, 200, 300)]
+)
+def test_a_history_is_expected_to_hit_only_where_a_cache_of_that_size_holds_it(cache_tokens, least, most):
+    spec = spec_of(TALK + "content: canary")
+    prompts = first(GeneratedPlan(spec, 0, cache_tokens=cache_tokens), 300)
+    cache, histories = {}, 0  # of words, least recently used first
+    for prompt in prompts:
+        words = (whole_text(prompt) + prompt.answer).split()
+        keys = list(accumulate(words, lambda key, word: hash((key, word))))
+        expected = round(prompt.expected_hit_share * whole_text(prompt).count(" "))
+        assert all(key in cache for key in keys[:expected])
+        histories += expected > 0
+        for key in reversed(keys):
+            cache[key] = cache.pop(key, None)
+        cache = dict.fromkeys(list(cache)[-cache_tokens:])
+    assert least <= histories <= most
+    assert bool(crowding_notices(spec, cache_tokens)) == (most == 0)
 
 
 @pytest.mark.parametrize(("arrivals", "lanes"), [("{clients: 3}", 12), ("{rate: 2.5}", 25)])
