@@ -99,7 +99,7 @@ def fit_to_cache(spec: Spec, cache_tokens: int | None) -> tuple[Spec, list[str]]
     notices = []
     if types.fill_cache:
         count = min(max(math.ceil(types.fill_cache * size / max(own_tokens, 1)), types.hot), MAX_TYPES)
-        types = replace(types, count=count)
+        types = replace(types, count=count, fill_cache=None)
         notices.append(
             f"{count:,} types take {count * own_tokens / cache_tokens:.1f} times the cache of "
             f"{cache_tokens:,} tokens."
@@ -108,7 +108,7 @@ def fit_to_cache(spec: Spec, cache_tokens: int | None) -> tuple[Spec, list[str]]
         # A hot type's prefix is shared by the requests in flight; a cold one's seldom is.
         each = sum(types.shares[types.hot :]) * own_tokens + mean(tokens.fresh) + mean(tokens.output)
         clients = min(max(math.ceil(arrivals.fill_cache * size / each), 2), MAX_IN_FLIGHT)
-        arrivals = replace(arrivals, clients=clients)
+        arrivals = replace(arrivals, clients=clients, fill_cache=None)
         notices.append(
             f"The requests of {clients:,} clients take {clients * each / cache_tokens:.1f} times the cache. The "
             f"server preempts only if it may run over {int(cache_tokens / each):,} at once (--max-num-seqs)."

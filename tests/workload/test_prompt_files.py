@@ -4,6 +4,7 @@ from alh.errors import UsageError
 from alh.load.request import Request
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
+from tests.workload.plans import first, whole_text
 
 TEXT = "You are Café's support bot.\nBe brief.\n"
 
@@ -45,9 +46,21 @@ def test_an_edited_file_is_another_workload(tmp_path):
         ("prompts: {files: [prompts]}", b" \n", "is empty"),
         ("prompts: {files: [prompts]}", b"PK\x03\x04\0\0", "is not text"),
         ("prompts: {files: [prompts, a.md]}", b"x", "would both be type `a`"),
+        ("{prompts: {files: [prompts]}, types: {weights: [2, 1]}}", b"x", "2 `types.weights` for 1 prompt"),
         ("{prompts: {files: [prompts]}, tokens: {shared: 9}}", b"x", "either `prompts`, or"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, workload, content, message):
     with pytest.raises(UsageError, match=message):
         plan_of(tmp_path, workload, a=content)
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_a_conversation_opens_with_the_file(tmp_path, role):
+    workload = f"{{prompts: {{files: [prompts], role: {role}}}, conversations: {{turns: 3}}}}"
+    prompts = first(plan_of(tmp_path, workload, a=TEXT.encode()), 12)
+    assert {len(prompt.messages) for prompt in prompts} == {0, 2, 4}
+    assert all(
+        whole_text(prompt).startswith(TEXT) and whole_text(prompt).count(TEXT) == 1 for prompt in prompts
+    )
+    assert {prompt.system for prompt in prompts} == {TEXT if role == "system" else None}

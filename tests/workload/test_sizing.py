@@ -46,6 +46,7 @@ def test_kv_pressure_outgrows_the_cache_that_the_server_reports(context, cache):
     )
     assert spec.arrivals.clients * unshared == pytest.approx(1.3 * cache, rel=0.15)
     assert len(notices) == 2
+    assert fit_to_cache(spec, 2 * cache) == (spec, []), "a resumed run keeps its numbers"
 
 
 def test_a_cache_of_unknown_size_is_a_notice():
