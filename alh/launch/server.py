@@ -20,7 +20,8 @@ from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.launch.vllm import vllm_command
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, api_key_from, checked_url, open_session, origin
-from alh.load.survey import Model, find_model, greet
+from alh.load.inquiry import Model, find_model
+from alh.load.survey import greet
 from alh.load.transport import Transport
 from alh.workload.spec import Spec
 
@@ -53,12 +54,11 @@ async def attach(target: Target) -> AsyncIterator[Server]:
         replicas: list[Transport] = []
         models: list[Model] = []
         for index, endpoint in enumerate(endpoints):
-            name = models[0].id if models else target.model
-            models.append(model := await find_model(Transport(session, endpoint, clock), name))
-            metrics_url = (
-                workers[index % len(workers)].metrics_url if workers else _metrics_url(endpoint, model)
-            )
-            replicas.append(Transport(session, replace(endpoint, metrics_url=metrics_url), clock))
+            transport = Transport(session, endpoint, clock)
+            model = await find_model(transport, models[0].id if models else target.model)
+            _locate_metrics(transport, model, workers[index % len(workers)].metrics_url if workers else None)
+            replicas.append(transport)
+            models.append(model)
         shortest = min(models, key=lambda model: model.max_model_len or math.inf)
         yield Server(replicas[0], shortest, other_replicas=tuple(replicas[1:]), workers=tuple(workers))
 
@@ -75,13 +75,14 @@ async def open_server(target: Target, spec: Spec, folder: Path) -> AsyncIterator
         if target.patches or target.request_log or target.kv_audit:
             plugin = PluginSetup(folder, target.patches, target.request_log, target.kv_audit)
             command = replace(command, environment=plugin.environment(command.environment))
-        endpoint, clock = target.access.applied_to(command.endpoint), Clock()
+        endpoint = target.access.applied_to(command.endpoint)
+        transport = Transport(session, endpoint, Clock())
         await _refuse_taken_address(endpoint.url)
         command = replace(command, sent_secrets=tuple(filter(None, endpoint.secrets)))
         with EngineProcess(command, folder / LOG_NAME) as process:
-            model = await _wait_until_ready(process, Transport(session, endpoint, clock), spec.api)
-            endpoint = replace(endpoint, metrics_url=command.metrics_url or _metrics_url(endpoint, model))
-            yield Server(Transport(session, endpoint, clock), model, process, plugin)
+            model = await _wait_until_ready(process, transport, spec.api)
+            _locate_metrics(transport, model, command.metrics_url and endpoint.metrics_url)
+            yield Server(transport, model, process, plugin)
 
 
 def _worker(metrics_url: str, endpoints: Sequence[Endpoint]) -> Endpoint:
@@ -90,9 +91,9 @@ def _worker(metrics_url: str, endpoints: Sequence[Endpoint]) -> Endpoint:
     return replace(owner, metrics_url=metrics_url if urlsplit(metrics_url).path else f"{metrics_url}/metrics")
 
 
-def _metrics_url(endpoint: Endpoint, model: Model) -> str:
-    # TensorRT-LLM's /metrics is a queue of statistics, which a reader takes from everyone else.
-    return f"{endpoint.url}/prometheus/metrics" if model.owned_by == "tensorrt_llm" else endpoint.metrics_url
+def _locate_metrics(transport: Transport, model: Model, given_url: str | None) -> None:
+    metrics_url = given_url or transport.endpoint.url + model.metrics_route
+    transport.endpoint = replace(transport.endpoint, metrics_url=metrics_url)
 
 
 def _refuse_repeats(option: str, urls: Sequence[str]) -> None:

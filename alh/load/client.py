@@ -1,6 +1,7 @@
 """Sends the plan's prompts and turns each answer into a record."""
 
 import asyncio
+import math
 import secrets
 import zlib
 from collections import Counter
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from alh.load.completion import Counts
+from alh.load.completion import Completion, Counts
 from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endpoint import Endpoint
 from alh.load.placement import place_types
@@ -60,6 +61,7 @@ class Client:
         self._placement = place_types(type_shares, len(self.replicas)) if type_shares else {}
         # A watch sends no traffic, and must not keep prefixes for each of its replicas.
         self._prefixes, self._no_prefixes = EncodedPrefixes(), EncodedPrefixes(limit_bytes=0)
+        self._twin_salt: str | None = None  # the latest; a twin's later questions hit by design
         self._ids = count(secrets.randbits(63))
 
     @property
@@ -121,6 +123,10 @@ class Client:
     ) -> RequestRecord:
         replica, prompt = self.replicas[index], request.prompt
         response = await replica.send(request, self._timeout_s)
+        if role is Role.TWIN and request.cache_salt != self._twin_salt:
+            self._twin_salt = request.cache_salt
+            if _mostly_hit(response.completion):  # it would seem to clear a damaged cache of the blame
+                response.error = "a new cache_salt still hit, so the server ignores it"
         if response.error is None:
             outcome = self._answer(prompt, response, caching)
         else:
@@ -180,6 +186,10 @@ class Client:
             "text_crc": zlib.crc32(text.encode()),
             "answer_correct": prompt.is_answered_by(text),
         }
+
+
+def _mostly_hit(completion: Completion) -> bool:
+    return 2 * (completion.cached_tokens or 0) > (completion.prompt_tokens or math.inf)
 
 
 def new_salt() -> str:

@@ -76,13 +76,13 @@ class Completion:
             raise StreamError("the stream ended before the completion did")
 
     def _add(self, data: bytes) -> None:
-        if not data.startswith(b"{") and (word := data.strip()) in (b"", b"[DONE]"):
-            self.is_whole |= self._finished and bool(word)
-            return
         try:
             chunk = _decode_chunk(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise StreamError(f"unreadable event: {error}") from None
+            if (word := data.strip()) not in (b"", b"[DONE]"):
+                raise StreamError(f"unreadable event: {error}") from None
+            self.is_whole |= self._finished and bool(word)
+            return
         if chunk.error or chunk.kind == "error":
             raise ReportedError(data)
         new_tokens = 0 if chunk.usage is None else self._add_usage(chunk.usage)

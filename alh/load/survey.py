@@ -1,50 +1,22 @@
-"""What alh learns about a server before it sends load, by asking and by trying."""
+"""What alh learns about a server before it sends load, by trying."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
 
-import aiohttp
-import msgspec
-
-from alh.errors import NotReadyError, UsageError
-from alh.load.completion import Completion, error_message
-from alh.load.endpoint import KEY_VARIABLES, describe_failure, read_at_most
+from alh.errors import UsageError
+from alh.load.completion import Completion
+from alh.load.inquiry import refusal, server_version
 from alh.load.metrics import Reading, read_metrics
 from alh.load.request import Request
 from alh.load.transport import BAD_REQUEST, Response, Transport
 from alh.workload.prompt import Prompt
 
-_GET_TIMEOUT_S = 10
-_GET_BYTES = 4 * 1024 * 1024
 _COMPLETION_TIMEOUT_S = 120
 _TRIAL_TOKENS = 16
 # Fields of vLLM's that OpenAI's API lacks, which a strict server refuses, and how to go without each.
 _NO_IGNORE_EOS: Mapping[str, object] = {"ignore_eos": None}
 _NO_CHUNK_USAGE: Mapping[str, object] = {"stream_options": {"include_usage": True}}
 _ASK_SGLANG: Mapping[str, object] = {"return_spec_tokens_details": True}
-_Body = TypeVar("_Body")
-
-
-class Model(msgspec.Struct, frozen=True):
-    id: str
-    max_model_len: int | None = None
-    owned_by: object = None  # engines put their own name here
-    meta: object = None
-
-    def with_context(self) -> "Model":
-        """llama.cpp gives a slot's context under `meta`."""
-        tokens = self.meta.get("n_ctx") if isinstance(self.meta, dict) else None
-        is_given = isinstance(tokens, int) and tokens > 0 and not self.max_model_len
-        return msgspec.structs.replace(self, max_model_len=tokens) if is_given else self
-
-
-class _Models(msgspec.Struct):
-    data: list[Model]
-
-
-class _Version(msgspec.Struct):
-    version: str
 
 
 @dataclass(frozen=True)
@@ -87,25 +59,6 @@ class Survey:
         except ValueError:
             blocks, size = config.get("num_gpu_blocks", ""), config.get("block_size", "")
             return int(blocks) * int(size) if blocks.isdecimal() and size.isdecimal() else None
-
-
-async def find_model(transport: Transport, name: str | None) -> Model:
-    """The named model, or the server's first."""
-    models = (await _get(transport, "/v1/models", _Models)).data
-    for model in models:
-        if name in (None, model.id):
-            return model.with_context()
-    served = transport.endpoint.printable(", ".join(model.id for model in models))
-    if not models:
-        raise NotReadyError(f"{transport.endpoint.url} serves no model yet")
-    raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; it has {served}")
-
-
-async def server_version(transport: Transport) -> str | None:
-    try:
-        return transport.endpoint.printable((await _get(transport, "/version", _Version)).version)
-    except (UsageError, NotReadyError):
-        return None
 
 
 async def survey(
@@ -208,42 +161,4 @@ def _successful(transport: Transport, request: Request, response: Response) -> C
         return response.completion
     hint = "; for a model with no chat template, set `api: completions` in the workload"
     problem = response.error + (hint if "template" in response.error else "")
-    raise _failure(transport, request.path, response.status, problem)
-
-
-async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
-    url = transport.endpoint.url + path
-    options: dict[str, Any] = {
-        "timeout": aiohttp.ClientTimeout(total=_GET_TIMEOUT_S),
-        "allow_redirects": False,
-    }
-    try:
-        async with transport.session.get(
-            url, headers=transport.endpoint.headers_for(url), **options
-        ) as response:
-            body = await read_at_most(response, _GET_BYTES)
-    except aiohttp.ClientConnectorCertificateError as error:
-        raise UsageError(f"{url}: {describe_failure(error)}") from None
-    except (aiohttp.ClientError, OSError) as error:
-        problem = transport.endpoint.printable(describe_failure(error))
-        raise _failure(transport, path, None, f"{problem}; is the server up?") from None
-    if response.status != 200:
-        problem = transport.endpoint.printable(f"HTTP {response.status}: {error_message(body)}")
-        raise _failure(transport, path, response.status, problem)
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        raise UsageError(f"{url} does not answer like an OpenAI-compatible server; check --url") from None
-
-
-def _failure(transport: Transport, path: str, status: int | None, problem: str) -> UsageError | NotReadyError:
-    url = transport.endpoint.url + path
-    if status in (401, 403) and transport.endpoint.headers:
-        names = ", ".join(transport.endpoint.headers_for(url))
-        return UsageError(f"{url} refused the request (HTTP {status}); check the headers {names}")
-    if status in (401, 403):
-        wanted = "refused the API key" if transport.endpoint.api_key else "needs an API key"
-        return UsageError(f"{url} {wanted} (HTTP {status}); set {KEY_VARIABLES[0]}")
-    if status is not None and 300 <= status < 500 and status not in (408, 429):
-        return UsageError(f"{url}: {problem}" + ("; check --url" if status < 400 or status == 404 else ""))
-    return NotReadyError(f"{url}: {problem}")
+    raise refusal(transport, request.path, response.status, problem)

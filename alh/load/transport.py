@@ -73,6 +73,9 @@ class Transport:
         """How long requests have been waiting with no token for any of them."""
         return self.clock.now() - self._last_progress_at if self.in_flight else 0.0
 
+    def stop_reusing_connections(self) -> None:
+        self._headers["Connection"] = "close"
+
     async def send(self, request: Request, timeout_s: float) -> Response:
         """Fails after `timeout_s` in which no token arrives."""
         now = self.clock.now()

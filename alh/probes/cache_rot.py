@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from alh.analysis.verdict import Finding, Signal
 from alh.load.client import new_salt
-from alh.probes.lab import Lab
+from alh.probes.lab import Lab, guess_tokens
 from alh.probes.paired import Comparison, compare
 from alh.probes.result import CannotCheckError, CheckResult, Status, fault
 from alh.records import RequestRecord
@@ -40,9 +40,8 @@ class CacheRot:
         """Each type's prefix on either side, and for each question its output and the blocks that miss."""
         total = 0
         for prompts in self._questions:
-            words = f"{prompts[0].system} {prompts[0].text}".count(" ")
             each = prompts[0].max_tokens + self._slack_tokens
-            total += 2 * (int(words * self.lab.fit.tokens_per_word) + len(prompts) * each)
+            total += 2 * (guess_tokens(prompts[0], self.lab.fit) + len(prompts) * each)
         return total
 
     @property
@@ -70,7 +69,8 @@ class CacheRot:
         reasons = [f"{', '.join(names)}: {reason}" for reason, names in unchecked.items()]
         findings = [_damage(name, each) for name, each in compared.items() if self._is_damaged(each)]
         findings = findings or _spoiled_by_any_hit(cold_pairs)
-        if reasons and not findings and (self.lab.fit.plan.spec.prompts or not compared):
+        spec = self.lab.fit.plan.spec
+        if reasons and not findings and (spec.prompts or spec.trace or not compared):
             raise CannotCheckError("; ".join(reasons))
         notes = [f"cache-rot could not check {reason}." for reason in reasons]
         if findings:

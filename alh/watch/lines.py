@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from alh.fitting import Fit
+from alh.probes.lab import guess_tokens
 from alh.workload.prompt import Prompt
 
 BASELINE_READINGS = 3  # as many as the detector keeps, so that a new baseline replaces all of an old one
-_BYTES_PER_TOKEN = 3  # fewer than most text has, so that a cost is seldom guessed too low
 _USUAL_BLOCK_TOKENS = 16
 _MISSED_BLOCKS = 3  # rounding and EAGLE can each cost a block of a hit, and the question is new
 
@@ -36,13 +36,6 @@ def lines_of(fit: Fit, sentinels: Sequence[Sequence[Prompt]], suffix: str) -> It
                 name,
                 [replace(prompt, prompt_type=name) for prompt in prompts],
                 rank,
-                _prompt_tokens(fit, prompts[0]),
+                guess_tokens(prompts[0], fit),
                 sum(prompt.max_tokens + missed_tokens for prompt in prompts),
             )
-
-
-def _prompt_tokens(fit: Fit, prompt: Prompt) -> int:
-    text = f"{prompt.system or ''}{prompt.text}"
-    if fit.plan.spec.prompts:  # the user's own text may have no spaces to count
-        return len(text.encode()) // _BYTES_PER_TOKEN
-    return round(text.count(" ") * fit.tokens_per_word)

@@ -12,7 +12,7 @@ from alh.errors import NotReadyError, UsageError
 from alh.fitting import fit_workload
 from alh.launch.server import Server
 from alh.load.clock import Clock
-from alh.load.survey import find_model
+from alh.load.inquiry import find_model
 from alh.load.transport import Transport
 from alh.records import Event, EventKind
 from alh.watch.heal import Healer
@@ -91,6 +91,9 @@ class Patrol:
         options, store = self._options, self._recorder.store
         transport = Transport(self._session, replica.endpoints[-1], self._clock)
         server = Server(transport, await find_model(transport, options.model))
+        for endpoint in replica.endpoints:
+            if endpoint.metrics_url == endpoint.url + server.model.metrics_route:
+                transport.endpoint = endpoint
         fit = await fit_workload(server, self._spec, options.seed)
         digest = f"{fit.plan.prompts_digest} {fit.plan.spec.sentinels.hot_prompts}"
         progress = store.recall(Progress.key(replica.name), Progress) or Progress(digest)

@@ -14,8 +14,8 @@ from alh.known_bugs import known_bug_notes
 from alh.load.access import Access
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, checked_url
+from alh.load.inquiry import server_version
 from alh.load.metrics import Reading, read_metrics
-from alh.load.survey import server_version
 from alh.load.transport import Transport
 from alh.watch.recorder import Recorder
 

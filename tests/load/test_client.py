@@ -2,7 +2,8 @@ import pytest
 
 from alh.errors import UsageError
 from alh.load.counts import ChunkEstimator
-from alh.load.survey import find_model, survey
+from alh.load.inquiry import find_model
+from alh.load.survey import survey
 from alh.records import Role
 from alh.workload.prompt import Prompt
 from tests.fake_server import client_of, serving

@@ -71,7 +71,9 @@ async def test_tensorrt_llm_is_read_without_draining_its_metrics(choice, page, e
 
 async def test_llama_cpp_gives_its_counts_in_its_timings_and_its_context_in_its_card():
     answer = streaming((CAPTURES / "llama.cpp-completions.sse").read_bytes())
-    record, _, fit = await recorded(answer=answer, context=None, card={"meta": {"n_ctx": 2048}})
+    card = {"owned_by": "llamacpp", "meta": {"n_ctx": 2048}}
+    record, server, fit = await recorded(answer=answer, context=None, card=card)
+    assert server.headers[-1]["Connection"] == "close"
     assert (*counts(record), record.cached_tokens, record.output_tokens) == (5, 4, None, False, 27, 9)
     assert fit.server.model.max_model_len == 2048
 
@@ -90,3 +92,12 @@ async def test_a_strict_server_loses_only_the_fields_that_it_refuses(refuses, ig
     assert (record.error, record.output_tokens, record.spec_steps) == (None, 10, steps)
     assert ("ignore_eos" in server.bodies[-1]) is ignores_eos
     assert any("refuses `ignore_eos`" in notice for notice in fit.notices) is not ignores_eos
+
+
+@pytest.mark.parametrize(("hit", "is_fresh"), [(0, True), (12, False)])
+async def test_a_twin_is_no_evidence_on_a_server_that_ignores_its_salt(hit, is_fresh):
+    async with serving(cached_tokens=lambda *_: hit) as server, fitted(server) as (_, client):
+        twin = await client.send(PROMPT, Role.TWIN, cache_salt="new")
+        server.cached_tokens = lambda *_: 12
+        assert (await client.send(PROMPT, Role.TWIN, cache_salt="new")).error is None
+    assert (twin.error is None, twin.spec_steps is not None) == (is_fresh, is_fresh)

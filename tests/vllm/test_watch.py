@@ -8,7 +8,8 @@ import pytest
 
 from alh.load.clock import Clock
 from alh.load.endpoint import Endpoint, open_session
-from alh.load.survey import complete, find_model, trial_request
+from alh.load.inquiry import find_model
+from alh.load.survey import complete, trial_request
 from alh.load.transport import Transport
 from alh.watch.heal import reset_cache
 from alh.watch.options import SentinelOptions
