@@ -85,6 +85,11 @@ class Requests:
     def observed_at(self) -> Floats:
         return self.timestamp + np.nan_to_num(self.latency_s)
 
+    @property
+    def queued_s(self) -> Floats:
+        """How long each waited in the client after it was due; 0 where that is unknown."""
+        return np.fmax(self.timestamp - self.due_at, 0)
+
 
 @dataclass(frozen=True)
 class Batch:

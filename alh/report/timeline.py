@@ -106,7 +106,7 @@ class Timeline:
         self.bins.add(Table.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
         self.bins.add(Table.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
         later_tokens = np.where(traffic.output_tokens > 1, traffic.output_tokens - 1, np.nan)
-        self._add_latencies(Table.TTFT, times_s, traffic.ttft_s)
+        self._add_latencies(Table.TTFT, times_s, traffic.queued_s + traffic.ttft_s)
         self._add_latencies(Table.TPOT, times_s, (traffic.latency_s - traffic.ttft_s) / later_tokens)
         counted = traffic.acceptance_histogram.astype(bool)
         positions = list(zip_longest(*traffic.acceptance_histogram[counted], fillvalue=0))

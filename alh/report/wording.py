@@ -18,7 +18,8 @@ def kind(finding: Finding) -> str:
 
 def request_counts(verdict: Verdict) -> str:
     counts = verdict.requests
-    return f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed"
+    unsent = f"; {counts.unsent:,} could not be sent" if counts.unsent else ""
+    return f"{counts.sent:,} requests sent, {counts.ok:,} ok, {counts.failed:,} failed{unsent}"
 
 
 def ranked_types(verdict: Verdict) -> list[str]:

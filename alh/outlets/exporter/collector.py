@@ -1,7 +1,7 @@
 """Hands a run's records to each group of metrics, and gathers the groups for a scrape."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prometheus_client.core import Metric
 
@@ -42,6 +42,7 @@ class Collector:
         self._replicas = ReplicaMetrics()
 
     def observe(self, batch: Batch, restarts: int) -> None:
+        batch = replace(batch, requests=batch.requests[batch.requests.role != Role.UNSENT])
         if len(requests := batch.requests):
             labels, is_traffic = self._follow_levels(requests), requests.role == Role.TRAFFIC
             self._traffic.add(labels[is_traffic], requests[is_traffic])

@@ -91,8 +91,8 @@ class TrafficMetrics:
         for label, histogram in zip(labels, r.acceptance_histogram, strict=True):
             for position in range(min(len(histogram or ()) - 1, MAX_POSITIONS)):
                 self._accepted_at[label][position] += sum(histogram[position + 1 :])
-        self._ttft.add(r.ttft_s)
-        self._duration.add(r.latency_s)
+        self._ttft.add(r.queued_s + r.ttft_s)
+        self._duration.add(r.queued_s + r.latency_s)
         self._tpot.add((r.latency_s - r.ttft_s) / np.where(r.output_tokens > 1, r.output_tokens - 1, np.nan))
 
     def _count(self, labels: Objects, columns: dict[str, Floats]) -> None:
