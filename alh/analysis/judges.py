@@ -36,6 +36,7 @@ from alh.records import (
     Scrape,
 )
 
+_ENOUGH_DUE_HITS = 200
 _MIXED_NOTE = (
     f"The prompts of {MIXED_TRAFFIC} are of no one kind, so only its sentinels are watched for a loss of "
     "acceptance length. To follow its traffic too, give the rows a `category`."
@@ -69,6 +70,7 @@ class Judges:
         self._ticker = Ticker(origin)
         self._sampler = Sampler()
         self._refusals = Refusals(journal)
+        self._is_replay = False
         self._stalls = LoggedStalls(policy, journal, origin)
         self._resets = Resets(journal, origin)
         self._level_schedule = Schedule()
@@ -102,6 +104,11 @@ class Judges:
         if tick := self._ticker.flush(self.now):
             self._take_tick(tick)
         self.missing += self._refusals.doubts()
+        if self._is_replay and (due := self.tally[Sum.CACHEABLE_REQUESTS]) < _ENOUGH_DUE_HITS:
+            self.journal.note(
+                f"Only {due:,.0f} of the trace's requests were sure to hit the cache, so a cache that stopped "
+                "hitting might not show."
+            )
         self.sentinels.finish(now_s)
         self._judge_levels(now_s, last=True)
         for trend in self.trends.values():
@@ -123,6 +130,7 @@ class Judges:
         self.tally.add(tick)
         taken = ~self._refusals.add(tick)
         self.errors.add(tick, taken, taken & ~tick.ok)
+        self._is_replay |= bool((tick.requests.expected_hit_tokens >= 0).any())
         if MIXED_TRAFFIC in tick.names:
             self.journal.note(_MIXED_NOTE)
         answers = tick.requests.answer_correct

@@ -1,7 +1,5 @@
 """A user's own prompts that the server would not take. The fault may be the file's, so they never alert."""
 
-import numpy as np
-
 from alh.analysis.journal import Journal
 from alh.analysis.table import Bools
 from alh.analysis.ticks import Tick
@@ -20,7 +18,7 @@ class Refusals:
         refused = ~tick.ok
         refused[~tick.ok] = [error.startswith(REFUSED) for error in tick.requests.error[~tick.ok]]
         self._sent += len(refused)
-        self._refused += np.count_nonzero(refused)
+        self._refused += int(refused.sum())
         if self._refused:
             self._journal.note(f"{self._count}, which is not counted against it.", "refusals")
         return refused

@@ -8,12 +8,13 @@ from collections import OrderedDict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 
 from alh.workload.traces.rows import Outline, RealPrompt, Row
 
-REMEMBERED_BLOCKS = 200_000  # at least, and at most twice as many: about 30 MB
+REMEMBERED_BLOCKS = 200_000  # at least, and at most twice as many: about 40 MB
 _TEXT_BLOCK_BYTES = 256
 _SHARE_OF_CACHE = 0.5  # the rest is left to sentinels, twins and requests that run for long
 _MOST_HELD_BLOCKS = 100_000
@@ -77,7 +78,7 @@ def _without_media(message: object) -> bytes:
     return msgspec.json.encode(shortened(message))
 
 
-def leading(keys: Sequence[int], *known: Container[int]) -> int:
+def leading(keys: Sequence[int], *known: Container[Any]) -> int:
     """How many of the first keys are known."""
     first, last = known[0], known[-1]
     return next((n for n, key in enumerate(keys) if key not in first and key not in last), len(keys))

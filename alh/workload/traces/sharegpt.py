@@ -17,12 +17,14 @@ class _Turn(Struct):
 
     @property
     def role(self) -> str:
-        match self.speaker.lower():
-            case "human" | "user" | "observation" | "tool":
+        match self.speaker.strip().lower():
+            case "human" | "user" | "observation" | "tool" | "function_response":
                 return "user"
             case "system":
                 return "system"
-        return "assistant"  # gpt, chatgpt, bard, bing and so on
+            case "gpt" | "chatgpt" | "bard" | "bing" | "assistant" | "model" | "function_call":
+                return "assistant"
+        raise ValueError(f"`from` cannot be {self.speaker[:30]!r}; use human, gpt or system")
 
 
 class ShareGptRow(Struct):

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -191,4 +192,5 @@ def _requests_in(format_name: str, line: int, fields: dict[str, Any]) -> Iterato
 
 def _type_name(label: str) -> str | None:
     """Short enough for a request's id, and with nothing that would steer a terminal."""
-    return " ".join("".join(c if c.isprintable() else " " for c in label[:MAX_LABEL_CHARS]).split()) or None
+    label = unicodedata.normalize("NFKC", label)[:MAX_LABEL_CHARS]
+    return " ".join("".join(c if c.isprintable() else " " for c in label).split()) or None

@@ -154,10 +154,11 @@ GOOD = json.dumps(outline(900_000, [1]))
         ('{"turns": ' + "[" * 100_000, "line 1: "),
         ("TIMESTAMP,ContextTokens,GeneratedTokens\n1,5,5\n2,,5\n", "line 3, .*whole number"),
         ("TIMESTAMP,ContextTokens,GeneratedTokens\n", "holds no requests"),
+        ('{"conversations": [{"from": "hunam", "value": "secret"}]}', "line 1 .*`from` cannot be 'hunam'"),
         ("[]", "holds no requests"),
         ("", "is empty"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_file_is_refused_before_the_run(tmp_path, text, problem):
     (path := tmp_path / "trace.jsonl").write_text(text)

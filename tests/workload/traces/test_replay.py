@@ -59,7 +59,7 @@ def test_the_cacheable_share_is_what_the_text_really_repeats_in_every_pass(tmp_p
     replayed = prompts(plan, 2 * len(rows))
     for prompt in replayed:
         words = prompt.text.count(" ")
-        repeated = max(commonprefix([prompt.text, earlier]).count(" ") for earlier in sent)
+        repeated = max(commonprefix([prompt.text, earlier]).count(" ") for earlier in sent)  # noqa: RUF071
         assert prompt.cacheable_share * words == pytest.approx(repeated, abs=20)
         assert words + prompt.max_tokens < (context or 5000)
         sent.append(prompt.text)

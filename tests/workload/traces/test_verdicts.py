@@ -87,6 +87,10 @@ def test_mooncakes_synthetic_trace(hits_until_s, expected):
     assert signals(Server(262_144, hits_until_s).replay(public("mooncake_synthetic.jsonl"))) == expected
 
 
+def test_a_trace_that_hardly_tests_the_cache_says_so(moving):
+    assert any("sure to hit" in note for note in verdict_of(Server(60_000).replay(moving, 50)).notes)
+
+
 def real_traffic(change):
     return [
         RequestRecord(timestamp=START + n, prompt_type=MIXED_TRAFFIC, latency_s=0.1, **change(n))
