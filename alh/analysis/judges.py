@@ -1,6 +1,5 @@
 """Every judge of one run, and which records each of them gets."""
 
-import math
 from collections import deque
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from alh.analysis.backlog import Backlog
 from alh.analysis.baseline import Baseline
 from alh.analysis.counters import Counters
 from alh.analysis.failures import Failures
+from alh.analysis.fixed_prompts import fixed_prompts
 from alh.analysis.journal import Journal
 from alh.analysis.policy import Policy
 from alh.analysis.readings import Answer
@@ -23,7 +23,7 @@ from alh.analysis.ticks import Tick, Ticker, has_role, last_moment
 from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.analysis.versus import Versus
-from alh.batch import Batch, Requests
+from alh.batch import Batch
 from alh.records import (
     ALL_TRAFFIC,
     MIXED_TRAFFIC,
@@ -85,7 +85,7 @@ class Judges:
         is_unsent = has_role(requests, Role.UNSENT)
         self.backlog.unsent += int(is_unsent.sum())
         others: list[Record] = [
-            *_fixed_prompts(requests[~(is_traffic | is_unsent)]),
+            *fixed_prompts(requests[~(is_traffic | is_unsent)]),
             *batch.scrapes,
             *batch.pulses,
             *batch.events,
@@ -247,26 +247,3 @@ class Judges:
                 if finding.evidence is not Evidence.ENGINE:
                     self.journal.withdraw(finding)
                     self.journal.note(f"Alerts on {signal} were withdrawn: they rested on unusable counts.")
-
-
-def _fixed_prompts(requests: Requests) -> list[RequestRecord]:
-    """The sentinels and twins that were answered, with the fields that are judged."""
-
-    def whole(value: float) -> int | None:
-        return int(value) if math.isfinite(value) and value >= 0 else None
-
-    r = requests
-    return [
-        RequestRecord(
-            timestamp=float(observed_at),
-            role=Role(r.role[i]),
-            prompt_type=r.prompt_type[i],
-            prompt_id=whole(r.prompt_id[i]),
-            sweep=whole(r.sweep[i]),
-            spec_steps=whole(r.spec_steps[i]) if r.accepted_tokens[i] >= 0 else None,
-            accepted_tokens=whole(r.accepted_tokens[i]),
-            text_crc=whole(r.text_crc[i]),
-        )
-        for i, observed_at in enumerate(r.observed_at)
-        if r.role[i] in (Role.SENTINEL, Role.TWIN) and r.error[i] is None
-    ]

@@ -2,16 +2,18 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 from alh.errors import UsageError
 from alh.load.client import Client, Sink
+from alh.load.expected_hits import as_planned
 from alh.load.progress import Progress
 from alh.records import RequestRecord, Role, Shard
 from alh.workload.arrivals import pauses_s
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned
+from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 
 _BAD_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
@@ -45,13 +47,22 @@ def check_divisible(spec: Spec, shard: Shard) -> None:
 
 
 class Traffic:
-    def __init__(self, client: Client, plan: Plan, sink: Sink, shard: Shard, progress: Progress) -> None:
+    def __init__(
+        self,
+        client: Client,
+        plan: Plan,
+        sink: Sink,
+        shard: Shard,
+        progress: Progress,
+        write: Callable[[Planned], Prompt] = as_planned,
+    ) -> None:
         self.ran_out = False  # the plan ended before the time did
         self._client = client
         self._clock = client.clock
         self._arrivals = plan.spec.arrivals
         self._seed = plan.seed
         self._sink = sink
+        self._write = write
         self._shard = shard
         self._progress = progress
         self._done_s = progress.traffic_s
@@ -111,7 +122,7 @@ class Traffic:
             if clock.now() > due_at + _TOO_LATE_S:
                 self._drop(planned, due_at)
             else:
-                prompt = planned.write()  # while waiting, so that it leaves on time
+                prompt = self._write(planned)  # while waiting, so that it leaves on time
                 await clock.sleep_until(due_at)
                 if self._in_flight >= most_in_flight:
                     self._drop(planned, due_at)
@@ -142,5 +153,5 @@ class Traffic:
             if (planned := next(self._requests, None)) is None:
                 self.ran_out = True
                 return
-            record = await self._client.send(planned.write(), Role.TRAFFIC, due_at=due_at)
+            record = await self._client.send(self._write(planned), Role.TRAFFIC, due_at=due_at)
             least_pause_s = _PAUSE_AFTER_FAILURE_S if record.error else 0.0

@@ -27,7 +27,7 @@ from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.recorder import Recorder
 from alh.soak.schedule import Schedule
-from alh.store.run import RunWriter, StoredRun, claim_folder
+from alh.store.run import RunWriter, StoredRun, claim_folder, is_run
 from alh.workload.spec import default_workload
 
 
@@ -42,7 +42,12 @@ def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult
     """Ctrl-C or SIGTERM ends the run early, with a verdict on what it has seen."""
     options.check_target()
     try:
-        with claim_folder(options.out):
+        is_unfinished = is_run(options.out) and (options.out / saved_options.FILE_NAME).exists()
+        with claim_folder(options.out, resume=is_unfinished):
+            if is_unfinished:
+                raise UsageError(
+                    f"{options.out} holds an unfinished run; --resume it, or choose another --out"
+                )
             return _Soak(options, display or LiveDisplay.silent(), None, []).finish()
     finally:
         with suppress(OSError):
@@ -174,7 +179,7 @@ class _Soak:
             if crashes > most > 0:
                 log.notice(f"The engine exited {crashes} times, more than --max-restarts, so the run ended.")
             return None
-        log.notice(f"The engine exited and was launched again ({crashes} of at most {most} restarts).")
+        log.notice(f"The engine exited, so alh launches it again: restart {crashes} of at most {most}.")
         log.recorder.flush()
         await self._engine.aclose()
         try:

@@ -1,12 +1,13 @@
 """A soak's phases on one start of the engine, from wherever the run has got to."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from alh.analysis.verdict import Signal
 from alh.durations import format_duration
 from alh.fitting import Fit
+from alh.load.expected_hits import ColdCache, as_planned, out_of_order
 from alh.load.monitor import keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
 from alh.load.traffic import Traffic, warm_up
@@ -18,6 +19,8 @@ from alh.soak import starting_line
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.watchdog import DRAIN_S, Watchdog
+from alh.workload.plan import Planned
+from alh.workload.prompt import Prompt
 
 _FLUSH_S = 0.5  # what `kill -9` can lose
 _LAST_LOOK_S = 60.0
@@ -52,11 +55,12 @@ class Schedule:
         self._watchdog = Watchdog(client, fit.server.process, plan.spec.policy.stall_s)
         # Shards share a server, so one set of experiments on it is enough.
         self._experiments = options.shard.index == 0
+        # Where the server does not say, the cache is taken to be just large enough for the workload.
+        self._cache_tokens = fit.survey.cache_tokens or plan.prefix_tokens
         self._sentinels = Sentinels(
             client,
             plan,
-            # Where the server does not say, the cache is taken to be just large enough for the workload.
-            fit.survey.cache_tokens or plan.prefix_tokens,
+            self._cache_tokens,
             log.recorder.wants_twins,
             fit.survey.experiment_rank,
             last_sweep=log.progress.sweep,
@@ -99,7 +103,8 @@ class Schedule:
         is_new = not self._log.progress.traffic_began
         if is_new and self._experiments and not await self._cache_hits():
             return False
-        if not (is_new and await self._shard_zero_warmed_up()):
+        is_warm = is_new and await self._shard_zero_warmed_up()
+        if self._plan.spec.warmup.sends_per_type and not is_warm:
             self._log.display.phase(f"warming up {len(self._plan.type_names)} prompt types")
             await warm_up(self._client, self._plan)
         if is_new and self._experiments:
@@ -122,7 +127,7 @@ class Schedule:
 
     async def _send_traffic(self) -> None:
         log, options = self._log, self._options
-        traffic = Traffic(self._client, self._plan, log.add, options.shard, log.progress)
+        traffic = Traffic(self._client, self._plan, log.add, options.shard, log.progress, self._writer())
         await traffic.skip_what_was_sent()
         if self._experiments and options.shard.count > 1:
             starting_line.release(options.out)
@@ -143,6 +148,22 @@ class Schedule:
                 f"The workload ran out of requests after {format_duration(log.progress.traffic_s)} of the "
                 f"{format_duration(options.duration_s)} planned."
             )
+
+    def _writer(self) -> Callable[[Planned], Prompt]:
+        spec = self._plan.spec
+        if spec.trace and spec.arrivals.clients and self._options.shard.count > 1:
+            self._log.notice(
+                "Closed-loop shards replay a trace out of order, so hits are not judged; give --rate."
+            )
+            return out_of_order
+        if not (self._server.process and self._log.progress.traffic_began):
+            return as_planned
+        if spec.trace:
+            self._log.notice(
+                f"After a restart, a trace's hits are not judged until {self._cache_tokens:,} tokens "
+                "have refilled the cache."
+            )
+        return ColdCache(self._client, self._cache_tokens).write
 
     async def _keep_sweeping(self, starts_at: float, ends_at: float) -> None:
         if self._experiments:

@@ -20,7 +20,7 @@ class Watchdog:
         self._client = client
         self._process = process
         self._stall_s = stall_s
-        self._longest_silence_s = 0.0  # that the server came back from
+        self._longest_silence_s = 0.0  # that the server came back from, short of a stall
 
     async def until_server_is_lost(self) -> Event:
         """A hung server gets the whole of the traffic's time to recover."""
@@ -30,7 +30,7 @@ class Watchdog:
             if self._process and (status := self._process.exit_status) is not None:
                 message = f"The engine exited with status {status}; its log is {self._process.log_path}."
                 return Event(observed_at=clock.now(), kind=EventKind.ENGINE_EXITED, message=message)
-            if (silent_s := self._client.silent_s) < was_silent_s:
+            if (silent_s := self._client.silent_s) < was_silent_s < self._stall_s:
                 self._longest_silence_s = max(self._longest_silence_s, was_silent_s)
             was_silent_s = silent_s
             if silent_s > self._patience_s() + 2 * PULSE_S:  # by then a pulse has shown it

@@ -159,6 +159,8 @@ async def test_what_would_make_it_another_run_is_refused_and_loses_nothing(inter
     await refused("--shard is not", replace(options, shard=Shard(1, 2)))
     await refused("--url is not", replace(options, target=Target(urls=(f"{server.url}/other",))))
     await refused("holds no run to resume", only_resume(tmp_path / "nowhere"))
+    with pytest.raises(UsageError, match="holds an unfinished run; --resume it"):
+        soak(options)
     with claim_folder(options.out, resume=True):
         await refused("another run is using")
     server.card = {"id": "other"}

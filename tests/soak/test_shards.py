@@ -18,7 +18,7 @@ from tests.soak.soaking import analyzed, options_for
 from tests.store.sample_runs import START, run_info
 
 
-async def sent_by(folders):
+async def sent_by(folders, **changes):
     """The bodies that these shards sent to one server, by role."""
     bodies = {}
 
@@ -28,7 +28,9 @@ async def sent_by(folders):
 
     async with serving(answer=answer) as server, asyncio.TaskGroup() as tasks:
         for index, folder in enumerate(folders):
-            options = options_for(server, folder, shard=Shard(index, len(folders)), wait_for=folders[0])
+            options = options_for(
+                server, folder, shard=Shard(index, len(folders)), wait_for=folders[0], **changes
+            )
             tasks.create_task(asyncio.to_thread(soak, options))
     return bodies
 
@@ -42,6 +44,25 @@ async def test_four_shards_merged_send_the_same_requests_as_one_unsharded_run(tm
     whole, merged = analyzed(tmp_path / "whole"), analyzed(*reversed(folders))
     assert merged.requests.ok == alone["traffic"].total() > 20
     assert (merged.verdict, merged.requests, merged.types) == ("pass", whole.requests, whole.types)
+
+
+@pytest.mark.usefixtures("no_reports")
+@pytest.mark.parametrize("clients", [None, 2], ids=["at its own times", "in a closed loop"])
+async def test_shards_of_a_trace_send_all_of_it_once(tmp_path, clients):
+    rows = [
+        {"timestamp": 10 * n, "input_length": 700, "output_length": 4, "hash_ids": [n % 2, 2 + n]}
+        for n in range(30)
+    ]
+    (tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "once.yaml").write_text("trace: {path: trace.jsonl, loop: false}")
+    folders = [tmp_path / "0", tmp_path / "1"]
+    sent = await sent_by(
+        folders, workload=str(tmp_path / "once.yaml"), rate=None, clients=clients, duration_s=30
+    )
+    verdict = analyzed(*folders)
+    assert len(sent["traffic"]) == sent["traffic"].total() == verdict.requests.ok == 30
+    assert any("ran out of requests" in note for note in verdict.notes)
+    assert any("hits are not judged" in note for note in verdict.notes) == bool(clients)
 
 
 def shard(

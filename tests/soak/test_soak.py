@@ -116,6 +116,7 @@ def test_a_server_that_is_down_leaves_no_empty_run(tmp_path):
         ("--engine vlm", "`embedded`, `vllm` or a YAML file"),
         ("--vllm nowhere", "neither a program nor"),
         ("--baseline nowhere", "does not exist"),
+        ("--resume a --out b", "not both"),
     ],
 )
 def test_wrong_usage_is_one_line(tmp_path, arguments, message):

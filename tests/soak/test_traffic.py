@@ -7,10 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import UsageError
+from alh.load.expected_hits import ColdCache
 from alh.load.progress import Progress
 from alh.load.traffic import Traffic, check_divisible
 from alh.records import Event, EventKind, Pulse, Role, Shard
 from alh.workload.generated import GeneratedPlan
+from alh.workload.plan import Planned
+from alh.workload.prompt import Prompt
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
 from tests.soak.soaking import SMALL, until
@@ -86,6 +89,18 @@ async def test_what_was_in_flight_is_sent_again_even_with_no_time_left(arrivals)
     async with serving() as server, client_of(server, records) as client:
         await send(client, plan, records, progress=progress, duration_s=100)
     assert sorted(record.prompt_id for record in records) == [3, 41, 58, 59]
+
+
+async def test_hits_that_a_restart_took_away_are_not_expected():
+    turn = Prompt("a", 0, " b", 1, cacheable_share=0.9)
+    traced = Prompt("a", 0, " b", 1, cacheable_share=0.9, expected_hit_share=0.8)
+    async with serving() as server, client_of(server, []) as client:
+        cold = ColdCache(client, cache_tokens=10)
+        shares = [cold.write(Planned(0, 0, lambda: turn, lane)).cacheable_share for lane in (0, 1, 0, None)]
+        assert shares == [0, 0, 0.9, 0.9]
+        assert cold.write(Planned(0, 0, lambda: traced)).expected_hit_share == 0
+        await client.send(Prompt("a", 0, " b" * 10, 1), Role.TRAFFIC)
+        assert cold.write(Planned(0, 0, lambda: traced)) == traced
 
 
 def test_the_plans_time_stands_still_while_nothing_runs():

@@ -104,3 +104,18 @@ def test_other_folders_and_files_are_refused(tmp_path):
     (tmp_path / "run.sqlite").write_text("not a database" * 20)
     with pytest.raises(UsageError, match="cannot read the run"):
         StoredRun(tmp_path)
+
+
+def test_a_run_from_before_a_field_was_added_can_be_read_and_continued(tmp_path):
+    old, new = (Pulse(observed_at=START + at, in_flight=1, silent_s=0.0, silent_source="a") for at in (1, 2))
+    with RunWriter(tmp_path, run_info()) as writer:
+        writer.append([old, RequestRecord(timestamp=START)])
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as db:
+        db.executescript(
+            "ALTER TABLE pulses DROP silent_source; ALTER TABLE requests DROP expected_hit_tokens"
+        )
+    [batch] = StoredRun(tmp_path).batches()
+    assert (batch.pulses[0].silent_source, len(batch.requests)) == ("", 1)
+    with RunWriter(tmp_path, run_info()) as writer:
+        writer.append([new])
+    assert [p.silent_source for batch in StoredRun(tmp_path).batches() for p in batch.pulses] == ["", "a"]
