@@ -27,6 +27,7 @@ soak:
   hours: 1
   args: [] # further options of `alh soak`
   existingClaim: "" # keeps each night's folder. Without it there is only the verdict, in the pod's log
+  shards: 1 # pods that share the load, up to 100. More than one need an existingClaim that is ReadWriteMany
   resources:
     requests: { cpu: "1", memory: 1Gi }
 

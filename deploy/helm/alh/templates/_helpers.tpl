@@ -14,7 +14,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* What the two pods share. Takes root, command, args, resources and data (a volume's source). */}}
+{{/* What the two pods share. Takes root, command, args, resources, data (a volume's source) and perhaps shards. */}}
 {{- define "alh.pod" -}}
 {{- $values := .root.Values -}}
 automountServiceAccountToken: false
@@ -34,15 +34,25 @@ containers:
   - name: {{ .command }}
     image: "{{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}"
     imagePullPolicy: {{ $values.image.pullPolicy }}
+    {{- if .shards }}
+    command: [sh, -c, {{ .root.Files.Get "files/shard.sh" | toJson }}, shard.sh]
+    {{- end }}
     args:
       - {{ .command }}
       - --listen=0.0.0.0:9464
-      - --run-name={{ .root.Release.Namespace }}/{{ .root.Release.Name }}/{{ .command }}
+      - --run-name={{ .root.Release.Namespace }}/{{ .root.Release.Name }}/{{ .command }}{{ if .shards }}/$(SHARD){{ end }}
       {{- range .args }}
       - {{ quote . }}
       {{- end }}
     env:
       - { name: POD_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }
+      {{- if .shards }}
+      - { name: JOB_NAME, valueFrom: { fieldRef: { fieldPath: "metadata.labels['job-name']" } } }
+      - name: SHARD
+        valueFrom: { fieldRef: { fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']" } }
+      - { name: SHARDS, value: {{ quote .shards }} }
+      - { name: FOLDER, value: /data/$(JOB_NAME) }
+      {{- end }}
     {{- with $values.existingSecret }}
     envFrom:
       - secretRef: { name: {{ quote . }} }

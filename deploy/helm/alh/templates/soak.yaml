@@ -1,6 +1,13 @@
 {{- with .Values.soak }}
 {{- if .enabled }}
-{{- $args := list "--out=/data/$(POD_NAME)" "--json" (printf "--hours=%v" .hours) }}
+{{- $shards := int .shards }}
+{{- if or (lt $shards 1) (gt $shards 100) }}{{ fail "soak.shards must be from 1 to 100" }}{{ end }}
+{{- $sharded := gt $shards 1 }}
+{{- if and $sharded (not .existingClaim) }}
+{{- fail "soak.shards needs soak.existingClaim: a ReadWriteMany volume, on which shards resume and are merged" }}
+{{- end }}
+{{- $args := list "--json" (printf "--hours=%v" .hours) }}
+{{- if not $sharded }}{{ $args = prepend $args "--out=/data/$(POD_NAME)" }}{{ end }}
 {{- if .url }}{{ $args = append $args (printf "--url=%s" .url) }}{{ end }}
 {{- $data := dict "emptyDir" dict }}
 {{- with .existingClaim }}{{ $data = dict "persistentVolumeClaim" (dict "claimName" .) }}{{ end }}
@@ -16,7 +23,18 @@ spec:
   startingDeadlineSeconds: 3600 # a missed night is not made up for by day
   jobTemplate:
     spec:
+      {{- if $sharded }}
+      completionMode: Indexed
+      completions: {{ $shards }}
+      parallelism: {{ $shards }}
+      backoffLimit: {{ mul $shards 3 }} # a new pod resumes its shard, so a retry hides nothing
+      podFailurePolicy:
+        rules:
+          - { action: Ignore, onPodConditions: [{ type: DisruptionTarget, status: "True" }] }
+          - { action: FailJob, onExitCodes: { operator: In, values: [1, 2, 3] } } # alh's verdicts and usage errors
+      {{- else }}
       backoffLimit: 0 # a failure is the verdict, and a retry could hide it
+      {{- end }}
       activeDeadlineSeconds: {{ mulf (addf .hours 2) 3600 | int }}
       template:
         metadata:
@@ -24,6 +42,6 @@ spec:
             app.kubernetes.io/component: soak
         spec:
           restartPolicy: Never
-          {{- include "alh.pod" (dict "root" $ "command" "soak" "args" (concat $args .args) "resources" .resources "data" $data) | nindent 10 }}
+          {{- include "alh.pod" (dict "root" $ "command" "soak" "args" (concat $args .args) "resources" .resources "data" $data "shards" (ternary $shards 0 $sharded)) | nindent 10 }}
 {{- end }}
 {{- end }}
