@@ -155,7 +155,7 @@ class GeneratedPlan:
         return replace(prompt, expected_hit_share=prompt.cacheable_share if is_held else 0.0)
 
     def _shared_size(self, any_sent: bool) -> int:
-        return self._writer.words.shared if any_sent else 0
+        return self._writer.shared_size if any_sent else 0
 
     def _is_sent_before_traffic(self, index: int) -> bool:
         """Sentinels lack traffic's extra fields, and one such as `cache_salt` makes theirs another prefix."""

@@ -154,7 +154,7 @@ class Corpus:
         self._seed = seed
         self._own_words = [words - shared_words for words in type_words]
         rng = Random(f"{seed}/prose")
-        self._shared = _INSTRUCTION + _join(_write(rng, shared_words), shared_words)
+        self.shared = _INSTRUCTION + _join(_write(rng, shared_words), shared_words)
         self._pool = Pool(seed)
         self._types: dict[int, tuple[str, list[str]]] = {}
 
@@ -168,7 +168,7 @@ class Corpus:
         if index not in self._types:
             words = self._own_words[index]
             sections = _write(Random(f"{self._seed}/prose/{index}"), words)
-            text = f"{self._shared}\n\nDistrict {index + 1}:{_join(sections, words)}"
+            text = f"{self.shared}\n\nDistrict {index + 1}:{_join(sections, words)}"
             self._types[index] = text, [section.subject for section in sections]
         return self._types[index]
 

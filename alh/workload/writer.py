@@ -28,6 +28,7 @@ class Writer:
         self._prefix_sizes: dict[int, int] = {}
         self._corpus: canary.Corpus | prose.Corpus | prompt_files.Corpus
         self.own_texts: list[str] = []
+        self.shared_size = words.shared
         if files := spec.prompts:
             self._as_system = spec.api == "chat" and files.role == "system"
             self._corpus = prompt_files.Corpus(
@@ -52,6 +53,7 @@ class Writer:
             self._corpus = canary.Corpus(seed, words.shared, prefix_words, canary.RARE_SHARE)
         else:
             self._corpus = prose.Corpus(seed, words.shared, prefix_words)
+            self.shared_size = self._size(self._corpus.shared)
 
     def document(self, index: int, rng: Random) -> Document:
         return self._corpus.document(index, rng, draw(self.words.fresh, rng))
@@ -150,5 +152,7 @@ class Writer:
         return self._prefix_sizes[index]
 
     def _size(self, text: str) -> int:
-        """In words; or in bytes for the user's own text, since not every language puts spaces between words."""
-        return len(text.encode()) if self.own_texts else text.count(" ")
+        """In the cheapest unit that follows tokens: counting the words of prose costs more than writing it."""
+        if self.own_texts:
+            return len(text.encode())  # of any language
+        return text.count(" ") if self._spec.content == "canary" else len(text)

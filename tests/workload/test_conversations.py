@@ -16,11 +16,12 @@ TALK = "types: {count: 3}\nconversations: {turns: [2, 6], concurrent: 5}\n"
 def test_cacheable_is_what_an_unlimited_cache_would_hit(api, content):
     plan = plan_of(f"{TALK}api: {api}\ncontent: {content}")
     seen = [whole_text(prompt) for prompt in plan.warmups()]
+    size, chance = (len, 16) if content == "prose" else (lambda text: text.count(" "), 3)
     shares = []
     for prompt in first(plan, 80):
         text = whole_text(prompt)
-        hit = max(commonprefix([text, earlier]).count(" ") for earlier in seen)  # noqa: RUF071 (these are no paths)
-        assert 0 <= hit - round(prompt.cacheable_share * text.count(" ")) <= 3
+        hit = max(size(commonprefix([text, earlier])) for earlier in seen)  # noqa: RUF071 (these are no paths)
+        assert 0 <= hit - round(prompt.cacheable_share * size(text)) <= chance
         seen.append(text + (prompt.answer or " something else"))
         shares.append(prompt.cacheable_share)
     assert max(shares) > 0.8
