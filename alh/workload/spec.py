@@ -209,17 +209,19 @@ def load_spec(name_or_file: str) -> Spec:
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.exists():
         raise UsageError(f"{name_or_file!r} is neither a file nor a shipped workload ({', '.join(shipped)})")
-    if name_or_file in shipped:
-        return read_settings(path, Spec)
-    # Its readers take a third of a second to import.
-    from alh.workload.traces.source import check_trace, is_trace
+    # The readers of traces take a third of a second to import, which other workloads are spared.
+    try:
+        spec, folder = read_settings(path, Spec), path.parent
+    except UsageError:
+        from alh.workload.traces.source import is_trace
 
-    if is_trace(path):
-        check_trace(trace := TraceSettings(path=str(path)))
-        return Spec(trace=trace)
-    spec = read_settings(path, Spec)
+        if not is_trace(path):
+            raise
+        spec, folder = Spec(trace=TraceSettings(path=str(path))), Path()
     if spec.trace:
-        check_trace(trace := replace(spec.trace, path=str(path.parent / Path(spec.trace.path).expanduser())))
+        from alh.workload.traces.source import check_trace
+
+        check_trace(trace := replace(spec.trace, path=str(folder / Path(spec.trace.path).expanduser())))
         return replace(spec, trace=trace)
     if not spec.prompts:
         return spec
