@@ -7,6 +7,7 @@ Each is one layer of the canary's shape, so the sampler's share of a step is as 
 
 import argparse
 import json
+import shutil
 from pathlib import Path
 
 import torch
@@ -39,6 +40,7 @@ def write_pair(folder, vocabulary=QWEN_VOCABULARY):
     tokens = tokenizer["model"]["vocab"]
     tokens.update({f"w{token}": token for token in range(len(tokens), vocabulary)})
     (folder / "target" / "tokenizer.json").write_text(json.dumps(tokenizer))
+    shutil.copy(canary_target / "tokenizer_config.json", folder / "target")
 
 
 def read_json(path):

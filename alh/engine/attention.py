@@ -41,7 +41,7 @@ def kv_shape(config: ModelConfig, block_size: int) -> tuple[int, int, int]:
 
 def indices(values: Sequence[int], like: Tensor) -> Tensor:
     """On the device of `like`. Going through numpy takes a quarter of the time of `torch.tensor`."""
-    return torch.from_numpy(np.array(values, np.int64)).to(like.device)
+    return torch.from_numpy(np.array(values, np.int64)).to(like.device, non_blocking=True)
 
 
 class PagedAttention:

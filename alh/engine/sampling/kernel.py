@@ -7,9 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra import libdevice
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from alh.engine.sampling import gumbel
+
+_TILES_PER_PROGRAM = 4  # a warp each; with fewer, starting the programs takes longer than their reading
 
 _TILE = tl.constexpr(gumbel.TILE_TOKENS)
 _STREAM_STEP = tl.constexpr(gumbel.STREAM_STEP % 2**64)
@@ -17,6 +18,7 @@ _FIRST_MULTIPLIER = tl.constexpr(gumbel.FIRST_MULTIPLIER % 2**64)
 _SECOND_MULTIPLIER = tl.constexpr(gumbel.SECOND_MULTIPLIER % 2**64)
 _INFINITY = tl.constexpr(math.inf)
 _LOG2_E = tl.constexpr(math.log2(math.e))
+_LARGEST_INT64 = tl.constexpr(2**63 - 1)
 
 
 def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
@@ -25,15 +27,19 @@ def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
     tiles = triton.cdiv(vocabulary, gumbel.TILE_TOKENS)
     tile_logits = logits.new_empty(rows, tiles, dtype=torch.float64)
     tokens = logits.new_empty(rows, dtype=torch.int64)
-    # From Hopper on a kernel can start before the one that it depends on has ended.
-    overlap = torch.version.hip is None and torch.cuda.get_device_capability(logits.device) >= (9, 0)
-    shared = logits, *logits.stride(), vocabulary, temperature.contiguous(), tile_logits, tiles, overlap
+    shared = logits, *logits.stride(), vocabulary, temperature.contiguous(), tile_logits, tiles
     with torch.cuda.device(logits.device):
-        _weigh_tiles[(rows * tiles,)](*shared, num_warps=1)
-        _run_races[(rows,)](
-            *shared, keys.contiguous(), tokens, triton.next_power_of_2(tiles), num_warps=8, launch_pdl=overlap
+        _weigh_tiles[(rows * triton.cdiv(tiles, _TILES_PER_PROGRAM),)](
+            *shared, _TILES_PER_PROGRAM, _warp_tokens(logits), num_warps=_TILES_PER_PROGRAM
         )
+        _run_races[(rows,)](*shared, keys.contiguous(), tokens, triton.next_power_of_2(tiles), num_warps=8)
     return tokens
+
+
+def _warp_tokens(logits: Tensor) -> int:
+    """What a warp reads with one instruction: 16 bytes a thread, if Triton can prove that they are aligned."""
+    aligned = not any(number % 16 for number in (logits.data_ptr(), logits.stride(0), logits.shape[1]))
+    return 32 * (16 // logits.element_size() if aligned and logits.stride(1) == 1 else 1)
 
 
 @triton.jit
@@ -45,19 +51,23 @@ def _weigh_tiles(
     temperatures: tl.tensor,
     tile_logits: tl.tensor,
     tiles: tl.constexpr,
-    overlap: tl.constexpr,
+    tiles_per_program: tl.constexpr,
+    warp_tokens: tl.constexpr,
 ) -> None:
     """For each tile, the logit of one token that is as likely as all of the tile's."""
-    if overlap:
-        gdc_launch_dependents()
-    row, tile = tl.program_id(0) // tiles, tl.program_id(0) % tiles
-    values = _load_tile(logits, row_stride, token_stride, vocabulary, row, tile)
+    programs_per_row = tl.cdiv(tiles, tiles_per_program)
+    row = (tl.program_id(0) // programs_per_row).to(tl.int64)
+    tile = tl.program_id(0) % programs_per_row * tiles_per_program + tl.arange(0, tiles_per_program)
+    # In this shape Triton leaves a tile to one warp, so that no reduction goes through shared memory.
+    in_tile = tl.arange(0, _TILE // warp_tokens)[:, None] * warp_tokens + tl.arange(0, warp_tokens)[None, :]
+    token = tile[:, None, None] * _TILE + in_tile[None, :, :]
     temperature = tl.load(temperatures + row)
-    peak = tl.reduce(values, 0, _max_or_nan)
-    total = tl.sum(tl.exp2((values - peak) * (_LOG2_E / temperature)))
+    values = _load(logits + row * row_stride, token_stride, vocabulary, token)
+    peak = tl.reduce(tl.reduce(values, 1, _max_or_nan), 1, _max_or_nan)
+    total = tl.sum(tl.sum(tl.exp2((values - peak[:, None, None]) * (_LOG2_E / temperature)), 1), 1)
     # The total is NaN where the temperature is 0 or the peak is not finite. There the peak alone decides.
-    excess = tl.where(total == total, temperature * tl.log(total), 0.0)
-    tl.store(tile_logits + tl.program_id(0), peak.to(tl.float64) + excess)
+    excess = tl.where(total == total, temperature * libdevice.fast_logf(total), 0.0)
+    tl.store(tile_logits + row * tiles + tile, peak.to(tl.float64) + excess, tile < tiles)
 
 
 @triton.jit
@@ -69,37 +79,23 @@ def _run_races(
     temperatures: tl.tensor,
     tile_logits: tl.tensor,
     tiles: tl.constexpr,
-    overlap: tl.constexpr,
     keys: tl.tensor,
     tokens: tl.tensor,
     padded_tiles: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
     temperature, key = tl.load(temperatures + row), tl.load(keys + row)
-    each_tile = tl.arange(0, padded_tiles)
-    # No noise depends on the logits, so it is made while the last tiles are being weighed.
-    tile_noise = temperature * _noise(key, _TILE + each_tile)
-    token_noise = temperature * _noise(key, tl.arange(0, _TILE))
-    if overlap:
-        gdc_wait()
+    each_tile, in_tile = tl.arange(0, padded_tiles), tl.arange(0, _TILE)
     weighed = tl.load(tile_logits + row * tiles + each_tile, each_tile < tiles, -_INFINITY)
-    tile = _argmax(weighed + tile_noise)
-    values = _load_tile(logits, row_stride, token_stride, vocabulary, row, tile)
-    tl.store(tokens + row, tile * _TILE + _argmax(values.to(tl.float64) + token_noise))
+    first_token = _argmax(weighed + temperature * _noise(key, each_tile + _TILE)) * _TILE
+    values = _load(logits + row * row_stride, token_stride, vocabulary, first_token + in_tile)
+    tl.store(tokens + row, first_token + _argmax(values.to(tl.float64) + temperature * _noise(key, in_tile)))
 
 
 @triton.jit
-def _load_tile(
-    logits: tl.tensor,
-    row_stride: tl.tensor,
-    token_stride: tl.tensor,
-    vocabulary: tl.tensor,
-    row: tl.tensor,
-    tile: tl.tensor,
-) -> tl.tensor:
-    token = tile * _TILE + tl.arange(0, _TILE)
-    pointers = logits + row.to(tl.int64) * row_stride + token.to(tl.int64) * token_stride
-    return tl.load(pointers, token < vocabulary, -_INFINITY).to(tl.float32)
+def _load(row: tl.tensor, stride: tl.tensor, vocabulary: tl.tensor, token: tl.tensor) -> tl.tensor:
+    pointers = row + token.to(tl.int64) * stride
+    return tl.load(pointers, token < vocabulary, -_INFINITY, eviction_policy="evict_first").to(tl.float32)
 
 
 @triton.jit
@@ -110,14 +106,21 @@ def _noise(key: tl.tensor, numbers: tl.tensor) -> tl.tensor:
     bits = (bits ^ (bits >> 27)) * _SECOND_MULTIPLIER
     bits = (bits ^ (bits >> 31)) >> 1
     uniform = tl.minimum((bits.to(tl.float32) + 0.5) * 2.0**-63, 1 - 2.0**-24)
-    return -tl.log(-libdevice.log1p(-uniform))
+    # -log(1 - u), by its series where the subtraction would round u away.
+    series = uniform * (1 + uniform * (1 / 2 + uniform * (1 / 3 + uniform / 4)))
+    return -libdevice.fast_logf(tl.where(uniform < 1 / 32, series, -libdevice.fast_logf(1 - uniform)))
 
 
 @triton.jit
 def _argmax(scores: tl.tensor) -> tl.tensor:
-    """As torch has it: the first NaN, or else the first of the largest."""
-    best = (scores == tl.reduce(scores, 0, _max_or_nan)) | (scores != scores)
-    return tl.min(tl.where(best, tl.arange(0, scores.shape[0]), scores.shape[0]))
+    """The first NaN, or else the first of the largest, as in torch.
+
+    It takes one reduction: float64 scores become integers of the same order, with the index in the last bits.
+    """
+    last: tl.constexpr = scores.shape[0] - 1
+    bits = scores.to(tl.int64, bitcast=True)
+    ordered = tl.where(scores != scores, _LARGEST_INT64, tl.where(bits < 0, -(bits & _LARGEST_INT64), bits))
+    return (~tl.max((ordered | last) - tl.arange(0, last + 1)) & last).to(tl.int32)
 
 
 @triton.jit

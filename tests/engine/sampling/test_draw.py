@@ -148,7 +148,7 @@ def test_the_extremes_of_the_noise_never_lift_a_masked_token(device, number):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("vocabulary", [1, 7, 1024, 1025, 50_257])
 def test_greedy_and_broken_rows_get_torchs_argmax_in_a_mixed_batch(device, vocabulary, dtype):
-    logits = torch.randint(-3, 3, (12, vocabulary), device=device).to(dtype)  # full of ties
+    logits = torch.randint(-3, 3, (13, vocabulary), device=device).to(dtype)  # full of ties
     middle = vocabulary // 2
     logits[0:2] = -math.inf
     logits[2:4, middle:] = math.nan
@@ -156,8 +156,9 @@ def test_greedy_and_broken_rows_get_torchs_argmax_in_a_mixed_batch(device, vocab
     logits[6:8, 0], logits[6:8, -1] = math.inf, math.nan
     logits[8:10, :-1] = -math.inf
     logits[10, :middle] -= 9
-    temperature = torch.tensor([0, 1] * 5 + [0, 0.0], device=device)
-    tokens = draw(logits, temperature, random_keys(12, device))
+    logits[11] = logits[11].sign() * 0  # -0 equals 0
+    temperature = torch.tensor([0, 1] * 5 + [0, 0, 0.0], device=device)
+    tokens = draw(logits, temperature, random_keys(13, device))
     assert tokens.tolist() == logits.cpu().argmax(1).tolist()
 
 
