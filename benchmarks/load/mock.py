@@ -3,6 +3,7 @@
 Its acceptance length differs from prompt to prompt, which gives alh's detector real work.
 """
 
+import re
 import sys
 import time
 import zlib
@@ -17,6 +18,7 @@ from benchmarks.watch_replicas import Page, Replica
 MODEL = "mock"
 _BYTES_PER_TOKEN = 4.5
 _CACHED_SHARE = 0.9
+_CACHE_TOKENS = 4_000_000
 _DRAFT_TOKENS = 5
 _VARIANTS = 16
 
@@ -94,7 +96,8 @@ class Mock:
 
     async def metrics(self, _: web.Request) -> web.Response:
         """A whole vLLM page, which costs as much to read as a real one."""
-        return web.Response(text=self._page.of(self._replica.scrape(time.time())))
+        page = self._page.of(self._replica.scrape(time.time()))
+        return web.Response(text=re.sub(r'(?<=kv_cache_size_tokens=")\d+', str(_CACHE_TOKENS), page))
 
     async def tally(self, _: web.Request) -> web.Response:
         return web.json_response(
