@@ -16,7 +16,6 @@ from alh.workload.traces.prefixes import SeenBlocks, chain_of
 from alh.workload.traces.rows import Outline
 from alh.workload.traces.sample import Sample
 from alh.workload.traces.settings import TraceSettings
-from alh.workload.traces.source import Source
 
 USUAL_REQUESTS = 1000
 MAX_REQUESTS = 1_000_000
@@ -70,6 +69,8 @@ def describe(spec: Spec, extent: Extent, seed: int = 0) -> Description:
 
 def _describe_trace(settings: TraceSettings, extent: Extent) -> Description:
     """One pass of the file as it is: not scaled to a context, and at its own times."""
+    from alh.workload.traces.source import Source  # brings pyarrow, which other commands do without
+
     source, seen = Source(settings), SeenBlocks(_REMEMBERED_BLOCKS)
     sample = Sample(source.requests(), settings.max_types)
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -55,3 +57,12 @@ def test_a_workload_file_finds_its_trace_and_speeds_it_up(tmp_path):
     jsonl(tmp_path, [outline(0, [1], 64), outline(8000, [1], 64)])
     (path := tmp_path / "load.yaml").write_text("trace: {path: trace.txt, speed: 4}")
     assert described(path).duration_s == 2
+
+
+def test_a_soak_without_a_trace_does_not_pay_for_pyarrow(tmp_path):
+    (path := tmp_path / "load.yaml").write_text("tokens: {shared: 99}")
+    script = (
+        "import sys, alh.cli, alh.soak.run; from alh.workload.spec import load_spec; "
+        "load_spec('canary'); load_spec(sys.argv[1]); print('pyarrow' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "False\n"
