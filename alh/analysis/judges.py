@@ -37,6 +37,9 @@ from alh.records import (
 )
 
 _ENOUGH_DUE_HITS = 200
+_SENTINELS_ONLY_NOTE = (
+    "Only sentinels are watched for a loss of acceptance length, since traffic's moves with its prompts."
+)
 _MIXED_NOTE = (
     f"The prompts of {MIXED_TRAFFIC} are of no one kind, so only its sentinels are watched for a loss of "
     "acceptance length. To follow its traffic too, give the rows a `category`."
@@ -131,7 +134,9 @@ class Judges:
         taken = ~self._refusals.add(tick)
         self.errors.add(tick, taken, taken & ~tick.ok)
         self._is_replay |= bool((tick.requests.expected_hit_tokens >= 0).any())
-        if MIXED_TRAFFIC in tick.names:
+        if self._policy.sentinels_only:
+            self.journal.note(_SENTINELS_ONLY_NOTE)
+        elif MIXED_TRAFFIC in tick.names:
             self.journal.note(_MIXED_NOTE)
         answers = tick.requests.answer_correct
         self.answers.add(tick, tick.ok & (answers >= 0), tick.ok & (answers == 0))
@@ -142,7 +147,7 @@ class Judges:
         self._resets.follow(tick)
         samples = self._sampler.samples(tick)
         for signal, trend in self.trends.items():
-            if signal in samples:
+            if signal in samples and not (signal is Signal.ACCEPTANCE_LENGTH and self._policy.sentinels_only):
                 trend.add(tick, samples[signal])
         if self._level_schedule.is_due(tick, len(tick.codes)):
             self._judge_levels(tick.end_s, last=False)

@@ -37,5 +37,7 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_unsent_share: Annotated[float, Meta(ge=0, le=1)] = 0.05  # of requests dropped or sent late
     # A pass must have ruled out a loss of this share of the acceptance length on every hot type.
     must_rule_out: Share | None = None
+    # Acceptance length is followed over time on sentinels alone. Not given: so it is for real prompts.
+    sentinels_only: bool | None = None
     # For a watch: alerts end on recovery and can fire again, and `false_alarm_rate` is for each day.
     resolve_alerts: bool = False

@@ -12,7 +12,7 @@ from alh.errors import UsageError
 from alh.workload.arrivals import offsets_s
 from alh.workload.plan import Planned, digest
 from alh.workload.prompt import Prompt
-from alh.workload.spec import Spec, Types
+from alh.workload.spec import Spec, Types, Warmup
 from alh.workload.traces.outlines import OutlineWriter
 from alh.workload.traces.prefixes import HeldBlocks, SeenBlocks, chain_of
 from alh.workload.traces.real_prompts import RealWriter
@@ -79,8 +79,7 @@ class TracePlan:
             yield Planned(number, offset_s, partial(_write, draft, number, cacheable, expected))
 
     def warmups(self) -> Iterator[Prompt]:
-        """None of real prompts, since one that the server refuses must not end the run."""
-        for index in range(0 if self._sample.is_real else len(self.type_names)):
+        for index in range(len(self.type_names)):
             if self._sentinel_drafts(index):
                 for attempt, prompt in enumerate(self.questions(index, self.spec.warmup.sends_per_type)):
                     share = prompt.cacheable_share if attempt else 0.0
@@ -123,7 +122,12 @@ class TracePlan:
             policy = structs.replace(
                 policy, warn_only=tuple(dict.fromkeys(policy.warn_only + _FOLLOW_TOKENS))
             )
-        return structs.replace(spec, types=types, arrivals=arrivals, policy=policy)
+        if self._sample.is_real and policy.sentinels_only is None:
+            # A file has its prompts in no random order, and a single one may draft three times as well as the rest.
+            policy = structs.replace(policy, sentinels_only=True)
+        # A warm-up that is refused ends the run, which one odd real prompt must not do.
+        warmup = Warmup(sends_per_type=0) if self._sample.is_real else spec.warmup
+        return structs.replace(spec, types=types, arrivals=arrivals, policy=policy, warmup=warmup)
 
     def _sentinel_drafts(self, index: int) -> list[Draft]:
         return self._writer.sentinels(self.type_names[index], self.spec.sentinel_count(index))

@@ -59,10 +59,10 @@ def test_a_workload_file_finds_its_trace_and_speeds_it_up(tmp_path):
     assert described(path).duration_s == 2
 
 
-def test_a_soak_without_a_trace_does_not_pay_for_pyarrow(tmp_path):
+def test_a_soak_without_a_trace_does_not_pay_for_pyarrow_or_torch(tmp_path):
     (path := tmp_path / "load.yaml").write_text("tokens: {shared: 99}")
     script = (
         "import sys, alh.cli, alh.soak.run; from alh.workload.spec import load_spec; "
-        "load_spec('canary'); load_spec(sys.argv[1]); print('pyarrow' in sys.modules)"
+        "load_spec('skewed-30k'); load_spec(sys.argv[1]); print({'pyarrow', 'torch'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "False\n"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "set()\n"

@@ -7,11 +7,12 @@ from random import Random
 import msgspec
 import pytest
 
+from alh.analysis.policy import Policy
 from alh.records import MIXED_TRAFFIC, REFUSED, RequestRecord
 from alh.workload.traces.prefixes import chain_keys
 from alh.workload.traces.room import Room
 from tests.analysis.soaks import START, verdict_of
-from tests.workload.traces.samples import jsonl, outline, plan_of, public
+from tests.workload.traces.samples import chat, jsonl, outline, plan_of, public
 
 BLOCK = 32
 
@@ -91,11 +92,18 @@ def test_a_trace_that_hardly_tests_the_cache_says_so(moving):
     assert any("sure to hit" in note for note in verdict_of(Server(60_000).replay(moving, 50)).notes)
 
 
-def real_traffic(change):
+def real_traffic(change, name=MIXED_TRAFFIC):
     return [
-        RequestRecord(timestamp=START + n, prompt_type=MIXED_TRAFFIC, latency_s=0.1, **change(n))
-        for n in range(1000)
+        RequestRecord(timestamp=START + n, prompt_type=name, latency_s=0.1, **change(n)) for n in range(1000)
     ]
+
+
+def test_real_prompts_of_one_type_are_followed_in_traffic_only_on_request(tmp_path):
+    path = jsonl(tmp_path, [chat("Hi", category="a")])
+    records = real_traffic(lambda n: {"spec_steps": 20, "accepted_tokens": 50 if n < 500 else 20}, "a")
+    asked = plan_of(path, spec={"policy": Policy(sentinels_only=False)})
+    assert verdict_of(records, plan_of(path).spec.policy).verdict == "pass"
+    assert verdict_of(records, asked.spec.policy).verdict == "regression"
 
 
 def test_a_change_of_subject_among_mixed_prompts_raises_nothing():
