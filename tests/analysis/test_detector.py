@@ -71,7 +71,7 @@ def test_counts_are_pooled_and_cover_traffic_only():
         + requests(9, role=Role.PROBE, error="x")
     )
     verdict = verdict_of(records)
-    assert msgspec.to_builtins(verdict.requests) == {"sent": 3, "ok": 2, "failed": 1}
+    assert msgspec.to_builtins(verdict.requests) == {"sent": 3, "ok": 2, "failed": 1, "unsent": 0}
     summary = verdict.types["all"]
     assert (summary.requests, summary.acceptance_length, summary.cache_hit_rate) == (3, 2.5, 0.25)
 
