@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec import Raw
 from msgspec.json import encode
@@ -11,6 +12,7 @@ from alh.workload.prompt import Message, Prompt
 
 _KEPT_BYTES = 32 * 1024 * 1024  # twice what the 60 prefixes of 30K tokens in `skewed-30k` take
 _LEAST_KEPT_CHARACTERS = 2048  # a shorter text is encoded as fast as it is looked up
+_GAP = b"\0"  # where a kept prefix goes. JSON never holds this byte
 
 
 class EncodedPrefixes:
@@ -21,15 +23,16 @@ class EncodedPrefixes:
         self._limit_bytes = limit_bytes
         self._encoded: OrderedDict[str, bytes] = OrderedDict()
 
-    def string(self, prefix: str, tail: str = "") -> str | Raw:
-        """`prefix + tail`, for the encoder."""
+    def string(self, prefix: str, tail: str, openings: list[bytes]) -> str | Raw:
+        """`prefix + tail` for the encoder, or else `tail` after a gap, whose filling is added to `openings`."""
         if len(prefix) < _LEAST_KEPT_CHARACTERS or not self._limit_bytes:
             return prefix + tail
         if (opening := self._encoded.get(prefix)) is None:
             opening = self._keep(prefix)
         else:
             self._encoded.move_to_end(prefix)
-        return Raw(opening + encode(tail)[1:])
+        openings.append(opening)
+        return Raw(_GAP + encode(tail)[1:])
 
     def _keep(self, prefix: str) -> bytes:
         opening = self._encoded[prefix] = encode(prefix)[:-1]  # without the closing quote
@@ -78,16 +81,22 @@ class Request:
         body["model"], body["stream"] = self.model, True
         if self.cache_salt:
             body["cache_salt"] = self.cache_salt
+        openings: list[bytes] = []
         if self.api == "chat":
-            body["messages"] = self._messages()
+            body["messages"] = self._messages(openings)
         else:
-            body["prompt"] = prompt.token_ids or self.prefixes.string(prompt.prefix, prompt.tail)
-        return encode(body)
+            body["prompt"] = prompt.token_ids or self.prefixes.string(prompt.prefix, prompt.tail, openings)
+        # One copy of a long prefix. With more, the allocator returns pages and faults them in for every request.
+        pieces = zip([b"", *openings], encode(body).split(_GAP), strict=True)
+        return b"".join(chain.from_iterable(pieces))
 
-    def _messages(self) -> list[Message]:
+    def _messages(self, openings: list[bytes]) -> list[Message]:
         prompt, messages = self.prompt, list(self.prompt.messages)
         if prompt.system is not None:
-            messages.insert(0, {"role": "system", "content": self.prefixes.string(prompt.system)})
+            messages.insert(
+                0, {"role": "system", "content": self.prefixes.string(prompt.system, "", openings)}
+            )
         if prompt.prefix or prompt.tail or not prompt.messages:
-            messages.append({"role": "user", "content": self.prefixes.string(prompt.prefix, prompt.tail)})
+            content = self.prefixes.string(prompt.prefix, prompt.tail, openings)
+            messages.append({"role": "user", "content": content})
         return messages

@@ -11,6 +11,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
@@ -31,6 +32,8 @@ _TABLES: Mapping[type[Record], str] = MappingProxyType(
     {RequestRecord: "requests", Scrape: "scrapes", Pulse: "pulses", Event: "events"}
 )
 _BATCH_RECORDS = 20_000
+_MOST_VARIABLES = 999  # in a statement, before SQLite 3.32
+_TEXTS = (str, tuple)
 _Small = TypeVar("_Small", Scrape, Pulse, Event)
 
 
@@ -68,9 +71,18 @@ def _stored_columns(db: sqlite3.Connection, kind: type[Record]) -> tuple[str, ..
     return tuple(name for name in _columns(kind) if name in stored or name == "observed_at")
 
 
-def _row(record: Record) -> Sequence[object]:
-    values = attrgetter(*_columns(type(record)))(record)
-    return [_text(value) if isinstance(value, str | tuple) else value for value in values]
+def _insert(db: sqlite3.Connection, kind: type[Record], records: Sequence[Record]) -> None:
+    """Many rows to a statement, since each statement hands the GIL over and waits to get it back."""
+    names = _columns(kind)
+    values_of, slots = attrgetter(*names), f"({', '.join('?' * len(names))})"
+    most_rows = _MOST_VARIABLES // len(names)
+    for start in range(0, len(records), most_rows):
+        rows = records[start : start + most_rows]
+        values = chain.from_iterable(map(values_of, rows))
+        db.execute(
+            f"INSERT INTO {_TABLES[kind]} ({', '.join(names)}) VALUES {', '.join([slots] * len(rows))}",
+            [_text(value) if isinstance(value, _TEXTS) else value for value in values],
+        )
 
 
 def _text(value: str | tuple[int, ...]) -> str:
@@ -102,10 +114,8 @@ class RunWriter:
     def append(self, records: Iterable[Record]) -> None:
         records = list(records)
         with self._explaining_failure(), self._db:
-            for kind, table in _TABLES.items():
-                names, slots = ", ".join(_columns(kind)), ", ".join("?" * len(_columns(kind)))
-                rows = (_row(record) for record in records if isinstance(record, kind))
-                self._db.executemany(f"INSERT INTO {table} ({names}) VALUES ({slots})", rows)
+            for kind in _TABLES:
+                _insert(self._db, kind, [record for record in records if isinstance(record, kind)])
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ def body_of(prompt, api="chat", **more):
     return json.loads(Request("m", api, prompt, **more).body())
 
 
-@pytest.mark.parametrize("tail", ["", '"\\é'])
+@pytest.mark.parametrize("tail", ["", '"\\é\0'])
 def test_a_kept_prefix_gives_the_same_body(tail):
     prefixes, prompt = EncodedPrefixes(), replace(PROMPT, tail=tail)
     for _ in range(2):
