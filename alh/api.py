@@ -83,7 +83,7 @@ def soak(
         vllm=_path(vllm),
         engine_args=tuple(map(str, engine_args)),
         patches=_several(patch),
-        faults=tuple(sorted(parse_faults(_several(fault)))),
+        faults=tuple(sorted(parse_faults([*_several(fault)]))),
     )
     options = SoakOptions(
         target=target,

@@ -51,10 +51,11 @@ class LiveDisplay:
     def alert(self, finding: Finding) -> None:
         self._print(finding_line(finding))
 
-    def start_traffic(self, duration_s: float) -> None:
-        self.phase(f"sending traffic for {format_duration(duration_s)}")
+    def start_traffic(self, duration_s: float, done_s: float = 0.0) -> None:
+        """`done_s` of it were sent before a restart."""
+        self.phase(f"sending traffic for {format_duration(max(duration_s - done_s, 1.0))}")
         self._next_update_at = self._now() + self._gap_s(duration_s)
-        self._traffic = self._now(), duration_s
+        self._traffic = self._now() - done_s, duration_s
 
     def update(self, verdict: Callable[[], Verdict]) -> None:
         """Call as often as you like: the verdict is asked for only when it is to be shown."""

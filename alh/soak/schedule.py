@@ -131,7 +131,7 @@ class Schedule:
         await traffic.skip_what_was_sent()
         if self._experiments and options.shard.count > 1:
             starting_line.release(options.out)
-        log.display.start_traffic(max(options.duration_s - log.progress.traffic_s, 1.0))
+        log.display.start_traffic(options.duration_s, log.progress.traffic_s)
         log.event(EventKind.TRAFFIC_STARTED)
         starts_at = (now := log.clock.now()) - log.progress.traffic_s
         ends_at = starts_at + options.duration_s
