@@ -10,7 +10,6 @@ import msgspec
 from alh.analysis.baseline import Baseline
 from alh.analysis.detector import Detector
 from alh.analysis.policy import Policy
-from alh.analysis.ticks import first_moment, last_moment
 from alh.analysis.verdict import Verdict
 from alh.batch import Batch
 from alh.errors import UsageError
@@ -95,7 +94,7 @@ def _last_stop(run: StoredRun) -> EventKind | None:
 def _followed_by(batches: Iterable[Batch], remarks: Sequence[tuple[EventKind, str]]) -> Iterator[Batch]:
     now = None
     for batch in batches:
-        now = now if first_moment(batch) is None else last_moment(batch)
+        now = now if batch.is_empty else batch.last_moment
         yield batch
     if remarks and now is not None:
         yield Batch.of(Event(observed_at=now, kind=kind, message=message) for kind, message in remarks)

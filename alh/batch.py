@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from alh.records import ALL_TRAFFIC, Event, Pulse, Record, RequestRecord, Role, Scrape
 
+Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Objects = NDArray[np.object_]
 
@@ -90,6 +91,29 @@ class Requests:
         """How long each waited in the client after it was due; 0 where that is unknown."""
         return np.fmax(self.timestamp - self.due_at, 0)
 
+    @property
+    def ok(self) -> Bools:
+        return np.asarray(np.equal(self.error, np.array(None)))
+
+    @property
+    def has_drafts(self) -> Bools:
+        """Whether each has both of the counts that an acceptance length needs."""
+        return (self.spec_steps > 0) & (self.accepted_tokens >= 0)
+
+    @property
+    def reports_hits(self) -> Bools:
+        return (self.cached_tokens >= 0) & (self.prompt_tokens > 0)
+
+    @property
+    def time_per_token_s(self) -> Floats:
+        """For the tokens after the first."""
+        return (self.latency_s - self.ttft_s) / np.where(
+            self.output_tokens > 1, self.output_tokens - 1, np.nan
+        )
+
+    def has_role(self, role: Role) -> Bools:
+        return np.asarray(self.role == np.array(role, dtype=object))
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -109,3 +133,22 @@ class Batch:
             [r for r in ordered if isinstance(r, Pulse)],
             [r for r in ordered if isinstance(r, Event)],
         )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (len(self.requests) or self.scrapes or self.pulses or self.events)
+
+    @property
+    def first_moment(self) -> float:
+        """When its first record began. It must not be empty."""
+        firsts = [(part[0].observed_at,) * 2 for part in (self.scrapes, self.pulses, self.events) if part]
+        if len(self.requests):
+            first = self.requests[:1]
+            firsts.append((float(first.observed_at[0]), float(first.timestamp[0])))
+        return min(firsts)[1]
+
+    @property
+    def last_moment(self) -> float:
+        """When its last record was observed; minus infinity if it is empty."""
+        lasts = [part[-1].observed_at for part in (self.scrapes, self.pulses, self.events) if part]
+        return float(max([*lasts, *self.requests[-1:].observed_at], default=-np.inf))

@@ -11,7 +11,7 @@ import numpy as np
 from alh.analysis.samples import MOMENTS, Key, Sample, Sampler
 from alh.analysis.table import Table
 from alh.analysis.tally import Sum, Tally
-from alh.analysis.ticks import Tick, Ticker, first_moment, has_role, last_moment
+from alh.analysis.ticks import Tick, Ticker
 from alh.analysis.verdict import Signal
 from alh.batch import Batch, Floats
 from alh.errors import UsageError
@@ -63,7 +63,7 @@ class Baseline:
             tally.add(tick)
             for signal, sample in sampler.samples(tick).items():
                 profiles.setdefault(signal, Profile()).add(tick.load, sample)
-            drafted = tick.ok & (r.spec_steps > 0) & (r.accepted_tokens >= 0)
+            drafted = tick.ok & r.has_drafts
             known = drafted & (r.prompt_id >= 0) & (r.prompt_id < len(lengths))
             lengths[r.prompt_id[known].astype(np.intp)] = np.log1p(
                 r.accepted_tokens[known] / r.spec_steps[known]
@@ -110,8 +110,8 @@ def _ticks(batches: Iterable[Batch]) -> Iterator[Tick]:
             raise UsageError(
                 "the baseline's acceptance counts were unusable: they disagreed with its server's"
             )
-        if (origin := first_moment(batch)) is not None:
-            ticker, now = ticker or Ticker(origin), last_moment(batch)
-            yield from ticker.cut(batch.requests[has_role(batch.requests, Role.TRAFFIC)], now)
+        if not batch.is_empty:
+            ticker, now = ticker or Ticker(batch.first_moment), batch.last_moment
+            yield from ticker.cut(batch.requests[batch.requests.has_role(Role.TRAFFIC)], now)
     if ticker and (last := ticker.flush(now)):
         yield last

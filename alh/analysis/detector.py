@@ -11,7 +11,6 @@ from alh.analysis.baseline import Baseline
 from alh.analysis.conclusion import conclude
 from alh.analysis.judges import Judges
 from alh.analysis.policy import Policy
-from alh.analysis.ticks import first_moment
 from alh.analysis.verdict import Finding, Verdict
 from alh.batch import Batch
 
@@ -28,10 +27,10 @@ class Detector:
 
         Raises `UsageError` if they show that the run cannot be compared with its baseline.
         """
-        if (origin := first_moment(batch)) is None:
+        if batch.is_empty:
             return []
         if self._judges is None:
-            self._judges = Judges(self._policy, self._baseline, origin)
+            self._judges = Judges(self._policy, self._baseline, batch.first_moment)
             self.adopt(self._adopted)
         self._judges.feed(batch)
         return self._judges.journal.take_unread()

@@ -10,10 +10,10 @@ from alh.analysis.measures import failure_rate
 from alh.analysis.policy import Policy
 from alh.analysis.recovery import Recovery
 from alh.analysis.samples import Sample
-from alh.analysis.table import Bools, ratio
+from alh.analysis.table import ratio
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 from alh.durations import format_duration
 
 _TESTS_PER_TICK = 4  # the windows overlap

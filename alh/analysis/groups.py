@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.series import TypeSums
-from alh.analysis.table import Bools, Ints
-from alh.batch import Floats
+from alh.analysis.table import Ints
+from alh.batch import Bools, Floats
 
 _ALWAYS_EXAMINED = 8  # of the busiest types
 _MAX_SUSPECTS = 40

@@ -19,7 +19,7 @@ from alh.analysis.schedule import Schedule
 from alh.analysis.sentinels import Sentinels
 from alh.analysis.stalls import LoggedStalls
 from alh.analysis.tally import Sum, Tally
-from alh.analysis.ticks import Tick, Ticker, has_role, last_moment
+from alh.analysis.ticks import Tick, Ticker
 from alh.analysis.trend import Trend
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.analysis.versus import Versus
@@ -79,13 +79,13 @@ class Judges:
         self._level_schedule = Schedule()
 
     def feed(self, batch: Batch) -> None:
-        self.now = max(self.now, last_moment(batch))
+        self.now = max(self.now, batch.last_moment)
         requests = batch.requests
         if self._baseline:
             for estimated in set(requests.counts_estimated[requests.spec_steps > 0].tolist()) & {0, 1}:
                 self._baseline.check_counts(bool(estimated))
-        is_traffic = has_role(requests, Role.TRAFFIC)
-        is_unsent = has_role(requests, Role.UNSENT)
+        is_traffic = requests.has_role(Role.TRAFFIC)
+        is_unsent = requests.has_role(Role.UNSENT)
         self.backlog.unsent += int(is_unsent.sum())
         others: list[Record] = [
             *fixed_prompts(requests[~(is_traffic | is_unsent)]),

@@ -15,8 +15,7 @@ from alh.analysis.history import History
 from alh.analysis.measures import Measure
 from alh.analysis.regression import Changes, fit
 from alh.analysis.series import TypeSums
-from alh.analysis.table import Bools
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 from alh.records import ALL_TRAFFIC
 
 _ONSET_AGES = np.array([1, 2, 3, 5, 8, 12, 17, 23, 29, 35, 41])  # in bins

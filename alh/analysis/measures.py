@@ -8,9 +8,8 @@ import numpy as np
 
 from alh.analysis import alpha
 from alh.analysis.policy import Policy
-from alh.analysis.table import Bools
 from alh.analysis.verdict import Signal
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 
 _Loss = Floats | float
 

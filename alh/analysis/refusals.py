@@ -1,8 +1,8 @@
 """A user's own prompts that the server would not take. The fault may be the file's, so they never alert."""
 
 from alh.analysis.journal import Journal
-from alh.analysis.table import Bools
 from alh.analysis.ticks import Tick
+from alh.batch import Bools
 from alh.records import REFUSED
 
 _MOST_REFUSED = 0.1  # beyond this share, a server that has begun to refuse good prompts could pass

@@ -13,8 +13,8 @@ import numpy as np
 
 from alh.analysis.history import Timeline
 from alh.analysis.series import Series
-from alh.analysis.table import Bools, Ints, ratio
-from alh.batch import Floats
+from alh.analysis.table import Ints, ratio
+from alh.batch import Bools, Floats
 
 _MEMORY_S = 1200.0
 _BLOCKS = 10

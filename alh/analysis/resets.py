@@ -70,12 +70,7 @@ class Resets:
         if not self._watched:
             return
         r = tick.requests
-        after = (
-            tick.ok
-            & (r.timestamp >= self._origin + self._last_s)
-            & (r.spec_steps > 0)
-            & (r.accepted_tokens >= 0)
-        )
+        after = tick.ok & (r.timestamp >= self._origin + self._last_s) & r.has_drafts
         sums = [tick.by_type(np.where(after, column, 0)) for column in (1.0, r.spec_steps, r.accepted_tokens)]
         for name, requests, steps, accepted in zip(tick.names, *sums, strict=True):
             if since := self._watched.get(name):

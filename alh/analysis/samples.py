@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.table import MAX_KEYS, Bools, Ints
+from alh.analysis.table import MAX_KEYS, Ints
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Signal
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 from alh.records import ALL_TRAFFIC, MIXED_TRAFFIC
 
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
@@ -147,7 +147,7 @@ def _first_token(tick: Tick) -> Sample | None:
 
 def _step_time(tick: Tick) -> Sample | None:
     r = tick.requests
-    drafted = (r.spec_steps > 0) & (r.accepted_tokens >= 0)
+    drafted = r.has_drafts
     # Steps without a draft are not among the verify steps, but each gave one token.
     steps = np.where(
         drafted, np.fmax(r.spec_steps, r.output_tokens - 1 - r.accepted_tokens), r.output_tokens - 1

@@ -11,8 +11,8 @@ import numpy as np
 
 from alh.analysis.history import History, Timeline
 from alh.analysis.measures import Measure
-from alh.analysis.table import Bools, Ints, number, ratio
-from alh.batch import Floats
+from alh.analysis.table import Ints, number, ratio
+from alh.batch import Bools, Floats
 
 _OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside the local one
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread

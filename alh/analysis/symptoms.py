@@ -15,11 +15,10 @@ _KEPT = 0.7  # of what is remembered, at each tick; a lasting fault soon becomes
 
 def running_counts(r: Requests) -> Floats:
     """Row i counts, among the first i requests: failures, dead drafts, and misses of the cache."""
-    failed = np.not_equal(r.error, np.array(None))
     dead = 4 * r.accepted_tokens <= r.spec_steps
     missed = 4 * r.cached_tokens < np.fmin(r.cacheable_tokens, r.prompt_tokens)
     counts = np.zeros((len(r) + 1, KINDS))
-    np.cumsum(np.column_stack([failed, dead, missed]), axis=0, out=counts[1:])
+    np.cumsum(np.column_stack([~r.ok, dead, missed]), axis=0, out=counts[1:])
     return counts
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from alh.batch import Floats
 
 Ints = NDArray[np.intp]
-Bools = NDArray[np.bool_]
 _Key = TypeVar("_Key", bound=Hashable)
 
 MAX_KEYS = 2048

@@ -4,9 +4,9 @@ from enum import IntEnum
 
 import numpy as np
 
-from alh.analysis.table import Bools, Table
+from alh.analysis.table import Table
 from alh.analysis.ticks import Tick
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 
 _LATE_S = 1.0
 
@@ -47,10 +47,10 @@ class Tally:
 
     def add(self, tick: Tick) -> None:
         r, ok = tick.requests, tick.ok
-        drafted = ok & (r.spec_steps > 0) & (r.accepted_tokens >= 0)
+        drafted = ok & r.has_drafts
         hit = drafted & (2 * r.cached_tokens > r.prompt_tokens)
         miss = drafted & (r.cached_tokens == 0)
-        reported = ok & (r.cached_tokens >= 0) & (r.prompt_tokens > 0)
+        reported = ok & r.reports_hits
         cacheable = ok & (r.cacheable_tokens > 0)
         checked = cacheable & (r.cached_tokens >= 0)
         repeated = checked & (np.diff(tick.codes, prepend=-1) == 0)

@@ -14,9 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from alh.analysis import symptoms
-from alh.analysis.table import Bools, Ints, number
-from alh.batch import Batch, Floats, Requests
-from alh.records import Role
+from alh.analysis.table import Ints, number
+from alh.batch import Bools, Floats, Requests
 
 _SHORTEST_S = 5.0
 _CHECK_S = 50.0
@@ -52,14 +51,10 @@ class Tick(Span):
 
     @cached_property
     def ok(self) -> Bools:
-        return np.asarray(np.equal(self.requests.error, np.array(None)))
+        return self.requests.ok
 
     def by_type(self, amounts: Floats | Bools) -> Floats:
         return np.bincount(self.codes, amounts, len(self.names)).astype(np.float64, copy=False)
-
-
-def has_role(requests: Requests, role: Role) -> Bools:
-    return np.asarray(requests.role == np.array(role, dtype=object))
 
 
 def _held_to_expected_hits(r: Requests) -> Requests:
@@ -163,17 +158,3 @@ class Ticker:
         self._remembered = (count + kept * earlier, seconds + kept * earlier_s)
         self._closed_at = end_at
         return self._remembered[0] / self._remembered[1]
-
-
-def first_moment(batch: Batch) -> float | None:
-    """When the batch's first record began; None for an empty batch."""
-    firsts = [(part[0].observed_at,) * 2 for part in (batch.scrapes, batch.pulses, batch.events) if part]
-    if len(batch.requests):
-        first = batch.requests[:1]
-        firsts.append((float(first.observed_at[0]), float(first.timestamp[0])))
-    return min(firsts)[1] if firsts else None
-
-
-def last_moment(batch: Batch) -> float:
-    lasts = [part[-1].observed_at for part in (batch.scrapes, batch.pulses, batch.events) if part]
-    return float(max([*lasts, *batch.requests[-1:].observed_at]))

@@ -4,8 +4,8 @@ import numpy as np
 
 from alh.analysis.measures import Measure
 from alh.analysis.series import Levels
-from alh.analysis.table import Bools, ratio
-from alh.batch import Floats
+from alh.analysis.table import ratio
+from alh.batch import Bools, Floats
 
 _Z = 4.0
 _MINIMUM_EFFECTS = 2

@@ -17,10 +17,10 @@ from alh.analysis.policy import Policy
 from alh.analysis.samples import Sample, sample_of
 from alh.analysis.schedule import Schedule
 from alh.analysis.series import Levels
-from alh.analysis.table import Bools, number, ratio
+from alh.analysis.table import number, ratio
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
-from alh.batch import Floats
+from alh.batch import Bools, Floats
 from alh.errors import UsageError
 from alh.records import ALL_TRAFFIC
 

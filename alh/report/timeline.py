@@ -11,7 +11,6 @@ from itertools import zip_longest
 
 import numpy as np
 
-from alh.analysis.ticks import first_moment, last_moment
 from alh.batch import Batch, Floats, Requests
 from alh.records import Event, Role, Scrape
 from alh.report.bins import Bins
@@ -72,12 +71,12 @@ class Timeline:
 
     def feed(self, batch: Batch) -> None:
         requests = batch.requests
-        if (first := first_moment(batch)) is None:
+        if batch.is_empty:
             return
-        start = self.started_at = first if self.started_at is None else self.started_at
-        self.bins.extend_to(last_moment(batch) - start)
+        start = self.started_at = batch.first_moment if self.started_at is None else self.started_at
+        self.bins.extend_to(batch.last_moment - start)
 
-        is_traffic, succeeded = requests.role == Role.TRAFFIC, np.equal(requests.error, np.array(None))
+        is_traffic, succeeded = requests.role == Role.TRAFFIC, requests.ok
         self.bins.add(Table.REQUESTS, requests.timestamp[is_traffic] - start, ~succeeded[is_traffic])
         self._add_traffic(requests[is_traffic & succeeded], start)
         self._add_sweeps(requests[(requests.sweep >= 0) & (requests.spec_steps > 0) & succeeded], start)
@@ -105,9 +104,8 @@ class Timeline:
             self.bins.add((Table.ACCEPTANCE, name), times_s[rows], yielded[rows], steps[rows])
         self.bins.add(Table.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
         self.bins.add(Table.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
-        later_tokens = np.where(traffic.output_tokens > 1, traffic.output_tokens - 1, np.nan)
         self._add_latencies(Table.TTFT, times_s, traffic.queued_s + traffic.ttft_s)
-        self._add_latencies(Table.TPOT, times_s, (traffic.latency_s - traffic.ttft_s) / later_tokens)
+        self._add_latencies(Table.TPOT, times_s, traffic.time_per_token_s)
         counted = traffic.acceptance_histogram.astype(bool)
         positions = list(zip_longest(*traffic.acceptance_histogram[counted], fillvalue=0))
         self.bins.add(Table.POSITIONS, times_s[counted], *positions[: _MOST_DRAFT_POSITIONS + 1])

@@ -7,7 +7,6 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from alh.analysis.detector import Detector
-from alh.analysis.ticks import first_moment, has_role, last_moment
 from alh.batch import Batch
 from alh.durations import format_duration
 from alh.errors import UsageError
@@ -54,8 +53,8 @@ async def replay(run: StoredRun, detector: Detector, progress: Progress, outlets
     """Returns the time of the last record. Alerts that were raised before are not announced again."""
     stopped_at = None
     for batch in run.batches():
-        if first_moment(batch) is not None:
-            stopped_at = last_moment(batch)
+        if not batch.is_empty:
+            stopped_at = batch.last_moment
             detector.feed(batch)
             outlets.recall(batch)
             _advance(progress, batch)
@@ -66,7 +65,7 @@ async def replay(run: StoredRun, detector: Detector, progress: Progress, outlets
 
 def _advance(progress: Progress, batch: Batch) -> None:
     requests = batch.requests
-    for number in requests.prompt_id[has_role(requests, Role.TRAFFIC) | has_role(requests, Role.UNSENT)]:
+    for number in requests.prompt_id[requests.has_role(Role.TRAFFIC) | requests.has_role(Role.UNSENT)]:
         progress.settle(int(number))
     progress.sweep = int(requests.sweep.max(where=requests.sweep > 0, initial=progress.sweep))
     moments: list[Pulse | Event] = [*batch.pulses, *batch.events]

@@ -1,7 +1,6 @@
 """Run folders and request logs as one kind of input, and several inputs merged by time."""
 
 import heapq
-import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
@@ -11,7 +10,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from alh.analysis.ticks import first_moment, last_moment
 from alh.batch import Batch, Requests
 from alh.errors import UsageError
 from alh.records import Event, Pulse, Scrape
@@ -78,20 +76,16 @@ def aligned(inputs: Sequence[Input]) -> Iterator[dict[int, Batch]]:
     streams = [source.batches() for source in inputs]
     heads = {place: batch for place, stream in enumerate(streams) if (batch := next(stream, None))}
     while heads:
-        horizon = min(map(_end, heads.values()))
+        horizon = min(batch.last_moment for batch in heads.values())
         ready = {}
         for place, batch in list(heads.items()):
             ready[place], heads[place] = _split(batch, horizon)
-            if _end(batch) <= horizon:
+            if batch.last_moment <= horizon:
                 if following := next(streams[place], None):
                     heads[place] = following
                 else:
                     del heads[place]
         yield ready
-
-
-def _end(batch: Batch) -> float:
-    return -math.inf if first_moment(batch) is None else last_moment(batch)
 
 
 def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from alh.analysis.detector import Detector
-from alh.analysis.ticks import first_moment, last_moment
 from alh.analysis.verdict import Finding, Verdict
 from alh.batch import Batch
 from alh.outlets.alerts import Subject
@@ -103,10 +102,10 @@ class Recorder:
         return replace(verdict, notes=[*self._early_notes, *verdict.notes])
 
     def _feed(self, batch: Batch) -> None:
-        if first_moment(batch) is not None:
+        if not batch.is_empty:
             self._detector.feed(batch)
             (self._outlets.observe if self._is_live else self._outlets.recall)(batch)
-            self.newest_at = max(self.newest_at or 0.0, last_moment(batch))
+            self.newest_at = max(self.newest_at or 0.0, batch.last_moment)
 
     def _announce(self) -> None:
         before, self._announced = self._announced, _by_subject(self.open_alerts)

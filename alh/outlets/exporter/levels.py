@@ -56,14 +56,13 @@ class LevelMetrics:
         sent = (labels != OTHER) & (requests.role == Role.SENTINEL)
         for label, error in zip(labels[sent].tolist(), requests.error[sent].tolist(), strict=True):
             self._types[label].sentinel_failed = bool(error)
-        usable = (labels != OTHER) & (requests.spec_steps > 0) & (requests.accepted_tokens >= 0)
+        usable = (labels != OTHER) & requests.ok & requests.has_drafts
         r = requests[usable]
-        columns = labels[usable], r.error, r.role, r.sweep, r.prompt_id, r.spec_steps, r.accepted_tokens
-        for label, error, role, sweep, prompt, steps, accepted in zip(
+        columns = labels[usable], r.role, r.sweep, r.prompt_id, r.spec_steps, r.accepted_tokens
+        for label, role, sweep, prompt, steps, accepted in zip(
             *(column.tolist() for column in columns), strict=True
         ):
-            if not error:
-                self._types[label].add(role, sweep, prompt, (steps, accepted))
+            self._types[label].add(role, sweep, prompt, (steps, accepted))
 
     def forget(self, labels: Iterable[str]) -> None:
         for label in labels:

@@ -37,7 +37,7 @@ class StatusMetrics:
         self._pulse = batch.pulses[-1] if batch.pulses else self._pulse
         # A failed scrape, or a sentinel that got no answer, shows nothing of the server.
         requests = batch.requests
-        answered_at = requests.observed_at[(requests.role == Role.TRAFFIC) | ~requests.error.astype(bool)]
+        answered_at = requests.observed_at[(requests.role == Role.TRAFFIC) | requests.ok]
         scraped_at = (scrape.observed_at for scrape in batch.scrapes if not scrape.error)
         self._last_evidence_at = max(self._last_evidence_at, float(answered_at.max(initial=0)), *scraped_at)
 

@@ -37,7 +37,7 @@ class TrafficMetrics:
         self._send_lag = Histogram("alh_send_lag_seconds", "How late alh sent a request.", range(-3, 1))
 
     def add(self, labels: Objects, traffic: Requests) -> None:
-        ok = ~traffic.error.astype(bool)
+        ok = traffic.ok
         self._count(labels, {"alh_requests_total": np.ones(len(ok)), "alh_failed_requests_total": 1.0 - ok})
         self._send_lag.add(np.maximum(traffic.timestamp - traffic.due_at, 0))
         self._add_successes(labels[ok], traffic[ok])
@@ -73,8 +73,8 @@ class TrafficMetrics:
 
     def _add_successes(self, labels: Objects, r: Requests) -> None:
         # Both sides of a ratio cover the same requests.
-        drafted = (r.spec_steps > 0) & (r.accepted_tokens >= 0)
-        reported = (r.cached_tokens >= 0) & (r.prompt_tokens > 0)
+        drafted = r.has_drafts
+        reported = r.reports_hits
         columns = {
             "alh_prompt_tokens_total": r.prompt_tokens,
             "alh_output_tokens_total": r.output_tokens,
@@ -93,7 +93,7 @@ class TrafficMetrics:
                 self._accepted_at[label][position] += sum(histogram[position + 1 :])
         self._ttft.add(r.queued_s + r.ttft_s)
         self._duration.add(r.queued_s + r.latency_s)
-        self._tpot.add((r.latency_s - r.ttft_s) / np.where(r.output_tokens > 1, r.output_tokens - 1, np.nan))
+        self._tpot.add(r.time_per_token_s)
 
     def _count(self, labels: Objects, columns: dict[str, Floats]) -> None:
         for name, column in columns.items():
