@@ -13,6 +13,7 @@ from alh.errors import UsageError
 from alh.redaction import redact
 
 KEY_VARIABLES = ("ALH_API_KEY", "OPENAI_API_KEY")
+KEEP_ALIVE_S = 3.0  # under uvicorn's five, so that a request does not race the server's closing
 _MESSAGE_CHARACTERS = 300
 _SHORTEST_SECRET = 4  # hiding a header's `1` would garble every version and address
 _OPEN_FILES = 65536
@@ -114,9 +115,8 @@ def open_session(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
             resource.setrlimit(
                 resource.RLIMIT_NOFILE, (most if 0 <= most < _OPEN_FILES else _OPEN_FILES, most)
             )
-    # No connection limit, which would queue requests unseen. Idle connections close before uvicorn's five
-    # seconds, so that a request never races the server's close and fails for no fault of the engine.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=3, ssl=tls or True)
+    # No connection limit, which would queue requests unseen.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S, ssl=tls or True)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 

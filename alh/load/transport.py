@@ -9,9 +9,11 @@ import aiohttp
 from alh.load.clock import Clock
 from alh.load.completion import Completion, error_message
 from alh.load.endpoint import Endpoint, describe_failure, read_at_most
+from alh.load.hang_ups import HangUps
 from alh.load.request import Request
 from alh.load.sse import ReportedError, StreamError
 from alh.records import REFUSED
+from alh.workload.prompt import Prompt
 
 ERROR_BODY_BYTES = 64 * 1024
 BAD_REQUEST = (400, 413, 422)
@@ -19,6 +21,11 @@ _CLOSE_S = 1.0  # after `[DONE]`. Reading to the end lets the connection be used
 # aiohttp's own would be reset at every read, and a keep-alive would pass for progress.
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _OWN_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
+_QUOTE_CHARACTERS = 24
+
+
+def is_bad_request(error: str) -> bool:
+    return error.startswith(tuple(f"HTTP {status}" for status in BAD_REQUEST))
 
 
 @dataclass(slots=True)
@@ -67,6 +74,7 @@ class Transport:
         self.in_flight = 0
         self._headers = {"Content-Type": "application/json", **endpoint.headers_for(endpoint.url)}
         self._last_progress_at = clock.now()
+        self._hang_ups = HangUps()
 
     @property
     def silent_s(self) -> float:
@@ -76,14 +84,17 @@ class Transport:
     def stop_reusing_connections(self) -> None:
         self._headers["Connection"] = "close"
 
-    async def send(self, request: Request, timeout_s: float) -> Response:
+    def hang_up_note(self) -> str | None:
+        return self._hang_ups.note(self.endpoint.name)
+
+    async def send(self, request: Request, timeout_s: float, attempt: int = 1) -> Response:
         """Fails after `timeout_s` in which no token arrives."""
         now = self.clock.now()
         response = Response(Completion(request.prompt.max_tokens), now, now, now)
         if not self.in_flight:
             self._last_progress_at = now
         self.in_flight += 1
-        timeout = asyncio.timeout(None)
+        timeout, is_excused = asyncio.timeout(None), False
         patience = _Patience(timeout, response, self.clock, timeout_s)
         try:
             async with (
@@ -107,9 +118,15 @@ class Transport:
                 response.unsent = (
                     isinstance(failure, aiohttp.ClientConnectorError) and failure.errno in _OWN_ERRNOS
                 )
+            if response.status is None:
+                is_excused = self._hang_ups.excuses(failure, now, self.clock.now(), attempt)
         finally:
             patience.end()
             self.in_flight -= 1
+        if is_excused:
+            if self._hang_ups.are_too_many:
+                self.stop_reusing_connections()
+            return await self.send(request, timeout_s, attempt + 1)
         response.ended_at = self.clock.now()
         return response
 
@@ -118,7 +135,7 @@ class Transport:
         if request.prompt.users_own:
             return f"{REFUSED} ({failure})" if status in BAD_REQUEST else str(failure)
         words = self.endpoint.printable(error_message(failure.body), request.fields, request.prompt.body)
-        return f"{failure}: {words}"
+        return f"{failure}: {_before_quote(words, request.prompt) if status in BAD_REQUEST else words}"
 
     async def _read(self, answer: aiohttp.ClientResponse, response: Response, patience: _Patience) -> None:
         response.status = answer.status
@@ -133,3 +150,14 @@ class Transport:
             if completion.is_whole and not content.is_eof():
                 patience.shorten(_CLOSE_S)
         completion.close()
+
+
+def _before_quote(words: str, prompt: Prompt) -> str:
+    """vLLM's validation errors repeat the request, whose prefix may be a user's own file."""
+    text = " ".join(f"{prompt.system or ''} {prompt.prefix}".split())
+    for start in range(0, len(words) - _QUOTE_CHARACTERS + 1, _QUOTE_CHARACTERS // 2):
+        if (quote := words[start : start + _QUOTE_CHARACTERS]) in text:
+            while start and words[start - 1] + quote in text:
+                start, quote = start - 1, words[start - 1] + quote
+            return f"{words[:start]}[prompt]"
+    return words
