@@ -80,7 +80,10 @@ def _replayed(
 ) -> tuple[Plan, list[str]]:
     from alh.workload.traces.plan import TracePlan  # slow to import, and most runs do without
 
-    room = Room(tokens_per_word, server.model.max_model_len, found.cache_tokens, found.block_tokens)
+    is_one_cache = len(found.metrics.scrapes) == 1 and len(server.workers) <= len(server.replicas)
+    room = Room(
+        tokens_per_word, server.model.max_model_len, found.cache_tokens, found.block_tokens, is_one_cache
+    )
     plan = TracePlan(spec, seed, room)
     return plan, plan.notices
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from os.path import commonprefix
 
 from aiohttp import web
 
@@ -35,6 +36,21 @@ def streaming(*pieces, then=None):
         return response
 
     return answer
+
+
+def prefix_cache(honours_salt=True, prompts=20):
+    """A `cached_tokens` that remembers the last so many prompts."""
+    seen = []
+
+    def cached_tokens(body, text):
+        salt = body.get("cache_salt") if honours_salt else None
+        prefixes = [commonprefix([text, old]) for its, old in seen if its == salt]  # noqa: RUF071
+        shared = max(prefixes, key=len, default="")
+        seen.append((salt, text))
+        del seen[:-prompts]
+        return 2 * shared.count(" ")
+
+    return cached_tokens
 
 
 @dataclass

@@ -48,7 +48,6 @@ class Client:
         self.clock = transport.clock
         self.estimator = estimator
         self.computed_tokens: Counter[Role] = Counter()  # prompt tokens that missed the cache, and output
-        self.unsent = 0
         self.engine_started_at: float | None = None
         self._sink = sink
         self._model = model
@@ -86,8 +85,9 @@ class Client:
         sweep: int | None = None,
         cache_salt: str | None = None,
         rank: int | None = None,
+        lane: int | None = None,
     ) -> RequestRecord:
-        """The record also goes to the sink, unless it never left this machine: then it is only counted."""
+        """The record also goes to the sink, unless it never left this machine: then it is stored as unsent."""
         request = Request(
             self._model,
             prompt.api or self._api,
@@ -102,15 +102,22 @@ class Client:
         )
         homes = self._placement.get(prompt.prompt_type, (0,))
         if len(homes) == 1 or role not in (Role.TRAFFIC, Role.WARMUP):
-            return await self._send_to(homes[0], request, role, due_at, sweep, self._caching)
-        # What a replica could hit is unknown once it sees only some of a type's requests.
+            return await self._send_to(homes[0], request, role, due_at, sweep)
         if role is Role.TRAFFIC:
-            # Hashed, since a shard's numbers all leave the same remainder.
-            homes = (homes[zlib.crc32(b"%d" % (prompt.prompt_id or 0)) % len(homes)],)
-        records = await asyncio.gather(
-            *(self._send_to(at, request, role, due_at, sweep, None) for at in homes)
-        )
+            home = self.replica_of(prompt.prompt_type, prompt.prompt_id or 0, lane)
+            return await self._send_to(home, request, role, due_at, sweep)
+        records = await asyncio.gather(*(self._send_to(at, request, role, due_at, sweep) for at in homes))
         return max(records, key=lambda record: record.error is not None)
+
+    def replica_of(self, prompt_type: str, number: int, lane: int | None = None) -> int:
+        """Of a request of the traffic. A conversation stays where its history is cached."""
+        homes = self._placement.get(prompt_type, (0,))
+        # Hashed, since a shard's numbers all leave the same remainder.
+        return homes[(zlib.crc32(b"%d" % number) if lane is None else lane) % len(homes)]
+
+    def record_unsent(self, number: int | None, due_at: float | None) -> None:
+        now = self.clock.now()
+        self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=number))
 
     async def _send_to(
         self,
@@ -119,7 +126,6 @@ class Client:
         role: Role,
         due_at: float | None,
         sweep: int | None,
-        caching: bool | None,
     ) -> RequestRecord:
         replica, prompt = self.replicas[index], request.prompt
         response = await replica.send(request, self._timeout_s)
@@ -128,7 +134,7 @@ class Client:
             if _mostly_hit(response.completion):  # it would seem to clear a damaged cache of the blame
                 response.error = "a new cache_salt still hit, so the server ignores it"
         if response.error is None:
-            outcome = self._answer(prompt, response, caching)
+            outcome = self._answer(prompt, response)
         else:
             name = self._name(replica)
             outcome = {"error": f"{response.error} (at {name})" if name else response.error}
@@ -145,9 +151,7 @@ class Client:
         )
         if response.unsent:
             if role is Role.TRAFFIC:
-                self.unsent += 1
-                now, number = response.ended_at, prompt.prompt_id
-                self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=number))
+                self.record_unsent(prompt.prompt_id, due_at)
             return record
         self.computed_tokens[role] += computed_tokens(record)
         # Nothing is awaited after `ended_at`, so records reach the sink in the order of their `observed_at`.
@@ -157,7 +161,7 @@ class Client:
     def _name(self, replica: Transport) -> str:
         return replica.endpoint.name if len(self.replicas) > 1 else ""
 
-    def _answer(self, prompt: Prompt, response: Response, caching: bool | None) -> dict[str, Any]:
+    def _answer(self, prompt: Prompt, response: Response) -> dict[str, Any]:
         completion = response.completion
         self._speculating |= (completion.tokens_per_step or 0) > 1
         counts = server_counts(completion, self._speculating) or (
@@ -168,9 +172,9 @@ class Client:
         prompt_tokens, text, first_at = completion.prompt_tokens, completion.text, response.first_token_at
 
         def tokens(share: float | None) -> int | None:
-            if prompt_tokens is None or share is None or caching is None:
+            if prompt_tokens is None or share is None:
                 return None
-            return round(prompt_tokens * share) if caching else 0  # it was switched off on purpose
+            return round(prompt_tokens * share) if self._caching else 0  # it was switched off on purpose
 
         return {
             "prompt_tokens": prompt_tokens,

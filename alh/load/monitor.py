@@ -55,7 +55,6 @@ async def keep_pulsing(
             in_flight=client.in_flight,
             silent_s=client.silent_s,
             silent_source=client.silent_source,
-            unsent=client.unsent,
             engine_memory_bytes=memory_bytes,
         )
         sink(pulse)

@@ -101,6 +101,7 @@ async def survey_replicas(
     for replica, other in zip(replicas[1:], others, strict=True):
         for what, differs in (
             ("gives counts of accepted tokens", other.gives_exact_counts != first.gives_exact_counts),
+            ("has prefix caching on", other.caching != first.caching),
             ("reports cached tokens", other.reports_cached_tokens != first.reports_cached_tokens),
             ("takes every field of alh's requests", other.body != first.body),
         ):

@@ -2,21 +2,20 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from alh.errors import UsageError
-from alh.load.client import Client, Sink
-from alh.load.expected_hits import as_planned
+from alh.load.client import Client
+from alh.load.expected_hits import ExpectedHits
 from alh.load.progress import Progress
-from alh.records import RequestRecord, Role, Shard
+from alh.load.transport import is_bad_request
+from alh.records import Role, Shard
 from alh.workload.arrivals import pauses_s
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned
-from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 
-_BAD_REQUEST = ("HTTP 400", "HTTP 413", "HTTP 422")
 _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server that refuses at once
 _TOO_LATE_S = 10.0  # catching up from further behind would hit the server with a burst that was not planned
 _SLOT_POLL_S = 0.01
@@ -27,7 +26,7 @@ async def warm_up(client: Client, plan: Plan) -> None:
     """Cache every type, one request at a time."""
     for prompt in plan.warmups():
         record = await client.send(prompt, Role.WARMUP)
-        if record.error and record.error.startswith(_BAD_REQUEST):
+        if record.error and is_bad_request(record.error):
             raise UsageError(
                 f"the server refuses the prompts of {record.prompt_type!r} ({record.error}); "
                 "if they are too long, shorten them in the workload"
@@ -48,25 +47,21 @@ def check_divisible(spec: Spec, shard: Shard) -> None:
 
 class Traffic:
     def __init__(
-        self,
-        client: Client,
-        plan: Plan,
-        sink: Sink,
-        shard: Shard,
-        progress: Progress,
-        write: Callable[[Planned], Prompt] = as_planned,
+        self, client: Client, plan: Plan, shard: Shard, progress: Progress, expected: ExpectedHits
     ) -> None:
         self.ran_out = False  # the plan ended before the time did
         self._client = client
         self._clock = client.clock
         self._arrivals = plan.spec.arrivals
         self._seed = plan.seed
-        self._sink = sink
-        self._write = write
+        self._expected = expected
         self._shard = shard
         self._progress = progress
         self._done_s = progress.traffic_s
-        self._requests: Iterator[Planned] = filter(self._is_ours, plan.requests())
+        is_divided = shard.count > 1 or len(client.replicas) > 1
+        self._requests: Iterator[Planned] = filter(
+            self._is_ours, plan.requests(self._route if is_divided else None)
+        )
         self._in_flight = 0
         self._owed = 0  # by a closed loop, whether or not time is left
 
@@ -104,10 +99,16 @@ class Traffic:
         return range(self._shard.index, self._arrivals.clients or 0, self._shard.count)
 
     def _is_ours(self, planned: Planned) -> bool:
-        turn = planned.number if planned.lane is None else planned.lane
+        return self._shard_of(planned.number if planned.lane is None else planned.lane) == self._shard.index
+
+    def _shard_of(self, turn: int) -> int:
         if clients := self._arrivals.clients:
             turn %= clients  # a shard's share is that of its clients, so that all keep the same pace
-        return turn % self._shard.count == self._shard.index
+        return turn % self._shard.count
+
+    def _route(self, prompt_type: str, number: int) -> int:
+        """Another shard may be late, ahead or down, and another replica has a cache of its own."""
+        return self._client.replica_of(prompt_type, number) * self._shard.count + self._shard_of(number)
 
     async def _open_loop(self, tasks: asyncio.TaskGroup, starts_at: float, ends_at: float) -> None:
         clock, resumed_at = self._clock, starts_at + self._done_s
@@ -122,14 +123,14 @@ class Traffic:
             if clock.now() > due_at + _TOO_LATE_S:
                 self._drop(planned, due_at)
             else:
-                prompt = self._write(planned)  # while waiting, so that it leaves on time
+                prompt = self._expected.write(planned)  # while waiting, so that it leaves on time
                 await clock.sleep_until(due_at)
                 if self._in_flight >= most_in_flight:
                     self._drop(planned, due_at)
                 else:
                     self._in_flight += 1
-                    sending = tasks.create_task(self._client.send(prompt, Role.TRAFFIC, due_at=due_at))
-                    sending.add_done_callback(self._free_slot)
+                    sending = self._client.send(prompt, Role.TRAFFIC, due_at=due_at, lane=planned.lane)
+                    tasks.create_task(sending).add_done_callback(self._free_slot)
             await asyncio.sleep(0)  # let it leave before the next prompt is written
         self.ran_out = True
 
@@ -137,9 +138,8 @@ class Traffic:
         self._in_flight -= 1
 
     def _drop(self, planned: Planned, due_at: float) -> None:
-        self._client.unsent += 1
-        now = self._clock.now()
-        self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=planned.number))
+        self._expected.forget(planned)
+        self._client.record_unsent(planned.number, due_at)
 
     async def _closed_loop(self, index: int, ends_at: float) -> None:
         least_pause_s = 0.0
@@ -153,5 +153,6 @@ class Traffic:
             if (planned := next(self._requests, None)) is None:
                 self.ran_out = True
                 return
-            record = await self._client.send(self._write(planned), Role.TRAFFIC, due_at=due_at)
+            prompt = self._expected.write(planned)
+            record = await self._client.send(prompt, Role.TRAFFIC, due_at=due_at, lane=planned.lane)
             least_pause_s = _PAUSE_AFTER_FAILURE_S if record.error else 0.0

@@ -1,57 +1,35 @@
 """A soak's phases on one start of the engine, from wherever the run has got to."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from alh.analysis.verdict import Signal
 from alh.durations import format_duration
 from alh.fitting import Fit
-from alh.load.expected_hits import ColdCache, as_planned, out_of_order
+from alh.load.expected_hits import ExpectedHits
 from alh.load.monitor import keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
 from alh.load.traffic import Traffic, warm_up
-from alh.probes.lab import Lab
-from alh.probes.prefix_hits import PrefixHits
-from alh.probes.result import CannotCheckError
+from alh.race import first_to_end
 from alh.records import EventKind
 from alh.soak import starting_line
+from alh.soak.cache_check import check_caches
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.watchdog import DRAIN_S, Watchdog
-from alh.workload.plan import Planned
-from alh.workload.prompt import Prompt
 
 _FLUSH_S = 0.5  # what `kill -9` can lose
 _LAST_LOOK_S = 60.0
 _STALL_MARGIN_S = 5.0
 
 
-async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
-    """Runs all until one returns or raises, then cancels the rest."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in done:
-        if failure := task.exception():
-            # A full disk is the same plain error, whichever task met it.
-            while isinstance(failure, BaseExceptionGroup):
-                failure = failure.exceptions[0]
-            raise failure
-
-
 class Schedule:
     def __init__(self, fit: Fit, options: SoakOptions, log: Logbook) -> None:
+        self._fit = fit
         self._server = fit.server
         self._plan = plan = fit.plan
         self._options = options
         self._log = log
         self._client = client = fit.client(log.add)
-        self._lab = Lab(fit, client)
         self._watchdog = Watchdog(client, fit.server.process, plan.spec.policy.stall_s)
         # Shards share a server, so one set of experiments on it is enough.
         self._experiments = options.shard.index == 0
@@ -82,6 +60,7 @@ class Schedule:
             self._collect_audit()
             for note in (
                 self._estimate_note(),
+                *(replica.hang_up_note() for replica in self._server.replicas),
                 self._sentinels.cost_note(),
                 plugin and plugin.audit_summary(),
             ):
@@ -101,7 +80,7 @@ class Schedule:
     async def _prepare(self) -> bool:
         """Whether to go on. A run that is taken up again keeps its first baseline."""
         is_new = not self._log.progress.traffic_began
-        if is_new and self._experiments and not await self._cache_hits():
+        if is_new and self._experiments and not await check_caches(self._fit, self._log):
             return False
         is_warm = is_new and await self._shard_zero_warmed_up()
         if self._plan.spec.warmup.sends_per_type and not is_warm:
@@ -127,7 +106,7 @@ class Schedule:
 
     async def _send_traffic(self) -> None:
         log, options = self._log, self._options
-        traffic = Traffic(self._client, self._plan, log.add, options.shard, log.progress, self._writer())
+        traffic = Traffic(self._client, self._plan, options.shard, log.progress, self._expected_hits())
         await traffic.skip_what_was_sent()
         if self._experiments and options.shard.count > 1:
             starting_line.release(options.out)
@@ -149,21 +128,16 @@ class Schedule:
                 f"{format_duration(options.duration_s)} planned."
             )
 
-    def _writer(self) -> Callable[[Planned], Prompt]:
-        spec = self._plan.spec
-        if spec.trace and spec.arrivals.clients and self._options.shard.count > 1:
-            self._log.notice(
-                "Closed-loop shards replay a trace out of order, so hits are not judged; give --rate."
-            )
-            return out_of_order
-        if not (self._server.process and self._log.progress.traffic_began):
-            return as_planned
-        if spec.trace:
-            self._log.notice(
-                f"After a restart, a trace's hits are not judged until {self._cache_tokens:,} tokens "
-                "have refilled the cache."
-            )
-        return ColdCache(self._client, self._cache_tokens).write
+    def _expected_hits(self) -> ExpectedHits:
+        expected = ExpectedHits(self._client, self._plan, self._cache_tokens)
+        if self._log.progress.traffic_began:
+            expected.forget_all()
+            if self._plan.spec.trace:
+                self._log.notice(
+                    f"After a gap, a trace's hits are not judged until {self._cache_tokens:,} tokens "
+                    "have refilled the cache."
+                )
+        return expected
 
     async def _keep_sweeping(self, starts_at: float, ends_at: float) -> None:
         if self._experiments:
@@ -184,21 +158,6 @@ class Schedule:
             self._log.notice(
                 f"The last look at the sentinels was cut short after {format_duration(limit_s)}."
             )
-
-    async def _cache_hits(self) -> bool:
-        """Whether to go on. A cache that never hits should fail in seconds, not after twelve hours."""
-        if not self._lab.fit.survey.caching:
-            return True
-        try:
-            result = await PrefixHits(self._lab).run()
-        except CannotCheckError as reason:
-            self._log.notice(f"The prefix-hits check could not be made: {reason}.")
-            return True
-        for note in result.notes:
-            self._log.notice(note)
-        if result.findings:
-            self._log.event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache misses: {result.message}.")
-        return not result.findings or Signal.CACHE_HIT_RATE in self._plan.spec.policy.warn_only
 
     async def _until_server_is_lost(self) -> None:
         self._log.add(event := await self._watchdog.until_server_is_lost())

@@ -20,9 +20,9 @@ from alh.interruption import interruptible, restoring_signals
 from alh.load.clock import Clock
 from alh.load.endpoint import api_key_from, open_session
 from alh.outlets.session import Outlets
+from alh.race import first_to_end
 from alh.records import RunInfo
 from alh.report.live import LiveDisplay
-from alh.soak.schedule import first_to_end
 from alh.store.run import claim_folder
 from alh.store.watch_store import WatchStore, earlier_run
 from alh.watch.options import WatchOptions

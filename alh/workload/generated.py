@@ -13,7 +13,7 @@ import msgspec
 from alh.workload.arrivals import offsets_s
 from alh.workload.conversations import Crowd, Script, Turn, lane_count
 from alh.workload.lengths import SHORT_OUTPUT_TOKENS, draw, longest
-from alh.workload.plan import Planned, digest
+from alh.workload.plan import Planned, Route, digest
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 from alh.workload.writer import Writer
@@ -38,7 +38,8 @@ class GeneratedPlan:
         # Sentinels and warm-ups go one at a time, so long outputs would hold up the start.
         self._short_output = min(SHORT_OUTPUT_TOKENS, longest(spec.tokens.output))
 
-    def requests(self) -> Iterator[Planned]:
+    def requests(self, route: Route | None = None) -> Iterator[Planned]:
+        """No `route` matters: every replica of a type is warmed up, and a conversation keeps to its lane."""
         unsent = {index for index in range(self.spec.types.count) if not self._is_sent_before_traffic(index)}
         offsets = offsets_s(self.spec.arrivals, self.seed)
         crowd = (

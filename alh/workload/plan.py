@@ -10,13 +10,16 @@ import msgspec
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 
+# From a request's type and number. Only requests of one route are sure to reach one cache, and in order.
+Route = Callable[[str, int], int]
+
 
 @dataclass(frozen=True, slots=True)
 class Planned:
     number: int  # its place in the plan, and its prompt's `prompt_id`
     offset_s: float | None  # when it is due, from the start of traffic; None in a closed loop
     write: Callable[[], Prompt]  # lazy, so that a shard or a resumed run skips others' requests cheaply
-    lane: int | None = None  # the turns of a conversation share one, and should stay on one shard
+    lane: int | None = None  # the turns of a conversation share one, and stay on one shard and replica
 
 
 class Plan(Protocol):
@@ -49,8 +52,8 @@ class Plan(Protocol):
     def warmups(self) -> Iterator[Prompt]:
         """What to send, one at a time, before the baseline."""
 
-    def requests(self) -> Iterator[Planned]:
-        """In order. Endless, except for a trace that is not looped."""
+    def requests(self, route: Route | None = None) -> Iterator[Planned]:
+        """In order. Endless, except for a trace that is not looped. `route` changes only the expected hits."""
 
     def sentinels(self, index: int) -> list[Prompt]: ...
 

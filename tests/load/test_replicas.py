@@ -10,7 +10,7 @@ from alh.load.monitor import scrape
 from alh.load.placement import place_types
 from alh.records import Event, Role
 from alh.workload.spec import load_spec
-from tests.fake_server import serving
+from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import SMALL, fitted, is_traffic, soak_verdict
 
 
@@ -40,7 +40,7 @@ async def test_a_types_requests_of_every_role_stay_on_one_replica(tmp_path):
     async with serving() as one, serving() as two:
         await soak_verdict(tmp_path, one, two)
     first, second = roles_by_type(one), roles_by_type(two)
-    del first["prefix-hits"]
+    del first["prefix-hits"], second["prefix-hits"]
     assert (sorted(first), sorted(second)) == (["type-00", "type-01"], ["type-02", "type-03"])
     assert second["type-02"] >= {"warmup", "sentinel", "traffic"} <= first["type-00"]
 
@@ -54,7 +54,21 @@ async def test_every_replica_gets_load_from_a_single_type_and_from_every_shard()
         records = [await client.send(fit.plan.traffic(number), Role.TRAFFIC) for number in range(0, 80, 4)]
     assert roles_by_type(one) == {"type-00": {"warmup", "sentinel", "traffic"}}
     assert roles_by_type(two) == {"type-00": {"warmup", "traffic"}}
-    assert {record.cacheable_tokens for record in records} == {None}
+    assert all(record.cacheable_tokens for record in records)
+
+
+async def test_a_cache_that_never_hits_is_found_on_any_replica(tmp_path):
+    def page():
+        return 'vllm:cache_config_info{block_size="16"} 1\nvllm:prompt_tokens_total 0\n'
+
+    async with (
+        serving(metrics=page, cached_tokens=prefix_cache()) as healthy,
+        serving(metrics=page, cached_tokens=lambda *_: 0) as broken,
+    ):
+        verdict = await soak_verdict(tmp_path, healthy, broken)
+    [finding] = verdict.findings
+    assert f"at {broken.url.removeprefix('http://')} misses" in finding.message
+    assert verdict.requests.sent == 0
 
 
 async def test_a_hung_replica_is_a_stall_though_another_answers(tmp_path):

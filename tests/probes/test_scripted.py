@@ -2,28 +2,13 @@
 
 import asyncio
 from itertools import count, cycle
-from os.path import commonprefix
 
 import pytest
 
 from alh.launch.target import Target
 from alh.probes.result import CheckName
 from alh.probes.run import ProbeOptions, probe
-from tests.fake_server import serving
-
-
-def cache(honours_salt=True):
-    seen = []
-
-    def cached_tokens(body, text):
-        salt = body.get("cache_salt") if honours_salt else None
-        prefixes = [commonprefix([text, old]) for its, old in seen if its == salt]  # noqa: RUF071
-        shared = max(prefixes, key=len, default="")
-        seen.append((salt, text))
-        del seen[:-20]
-        return 2 * shared.count(" ")
-
-    return cached_tokens
+from tests.fake_server import prefix_cache, serving
 
 
 def page(prompt_tokens=(0,)):
@@ -37,7 +22,9 @@ def page(prompt_tokens=(0,)):
 
 async def check(name, times=1, workload="skewed-30k", **settings):
     async with serving(**settings) as server:
-        options = ProbeOptions(target=Target(urls=(server.url,)), checks=(CheckName(name),), workload=workload)
+        options = ProbeOptions(
+            target=Target(urls=(server.url,)), checks=(CheckName(name),), workload=workload
+        )
         verdicts = [await asyncio.to_thread(probe, options) for _ in range(times)]
     return verdicts[-1].verdict, verdicts[-1].checks[name].message
 
@@ -45,7 +32,7 @@ async def check(name, times=1, workload="skewed-30k", **settings):
 @pytest.mark.parametrize(
     ("cached_tokens", "verdict", "message"),
     [
-        (cache(), "pass", "a shared prefix of"),
+        (prefix_cache(), "pass", "a shared prefix of"),
         (None, "inconclusive", "--enable-prompt-tokens-details"),
     ],
 )
@@ -65,17 +52,17 @@ async def test_no_hits_are_a_fault_only_of_one_server(metrics, verdict):
 
 
 async def test_cache_rot_never_passes_prompts_that_only_an_earlier_probe_cached():
-    outcome, said = await check("cache-rot", times=2, workload=None, cached_tokens=cache())
+    outcome, said = await check("cache-rot", times=2, workload=None, cached_tokens=prefix_cache())
     assert (outcome, "name them with --workload" in said) == ("inconclusive", True)
 
 
 async def test_cache_rot_cannot_check_a_prefix_that_is_not_cached():
-    outcome, said = await check("cache-rot", cached_tokens=cache())
+    outcome, said = await check("cache-rot", cached_tokens=prefix_cache())
     assert (outcome, "not in the cache" in said) == ("inconclusive", True)
 
 
 async def test_cache_rot_does_not_pass_a_server_that_ignores_the_salt():
-    outcome, said = await check("cache-rot", times=2, cached_tokens=cache(honours_salt=False))
+    outcome, said = await check("cache-rot", times=2, cached_tokens=prefix_cache(honours_salt=False))
     assert (outcome, "the server ignores it" in said) == ("inconclusive", True)
 
 

@@ -62,7 +62,6 @@ async def test_shards_of_a_trace_send_all_of_it_once(tmp_path, clients):
     verdict = analyzed(*folders)
     assert len(sent["traffic"]) == sent["traffic"].total() == verdict.requests.ok == 30
     assert any("ran out of requests" in note for note in verdict.notes)
-    assert any("hits are not judged" in note for note in verdict.notes) == bool(clients)
 
 
 def shard(

@@ -7,13 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.load.expected_hits import ColdCache
+from alh.load.expected_hits import ExpectedHits
 from alh.load.progress import Progress
 from alh.load.traffic import Traffic, check_divisible
 from alh.records import Event, EventKind, Pulse, Role, Shard
 from alh.workload.generated import GeneratedPlan
-from alh.workload.plan import Planned
-from alh.workload.prompt import Prompt
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
 from tests.soak.soaking import SMALL, until
@@ -22,7 +20,7 @@ LOOPS = pytest.mark.parametrize("arrivals", [{"rate": 500}, {"clients": 5}], ids
 
 
 class FinitePlan(GeneratedPlan):
-    def requests(self):
+    def requests(self, route=None):
         return islice(super().requests(), 60)
 
 
@@ -30,9 +28,9 @@ def plan_with(kind=FinitePlan, **arrivals):
     return kind(replace(load_spec(str(SMALL)), arrivals=Arrivals(**arrivals)), seed=1)
 
 
-async def send(client, plan, records, shard=None, progress=None, duration_s=600):
+async def send(client, plan, shard=None, progress=None, duration_s=600):
     progress = progress or Progress()
-    traffic = Traffic(client, plan, records.append, shard or Shard(), progress)
+    traffic = Traffic(client, plan, shard or Shard(), progress, ExpectedHits(client, plan, 10**6))
     await traffic.skip_what_was_sent()
     starts_at = client.clock.now() - progress.traffic_s
     await traffic.send(starts_at, starts_at + duration_s)
@@ -43,7 +41,7 @@ async def send(client, plan, records, shard=None, progress=None, duration_s=600)
 async def test_a_finite_plan_is_sent_once_and_ends_the_traffic_early(arrivals):
     records, plan = [], plan_with(**arrivals)
     async with serving() as server, client_of(server, records) as client:
-        assert (await send(client, plan, records)).ran_out
+        assert (await send(client, plan)).ran_out
     assert sorted(body["prompt"] for body in server.bodies) == sorted(p.write().text for p in plan.requests())
     assert sorted(record.prompt_id for record in records) == list(range(60))
     assert all(record.due_at <= record.timestamp + 0.002 for record in records)
@@ -57,7 +55,7 @@ async def test_shards_divide_the_plan_between_them(arrivals, shares):
     async with serving() as server:
         for index, records in enumerate(slices):
             async with client_of(server, records) as client:
-                await send(client, plan_with(**arrivals), records, Shard(index, 4))
+                await send(client, plan_with(**arrivals), Shard(index, 4))
     assert list(map(len, slices)) == shares
     assert sorted(record.prompt_id for records in slices for record in records) == list(range(60))
 
@@ -71,10 +69,10 @@ def test_a_shard_with_no_client_is_refused():
 async def test_an_open_loop_keeps_to_its_bound_and_records_what_it_drops(shard, bound):
     records, plan = [], plan_with(GeneratedPlan, rate=1000, max_in_flight=6)
     async with serving(healthy_requests=0) as server, client_of(server, records) as client:
-        sending = asyncio.create_task(send(client, plan, records, shard))
+        sending = asyncio.create_task(send(client, plan, shard))
         await server.wait_for(bound)
         await until(lambda: len(records) >= 50)
-        assert (len(server.bodies), client.in_flight, client.unsent) == (bound, bound, len(records))
+        assert (len(server.bodies), client.in_flight) == (bound, bound)
         sending.cancel()
     assert {record.role for record in records} == {Role.UNSENT}
 
@@ -87,20 +85,8 @@ async def test_what_was_in_flight_is_sent_again_even_with_no_time_left(arrivals)
     for number in set(range(58)) - {3, 41}:
         progress.settle(number)
     async with serving() as server, client_of(server, records) as client:
-        await send(client, plan, records, progress=progress, duration_s=100)
+        await send(client, plan, progress=progress, duration_s=100)
     assert sorted(record.prompt_id for record in records) == [3, 41, 58, 59]
-
-
-async def test_hits_that_a_restart_took_away_are_not_expected():
-    turn = Prompt("a", 0, " b", 1, cacheable_share=0.9)
-    traced = Prompt("a", 0, " b", 1, cacheable_share=0.9, expected_hit_share=0.8)
-    async with serving() as server, client_of(server, []) as client:
-        cold = ColdCache(client, cache_tokens=10)
-        shares = [cold.write(Planned(0, 0, lambda: turn, lane)).cacheable_share for lane in (0, 1, 0, None)]
-        assert shares == [0, 0, 0.9, 0.9]
-        assert cold.write(Planned(0, 0, lambda: traced)).expected_hit_share == 0
-        await client.send(Prompt("a", 0, " b" * 10, 1), Role.TRAFFIC)
-        assert cold.write(Planned(0, 0, lambda: traced)) == traced
 
 
 def test_the_plans_time_stands_still_while_nothing_runs():

@@ -10,7 +10,7 @@ from msgspec import structs
 from alh.analysis.verdict import Signal
 from alh.errors import UsageError
 from alh.workload.arrivals import offsets_s
-from alh.workload.plan import Planned, digest
+from alh.workload.plan import Planned, Route, digest
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec, Types, Warmup
 from alh.workload.traces.outlines import OutlineWriter
@@ -54,12 +54,17 @@ class TracePlan:
         self.notices = list(self._writer.notices)
         if settings.speed != 1 and self.spec.arrivals.is_paced:
             self.notices.append("`trace.speed` has no effect, since the trace's own times are not used.")
+        if not room.is_one_cache:
+            self.notices.append(
+                "The server chooses among several caches, so no request of a trace is sure to hit, and hits "
+                "are not judged. To judge them, give each worker as a --url."
+            )
         if not settings.judge_latency:
             self.notices.append(
                 "Latency and preemptions only warn on a trace, unless `trace.judge_latency` is set."
             )
 
-    def requests(self) -> Iterator[Planned]:
+    def requests(self, route: Route | None = None) -> Iterator[Planned]:
         arrivals = self.spec.arrivals
         paced = offsets_s(arrivals, self.seed) if arrivals.is_paced else None
         seen = SeenBlocks()
@@ -70,12 +75,13 @@ class TracePlan:
         cache_tokens = self._room.cache_tokens or self._room.context_tokens or _SMALLEST_CACHE_TOKENS
         held = HeldBlocks(cache_tokens, settle=arrivals.clients or _SETTLE_S)
         lost_tokens = _LOST_BLOCKS * (self._room.block_tokens or _UNKNOWN_BLOCK_TOKENS)
-        for number, (draft, own_offset_s) in enumerate(self._drafts()):
+        for number, (name, draft, own_offset_s) in enumerate(self._drafts()):
             offset_s = next(paced) if paced else own_offset_s
             chain = draft.chain
             cacheable = chain.length(seen.add(chain.keys))
-            due = chain.length(held.add(chain, draft.max_tokens, number if offset_s is None else offset_s))
-            expected = max(0, min(due, cacheable) - lost_tokens)
+            routed = chain.apart(route(name, number)) if route else chain
+            due = chain.length(held.add(routed, draft.max_tokens, number if offset_s is None else offset_s))
+            expected = max(0, min(due, cacheable) - lost_tokens) if self._room.is_one_cache else 0
             yield Planned(number, offset_s, partial(_write, draft, number, cacheable, expected))
 
     def warmups(self) -> Iterator[Prompt]:
@@ -110,7 +116,7 @@ class TracePlan:
         fit = self._room.tokens_per_word, self._writer.scale, self._writer.notices
         if self._sample.is_real:
             return digest(self.workload_digest, fit)
-        return digest(self.workload_digest, fit, self.seed, next(self._drafts())[0].write().text)
+        return digest(self.workload_digest, fit, self.seed, next(self._drafts())[1].write().text)
 
     def _completed(self, spec: Spec) -> Spec:
         """With what only the trace can tell."""
@@ -132,8 +138,8 @@ class TracePlan:
     def _sentinel_drafts(self, index: int) -> list[Draft]:
         return self._writer.sentinels(self.type_names[index], self.spec.sentinel_count(index))
 
-    def _drafts(self) -> Iterator[tuple[Draft, float]]:
-        """Each with its time in the trace. A pass starts one mean gap after the one before it ends."""
+    def _drafts(self) -> Iterator[tuple[str, Draft, float]]:
+        """Each with its type and its time in the trace. A pass starts one mean gap after the one before it ends."""
         start_s = 0.0
         for pass_number in count() if self._settings.loop else [0]:
             first_s, elapsed_s, number = None, 0.0, 0
@@ -144,7 +150,7 @@ class TracePlan:
                 chain = chain_of(row)
                 name = self._sample.type_of(row, chain)
                 if draft := self._writer.draft(row, chain, name, number, pass_number):
-                    yield draft, (start_s + elapsed_s) / self._settings.speed
+                    yield name, draft, (start_s + elapsed_s) / self._settings.speed
             start_s += elapsed_s * (number + 1) / max(number, 1)
 
 

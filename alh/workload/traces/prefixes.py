@@ -29,6 +29,10 @@ class Chain:
     def length(self, blocks: int) -> int:
         return min(self.ends[blocks - 1], self.size) if blocks else 0
 
+    def apart(self, group: int) -> "Chain":
+        """Shares its keys only with chains of the same group."""
+        return Chain([key ^ group for key in self.keys], self.ends, self.size)
+
     def scaled(self, factor: float) -> "Chain":
         return Chain(self.keys, [int(end * factor) for end in self.ends], max(1, int(self.size * factor)))
 

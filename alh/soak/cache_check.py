@@ -1,0 +1,37 @@
+"""The `prefix-hits` check before the traffic: a cache that never hits should fail in seconds, not after hours."""
+
+import asyncio
+from dataclasses import replace
+
+from alh.analysis.verdict import Signal
+from alh.fitting import Fit
+from alh.launch.server import Server
+from alh.probes.lab import Lab
+from alh.probes.prefix_hits import PrefixHits
+from alh.probes.result import CannotCheckError
+from alh.records import EventKind
+from alh.soak.logbook import Logbook
+
+
+async def check_caches(fit: Fit, log: Logbook) -> bool:
+    """Of every replica. Returns whether the soak is to go on."""
+    if not fit.survey.caching:
+        return True
+    replicas = fit.server.replicas
+    alone = [replace(fit, server=Server(replica, fit.server.model)) for replica in replicas]
+    passed = await asyncio.gather(*(_check(each, log, is_named=len(replicas) > 1) for each in alone))
+    return all(passed) or Signal.CACHE_HIT_RATE in fit.plan.spec.policy.warn_only
+
+
+async def _check(fit: Fit, log: Logbook, is_named: bool) -> bool:
+    where = f" at {fit.server.transport.endpoint.name}" if is_named else ""
+    try:
+        result = await PrefixHits(Lab(fit, fit.client(log.add))).run()
+    except CannotCheckError as reason:
+        log.notice(f"The prefix-hits check could not be made{where}: {reason}.")
+        return True
+    for note in result.notes:
+        log.notice(f"{note.removesuffix('.')}{where}.")
+    if result.findings:
+        log.event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache{where} misses: {result.message}.")
+    return not result.findings
