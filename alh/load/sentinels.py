@@ -1,6 +1,6 @@
 """Sends sentinels and their fresh twins. What they show is for the detector to say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -22,7 +22,7 @@ class Sentinels:
         client: Client,
         plan: Plan,
         cache_tokens: int,
-        wants_twins: Callable[[], Sequence[str]],
+        wants_twins: Callable[[], Awaitable[Sequence[str]]],
         rank: int | None = None,
         *,
         last_sweep: int = 0,
@@ -111,7 +111,7 @@ class Sentinels:
         for index in types:
             if self._client.clock.now() < ends_at:
                 await self._send_sentinels(index)
-        for name in self._wants_twins():
+        for name in await self._wants_twins():
             if self._client.clock.now() < ends_at:
                 await self._send_twin(self._plan.type_names.index(name))
 

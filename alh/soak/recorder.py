@@ -4,6 +4,7 @@ Both work on a thread of their own. A commit or a look takes tens of millisecond
 on the event loop that would send requests late, and be counted in the server's latency.
 """
 
+import asyncio
 import gc
 import sys
 from collections import deque
@@ -63,9 +64,9 @@ class Recorder:
         self._hand_over()
         self._pass_on(leaving=0)
 
-    def wants_twins(self) -> list[str]:
-        self.flush()
-        return self._detector.wants_twins()
+    async def wants_twins(self) -> list[str]:
+        self._hand_over()
+        return await asyncio.wrap_future(self._worker.submit(self._detector.wants_twins))
 
     def finish(self) -> Verdict:
         self.flush()

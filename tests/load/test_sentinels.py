@@ -7,12 +7,14 @@ from alh.workload.spec import load_spec
 from tests.fake_server import client_of, serving
 
 
+async def wants_twins():
+    return ["type-03"]
+
+
 async def baseline_and_close(cache_tokens):
     records = []
     async with serving() as server, client_of(server, records) as client:
-        sentinels = Sentinels(
-            client, GeneratedPlan(load_spec("canary"), 0), cache_tokens, lambda: ["type-03"]
-        )
+        sentinels = Sentinels(client, GeneratedPlan(load_spec("canary"), 0), cache_tokens, wants_twins)
         await sentinels.take_baseline()
         await sentinels.close()
     return list(
