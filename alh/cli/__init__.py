@@ -37,11 +37,7 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
-def main() -> None:
-    _allow_many_connections()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A type's name that the terminal cannot show must not turn a pass into a crash.
-        sys.stdout.reconfigure(errors="backslashreplace")
+def commands() -> typer.Typer:
     app = typer.Typer(
         callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
     )
@@ -57,8 +53,16 @@ def main() -> None:
     ):
         app.command()(command)
     app.add_typer(grafana.commands())
+    return app
+
+
+def main() -> None:
+    _allow_many_connections()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A type's name that the terminal cannot show must not turn a pass into a crash.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="alh")
+        commands()(prog_name="alh")
     # Python, typer and rich all end a failure with exit 1, which here would say that the server regressed.
     except SystemExit as stop:
         if isinstance(stop.__context__, BrokenPipeError):
