@@ -20,6 +20,7 @@ _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server t
 _TOO_LATE_S = 10.0  # catching up from further behind would hit the server with a burst that was not planned
 _SLOT_POLL_S = 0.01
 _SKIPS_PER_TURN = 1000
+_BACKLOG_PER_TURN = 8
 
 
 async def warm_up(client: Client, plan: Plan) -> None:
@@ -113,9 +114,12 @@ class Traffic:
     async def _open_loop(self, tasks: asyncio.TaskGroup, starts_at: float, ends_at: float) -> None:
         clock, resumed_at = self._clock, starts_at + self._done_s
         most_in_flight = math.ceil(self._arrivals.max_in_flight / self._shard.count)
-        for planned in self._requests:
+        for seen, planned in enumerate(self._requests):
             if (due_at := starts_at + (planned.offset_s or 0.0)) >= ends_at:
                 return
+            # The last request leaves before this one is written. A backlog goes first, a few at a time.
+            if due_at > clock.now() or seen % _BACKLOG_PER_TURN == 0:
+                await asyncio.sleep(0)
             if due_at < resumed_at:  # it was in flight when the run stopped
                 while self._in_flight >= most_in_flight:
                     await asyncio.sleep(_SLOT_POLL_S)
@@ -124,14 +128,14 @@ class Traffic:
                 self._drop(planned, due_at)
             else:
                 prompt = self._expected.write(planned)  # while waiting, so that it leaves on time
-                await clock.sleep_until(due_at)
+                if due_at > clock.now():
+                    await clock.sleep_until(due_at)
                 if self._in_flight >= most_in_flight:
                     self._drop(planned, due_at)
                 else:
                     self._in_flight += 1
                     sending = self._client.send(prompt, Role.TRAFFIC, due_at=due_at, lane=planned.lane)
                     tasks.create_task(sending).add_done_callback(self._free_slot)
-            await asyncio.sleep(0)  # let it leave before the next prompt is written
         self.ran_out = True
 
     def _free_slot(self, _: object) -> None:
