@@ -58,7 +58,7 @@ def _compile_sampler(sampler: Sampler, target: Llama) -> None:
         sampler.draw(logits, logits.new_ones(1, dtype=torch.float32), indices([0], logits))
     except ImportError as error:
         raise UsageError(
-            f"--device cuda needs Triton: pip install triton ({error})"
+            f"--device cuda needs Triton 3.4 or later, which comes with torch 2.8 for CUDA ({error})"
         ) from error
 
 

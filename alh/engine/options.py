@@ -48,8 +48,8 @@ class Options:
                 raise UsageError(f"{flag} must be at least {least}, not {value}")
         if (self.draft_tokens or 0) > MAX_DRAFT_TOKENS:
             raise UsageError(f"--draft-tokens must be at most {MAX_DRAFT_TOKENS}, not {self.draft_tokens}")
-        if not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):
-            raise UsageError(f"--device must be cpu or cuda, not {self.device!r}")
+        if not re.fullmatch(r"cpu|cuda(:0|:[1-9][0-9]?)?", self.device):
+            raise UsageError(f"--device must be cpu or cuda (cuda:N for one of several), not {self.device!r}")
         if (self.retention_interval or 0) % self.block_size:
             raise UsageError(
                 f"--prefix-cache-retention-interval must be a multiple of the block size, {self.block_size}"

@@ -44,10 +44,11 @@ class PaddedAttention(PagedAttention):
         self._batches = self._batches or list(self._make_batches(memory, sharing))
         outputs = []
         for rows, slots, mask in self._batches:
-            folded = queries[rows].unflatten(2, (kv_heads, sharing)).transpose(1, 2).flatten(2, 3)
+            folded = queries[rows].view(*rows.shape, kv_heads, sharing, width).transpose(1, 2).flatten(2, 3)
             keys, values = memory.flatten(0, 1)[slots].transpose(1, 2).chunk(2, 1)
             output = functional.scaled_dot_product_attention(folded, keys, values, mask)
-            outputs.append(output.unflatten(2, (-1, sharing)).transpose(1, 2).reshape(-1, heads, width))
+            unfolded = output.reshape(len(rows), kv_heads, -1, sharing, width).transpose(1, 2)
+            outputs.append(unfolded.reshape(-1, heads, width))
         return torch.cat(outputs)[self._places]
 
     def _make_batches(self, memory: Tensor, sharing: int) -> Iterator[_Batch]:

@@ -8,6 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from alh.canary import PAIR_NAMES
 from alh.engine.models import scan
+from alh.errors import UsageError
 from tests.engine.offline import canary_prompts, engine_with, generate
 
 TYPES = [0, 1, 0, 0, 1, 0]
@@ -68,6 +69,13 @@ def test_preemption_keeps_the_text(plain, caching, device):
     )
     assert [done.output for done in generate(engine, prompts, 40)] == expected
     assert engine.scheduler.totals.preemptions > 0 == roomy.scheduler.totals.preemptions
+
+
+@pytest.mark.parametrize(("gpus", "name", "seen"), [(0, "cuda", "no CUDA GPU"), (2, "cuda:2", "only 2")])
+def test_a_gpu_that_is_not_there_is_refused(monkeypatch, gpus, name, seen):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    with pytest.raises(UsageError, match=f"sees {seen}.*--device cpu"):
+        engine_with(device=name)
 
 
 def test_output_ends_at_the_context_limit():

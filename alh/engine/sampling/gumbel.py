@@ -29,7 +29,7 @@ def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
     if logits.shape[1] <= TILE_TOKENS:
         return race(logits, temperature, keys)
     padded = functional.pad(logits.float(), (0, -logits.shape[1] % TILE_TOKENS), value=-math.inf)
-    tiles = padded.unflatten(1, (-1, TILE_TOKENS))
+    tiles = torch.unflatten(padded, 1, (-1, TILE_TOKENS))
     tile = race(_tile_logits(tiles, temperature), temperature, keys, first_number=TILE_TOKENS)
     return tile * TILE_TOKENS + race(tiles[torch.arange(len(tiles)), tile], temperature, keys)
 

@@ -1,5 +1,8 @@
 """`gumbel.draw` as two Triton kernels: one reads the logits once, and the other runs a row's two races."""
 
+# Triton is absent beside torch for CPU, so its decorator has no type.
+# mypy: allow-untyped-decorators
+
 import math
 
 import torch
@@ -7,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra import libdevice
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from alh.engine.sampling import gumbel
 
@@ -27,12 +31,16 @@ def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
     tiles = triton.cdiv(vocabulary, gumbel.TILE_TOKENS)
     tile_logits = logits.new_empty(rows, tiles, dtype=torch.float64)
     tokens = logits.new_empty(rows, dtype=torch.int64)
-    shared = logits, *logits.stride(), vocabulary, temperature.contiguous(), tile_logits, tiles
+    # From Hopper on, a kernel can start before the one that it depends on has ended.
+    overlap = torch.cuda.get_device_capability(logits.device) >= (9, 0)
+    shared = logits, *logits.stride(), vocabulary, temperature.contiguous(), tile_logits, tiles, overlap
     with torch.cuda.device(logits.device):
         _weigh_tiles[(rows * triton.cdiv(tiles, _TILES_PER_PROGRAM),)](
             *shared, _TILES_PER_PROGRAM, _warp_tokens(logits), num_warps=_TILES_PER_PROGRAM
         )
-        _run_races[(rows,)](*shared, keys.contiguous(), tokens, triton.next_power_of_2(tiles), num_warps=8)
+        _run_races[(rows,)](
+            *shared, keys.contiguous(), tokens, triton.next_power_of_2(tiles), num_warps=8, launch_pdl=overlap
+        )
     return tokens
 
 
@@ -51,10 +59,13 @@ def _weigh_tiles(
     temperatures: tl.tensor,
     tile_logits: tl.tensor,
     tiles: tl.constexpr,
+    overlap: tl.constexpr,
     tiles_per_program: tl.constexpr,
     warp_tokens: tl.constexpr,
 ) -> None:
     """For each tile, the logit of one token that is as likely as all of the tile's."""
+    if overlap:
+        gdc_launch_dependents()
     programs_per_row = tl.cdiv(tiles, tiles_per_program)
     row = (tl.program_id(0) // programs_per_row).to(tl.int64)
     tile = tl.program_id(0) % programs_per_row * tiles_per_program + tl.arange(0, tiles_per_program)
@@ -79,6 +90,7 @@ def _run_races(
     temperatures: tl.tensor,
     tile_logits: tl.tensor,
     tiles: tl.constexpr,
+    overlap: tl.constexpr,
     keys: tl.tensor,
     tokens: tl.tensor,
     padded_tiles: tl.constexpr,
@@ -86,10 +98,17 @@ def _run_races(
     row = tl.program_id(0).to(tl.int64)
     temperature, key = tl.load(temperatures + row), tl.load(keys + row)
     each_tile, in_tile = tl.arange(0, padded_tiles), tl.arange(0, _TILE)
+    tile_noise, token_noise = _noise(key, each_tile + _TILE), _noise(key, in_tile)
+    if overlap:
+        # No noise depends on the logits, so it is made while the last tiles are being weighed.
+        tile_noise, token_noise = _computed_by_now(tile_noise), _computed_by_now(token_noise)
+        gdc_wait()
     weighed = tl.load(tile_logits + row * tiles + each_tile, each_tile < tiles, -_INFINITY)
-    first_token = _argmax(weighed + temperature * _noise(key, each_tile + _TILE)) * _TILE
-    values = _load(logits + row * row_stride, token_stride, vocabulary, first_token + in_tile)
-    tl.store(tokens + row, first_token + _argmax(values.to(tl.float64) + temperature * _noise(key, in_tile)))
+    first_token = _argmax(weighed + temperature * tile_noise) * _TILE
+    # Wide loads would give threads other tokens than they have the noise of.
+    token = tl.max_contiguous(first_token + in_tile, 1)
+    values = _load(logits + row * row_stride, token_stride, vocabulary, token)
+    tl.store(tokens + row, first_token + _argmax(values.to(tl.float64) + temperature * token_noise))
 
 
 @triton.jit
@@ -112,6 +131,13 @@ def _noise(key: tl.tensor, numbers: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _computed_by_now(noise: tl.tensor) -> tl.tensor:
+    """Asserts that it is a number, which it always is. The assembler would else put it off until its use."""
+    check: tl.constexpr = "{ .reg .pred nan; setp.nan.f32 nan, $1, $1; @nan trap; mov.f32 $0, $1; }"
+    return tl.inline_asm_elementwise(check, "=f,f", [noise], tl.float32, is_pure=False, pack=1)
+
+
+@triton.jit
 def _argmax(scores: tl.tensor) -> tl.tensor:
     """The first NaN, or else the first of the largest, as in torch.
 
@@ -120,7 +146,7 @@ def _argmax(scores: tl.tensor) -> tl.tensor:
     last: tl.constexpr = scores.shape[0] - 1
     bits = scores.to(tl.int64, bitcast=True)
     ordered = tl.where(scores != scores, _LARGEST_INT64, tl.where(bits < 0, -(bits & _LARGEST_INT64), bits))
-    return (~tl.max((ordered | last) - tl.arange(0, last + 1)) & last).to(tl.int32)
+    return ~tl.max((ordered | last) - tl.arange(0, last + 1)).to(tl.int32) & last
 
 
 @triton.jit

@@ -19,7 +19,7 @@ def truncate(logits: Tensor, settings: Sequence[Sampling]) -> Tensor:
         logits = _keep(logits, rows, ranked, indices(counts, logits))
     if rows := [row for row, each in enumerate(settings) if each.temperature and each.top_p < 1]:
         columns = [(settings[row].temperature, settings[row].top_p) for row in rows]
-        temperature, top_p = torch.tensor(columns, dtype=torch.float64, device=logits.device).split(1, 1)
+        temperature, top_p = torch.tensor(columns, dtype=torch.float64, device=logits.device).chunk(2, 1)
         chosen = logits[indices(rows, logits)]
         # What top-k has ruled out need not be sorted.
         ranked = chosen.topk(max(1, int((chosen != -math.inf).sum(1).max()))).values
