@@ -6,6 +6,7 @@ which alh could know it; a run is its records in that order.
 
 from collections.abc import Mapping
 from enum import StrEnum
+from types import MappingProxyType
 
 from msgspec import Struct
 from msgspec.json import decode, encode
@@ -40,7 +41,7 @@ class RequestRecord(Struct, frozen=True, kw_only=True):
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
     cacheable_tokens: int | None = None  # what an unlimited cache would have hit
-    expected_hit_tokens: int | None = None  # of those, what this server's cache must still hold; for traces
+    expected_hit_tokens: int | None = None  # of those, what this server's cache must still hold, if known
     output_tokens: int | None = None
     spec_steps: int | None = None
     accepted_tokens: int | None = None
@@ -92,7 +93,6 @@ class Pulse(Struct, frozen=True, kw_only=True):
     in_flight: int
     silent_s: float  # how long requests have been waiting with no token for any of them
     silent_source: str = ""  # the replica that `silent_s` is of, where there are several
-    unsent: int = 0  # requests that were due but dropped, since the engine or alh last started
     engine_memory_bytes: int | None = None  # of a launched engine's whole process tree
 
 
@@ -110,7 +110,19 @@ class EventKind(StrEnum):
     COUNTS_UNUSABLE = "counts_unusable"  # estimated counts disagree with the server's counters
     PREFIX_HITS_FAILED = "prefix_hits_failed"  # the check before the traffic
     KV_DAMAGED = "kv_damaged"  # the KV audit saw cached blocks change
+    LOG_UNREADABLE = "log_unreadable"  # too many lines of a followed log were left out to pass it
+    LOG_READABLE = "log_readable"  # and no longer are
     NOTICE = "notice"  # anything else that the reader should know; it becomes a note
+
+
+# What charts and dashboards mark, and the words for one that has no message.
+COLD_CACHE_EVENTS: Mapping[EventKind, str] = MappingProxyType(
+    {
+        EventKind.CACHE_RESET: "The prefix cache was reset.",
+        EventKind.ENGINE_EXITED: "The engine exited.",
+        EventKind.ENGINE_RESTARTED: "The engine restarted.",
+    }
+)
 
 
 class Event(Struct, frozen=True, kw_only=True):

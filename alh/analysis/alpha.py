@@ -14,9 +14,8 @@ FAILURES = 0.05  # each of: errors, wrong answers
 BASELINE_RUN = 0.1
 
 _HALF_SPENT_LOOKS = 300
-_DAY_LOOKS = (
-    600  # a watch stops tightening here, where a look a minute spends about half of the rate each day
-)
+# A watch stops tightening here, where a look a minute spends about half of the rate each day.
+_DAY_LOOKS = 600
 
 
 def at_look(policy: Policy, part: float, look: int) -> float:

@@ -8,6 +8,7 @@ from alh.analysis import measures
 from alh.analysis.engines import CounterTotals, Engine
 from alh.analysis.journal import Journal, subject
 from alh.analysis.policy import Policy
+from alh.analysis.restarts import MAX_ENGINES
 from alh.analysis.samples import Sample
 from alh.analysis.stalls import stall
 from alh.analysis.ticks import Span
@@ -16,7 +17,6 @@ from alh.analysis.verdict import Evidence, Signal
 from alh.analysis.wording import some_of
 from alh.records import Pulse, Scrape
 
-MAX_ENGINES = 1024
 _MEMORY_SPAN_S = 58.0
 _MEMORY_WARM_UP_S = 300.0
 _GONE_S = 3600.0
@@ -94,9 +94,7 @@ class Counters:
             self.failed_scrapes += 1
         elif engine := self.engines.get((scrape.source, scrape.engine)):
             self._add_reading(engine, scrape, now_s)
-        else:
-            if len(self.engines) >= MAX_ENGINES:
-                self._forget(min(self.engines, key=lambda key: self.engines[key].seen_at_s))
+        elif self._make_room(now_s):
             self.engines[scrape.source, scrape.engine] = Engine(scrape, now_s, self._policy, self._journal)
 
     def finish(self, now_s: float) -> None:
@@ -141,7 +139,18 @@ class Counters:
             if gone and now_s - finding.alerted_at_s >= _GONE_S:
                 self._journal.resolve(subject(finding), now_s)
 
-    def _forget(self, key: tuple[str, str]) -> None:
+    def _make_room(self, now_s: float) -> bool:
+        """Only an engine that has left gives up its place. Live ones would evict each other, and none be judged."""
+        if len(self.engines) < MAX_ENGINES:
+            return True
+        key = min(self.engines, key=lambda key: self.engines[key].seen_at_s)
+        if now_s - self.engines[key].seen_at_s < _GONE_S:
+            self._journal.note(
+                f"There are more than {MAX_ENGINES:,} engines, and the later ones are not judged; "
+                "share them among several watches."
+            )
+            return False
         del self.engines[key]
         self._memory.pop(key[0], None)
         self._last_active_at.pop(key[0], None)
+        return True

@@ -1,11 +1,12 @@
 """One engine, as its counters show it. Every rate here is a blend of whatever prompts it was sent."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from alh.analysis import measures
 from alh.analysis.journal import Journal
 from alh.analysis.policy import Policy
+from alh.analysis.restarts import COUNTERS, restarted_between
 from alh.analysis.samples import Sample
 from alh.analysis.stalls import stall
 from alh.analysis.ticks import Span
@@ -19,7 +20,7 @@ _SHARE_OF_RUN = 1 / 60
 
 @dataclass
 class CounterTotals:
-    """How far counters have risen. `None` until one is reported."""
+    """How far each of `COUNTERS` has risen. `None` until one is reported."""
 
     spec_steps: float | None = None
     accepted_tokens: float | None = None
@@ -38,7 +39,6 @@ class CounterTotals:
             setattr(self, name, (getattr(self, name) or 0.0) + rise)
 
 
-_COUNTERS = tuple(f.name for f in fields(CounterTotals))
 # The counters whose ratio gives each signal, and the rise of the second that makes one reading.
 _RATIOS = {
     Signal.PREEMPTIONS: ("preemptions", "finished_requests", 5),
@@ -74,7 +74,7 @@ class _Ratio:
 
 
 def _rises(before: Scrape, after: Scrape) -> dict[str, float]:
-    pairs = ((name, getattr(before, name), getattr(after, name)) for name in _COUNTERS)
+    pairs = ((name, getattr(before, name), getattr(after, name)) for name in COUNTERS)
     return {
         name: new - old for name, old, new in pairs if None not in (old, new) and math.isfinite(new - old)
     }
@@ -102,15 +102,13 @@ class Engine:
     def add(self, scrape: Scrape, now_s: float, rivals: int) -> dict[str, float] | None:
         """How far each counter rose; None after a restart. `rivals` engines share the false-alarm rate."""
         last, self._last, self.seen_at_s = self._last, scrape, now_s
-        rises = _rises(last, scrape)
-        was, now = last.engine_started_at, scrape.engine_started_at
-        if min(rises.values(), default=0) < 0 or (was and now and now > was + 1):
+        if restarted_between(last, scrape):
             self._span_start, self._moved_at_s = scrape, now_s
             for trend in self.trends.values():
                 trend.reset(now_s)
             self._journal.note(f"{self.name or 'The engine'} restarted: its counters began again.")
             return None
-        self.totals.add(rises)
+        self.totals.add(rises := _rises(last, scrape))
         self._watch_progress(last, scrape, now_s)
         for signal in self.trends:
             self._ratios[signal].add(rises)

@@ -19,8 +19,14 @@ _MAX_SUSPECTS = 40
 _SUSPECT_Z = 3.0
 _GROUP_SIZES = (2, 3, 5, 8, 16)
 _MAX_HOT = 10
+_HOT_SHARE = 0.47  # so that five types with half of the traffic are not joined by a sixth through chance
 _SINGLES_SHARE = 0.25
 _NESTED = 5  # groups that contain one another are far from independent tests
+
+
+def hot_count(shares: Floats) -> int:
+    """How many types carry half of the traffic, given their shares of it with the largest first."""
+    return min(int(shares.cumsum().searchsorted(_HOT_SHARE)) + 1, _MAX_HOT)
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Groups:
         """`named` marks the types that already have a finding."""
         ranked = sums.by_volume()
         shares = sums.counts / sums.counts.sum()
-        hot = min(int(shares[ranked].cumsum().searchsorted(0.47)) + 1, _MAX_HOT)
+        hot = hot_count(shares[ranked])
         screen = np.where(named, 0, 0 if engine_wide else sums.screen())
         suspects = np.argsort(-screen, kind="stable")[: min(_MAX_SUSPECTS, int((screen > _SUSPECT_Z).sum()))]
         busiest = ranked[: max(hot, _ALWAYS_EXAMINED)]

@@ -9,6 +9,7 @@ from alh.analysis.baseline import Baseline
 from alh.analysis.counters import Counters
 from alh.analysis.failures import Failures
 from alh.analysis.fixed_prompts import fixed_prompts
+from alh.analysis.incidents import incident
 from alh.analysis.journal import Journal
 from alh.analysis.policy import Policy
 from alh.analysis.readings import Answer
@@ -21,7 +22,7 @@ from alh.analysis.stalls import LoggedStalls
 from alh.analysis.tally import Sum, Tally
 from alh.analysis.ticks import Tick, Ticker
 from alh.analysis.trend import Trend
-from alh.analysis.verdict import Evidence, Finding, Shape, Signal
+from alh.analysis.verdict import Evidence, Signal
 from alh.analysis.versus import Versus
 from alh.batch import Batch
 from alh.records import (
@@ -73,7 +74,8 @@ class Judges:
         self._ticker = Ticker(origin)
         self._sampler = Sampler()
         self._refusals = Refusals(journal)
-        self._is_replay = False
+        self._unreadable: list[str] = []
+        self._expects_hits = False
         self._stalls = LoggedStalls(policy, journal, origin)
         self._resets = Resets(journal, origin)
         self._level_schedule = Schedule()
@@ -106,10 +108,10 @@ class Judges:
         now_s = self.now - self.origin
         if tick := self._ticker.flush(self.now):
             self._take_tick(tick)
-        self.missing += self._refusals.doubts()
-        if self._is_replay and (due := self.tally[Sum.CACHEABLE_REQUESTS]) < _ENOUGH_DUE_HITS:
+        self.missing += self._unreadable + self._refusals.doubts()
+        if self._expects_hits and (due := self.tally[Sum.CACHEABLE_REQUESTS]) < _ENOUGH_DUE_HITS:
             self.journal.note(
-                f"Only {due:,.0f} of the trace's requests were sure to hit the cache, so a cache that stopped "
+                f"Only {due:,.0f} requests were sure to hit the cache, so a cache that stopped "
                 "hitting might not show."
             )
         self.sentinels.finish(now_s)
@@ -133,7 +135,7 @@ class Judges:
         self.tally.add(tick)
         taken = ~self._refusals.add(tick)
         self.errors.add(tick, taken, taken & ~tick.ok)
-        self._is_replay |= bool((tick.requests.expected_hit_tokens >= 0).any())
+        self._expects_hits |= bool((tick.requests.expected_hit_tokens >= 0).any())
         if self._policy.sentinels_only:
             self.journal.note(_SENTINELS_ONLY_NOTE)
         elif MIXED_TRAFFIC in tick.names:
@@ -182,6 +184,8 @@ class Judges:
                 self.sentinels.add(record.prompt_type, record.role is Role.TWIN, sweep, prompt, answer, now_s)
 
     def _take_event(self, event: Event, now_s: float) -> None:
+        if finding := incident(event, now_s):
+            self.journal.report(finding)
         match event.kind:
             case EventKind.TRAFFIC_STARTED | EventKind.TRAFFIC_ENDED:
                 self.sentinels.quiet = event.kind is EventKind.TRAFFIC_ENDED
@@ -193,49 +197,20 @@ class Judges:
                 self.journal.note(event.message, "stops")
             case EventKind.INCOMPLETE:
                 self.missing.append(event.message)
+            case EventKind.LOG_UNREADABLE | EventKind.LOG_READABLE:
+                self._unreadable = [event.message] if event.kind is EventKind.LOG_UNREADABLE else []
             case EventKind.HUNG:
                 self.counters.report_stall(now_s)
             case EventKind.ENGINE_RESTARTED:
-                self._resets.expect_start(event.observed_at)
+                self._resets.starts.expect(event.observed_at)
                 self.counters.forget_process_tree(now_s)
                 self._reset(now_s)
             case EventKind.CACHE_RESET:
                 self._reset(now_s)
-            case EventKind.ENGINE_EXITED:
-                self._report_event(Signal.ERRORS, now_s, event.message or "The engine exited.")
-            case EventKind.KV_DAMAGED:
-                self._report_event(
-                    Signal.ACCEPTANCE_LENGTH, now_s, event.message or "Cached KV blocks changed."
-                )
-            case EventKind.PREFIX_HITS_FAILED:
-                self._report_event(Signal.CACHE_HIT_RATE, now_s, event.message, Shape.LEVEL, Evidence.PROBE)
             case EventKind.COUNTS_UNUSABLE:
                 self._void_acceptance(event.message)
             case EventKind.NOTICE if event.message:
                 self.journal.note(event.message)
-
-    def _report_event(
-        self,
-        signal: Signal,
-        now_s: float,
-        message: str,
-        shape: Shape = Shape.STEP,
-        evidence: Evidence = Evidence.ENGINE,
-    ) -> None:
-        self.journal.report(
-            Finding(
-                signal=signal,
-                prompt_type=None,
-                shape=shape,
-                alerted_at_s=now_s,
-                baseline=None,
-                current=None,
-                message=message,
-                evidence=evidence,
-                onset_s=now_s,
-                cache_damaged=True if signal is Signal.ACCEPTANCE_LENGTH else None,
-            )
-        )
 
     def _void_acceptance(self, reason: str) -> None:
         self.counts_unusable = True

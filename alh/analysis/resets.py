@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.journal import Journal
+from alh.analysis.restarts import NewestStart
 from alh.analysis.ticks import Tick
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.durations import format_duration
 
-_JITTER_S = 2.0  # of a start time that was derived from an uptime
 _TIMES_SHOWN = 5
 _ENOUGH_REQUESTS = 1000
 _LEAST_REQUESTS = 30
@@ -27,28 +27,20 @@ class _Since:
 
 class Resets:
     def __init__(self, journal: Journal, origin: float) -> None:
+        self.starts = NewestStart(origin)
         self._journal = journal
         self._origin = origin
-        self._newest_start: float | None = None
         self._count = 0
         self._times_s: list[float] = []
         self._last_s = 0.0
         self._watched: dict[str, _Since] = {}
 
     def restart_in(self, tick: Tick) -> float | None:
-        """When the engine restarted, if this tick shows that it did. Several replicas may share a log."""
+        """When the engine restarted, if this tick shows that it did."""
         newest = float(np.fmax.reduce(tick.requests.engine_started_at))
-        if np.isnan(newest):
-            return None
-        known = self._newest_start
-        self._newest_start = newest if known is None else max(known, newest)
-        if known is None or newest <= max(known + _JITTER_S, self._origin):
+        if np.isnan(newest) or not self.starts.is_restart(newest):
             return None
         return min(newest - self._origin, tick.end_s)
-
-    def expect_start(self, at: float) -> None:
-        """A start that is known from an event must not count again when requests show it."""
-        self._newest_start = at
 
     def record(self, at_s: float) -> None:
         self._count += 1

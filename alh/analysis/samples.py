@@ -78,7 +78,7 @@ class Sampler:
             usable &= tick.codes != tick.names.index(MIXED_TRAFFIC)
         strata = _lengths_if_untyped(tick)
         if (replayed := r.expected_hit_tokens >= 0).any():
-            # A trace's type has prompts and answers of all lengths, and their mix moves.
+            # A type of a trace or of conversations has prompts and answers of all lengths, and their mix moves.
             lengths = _SIZE_CLASSES * _size_class(r.prompt_tokens, 1) + _size_class(r.output_tokens, 1)
             strata = np.where(replayed, lengths, strata)
         return sample_of(tick, usable, 1 + r.accepted_tokens / steps, steps, strata)

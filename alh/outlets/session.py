@@ -9,12 +9,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
+from alh.analysis.restarts import UnrecordedRestarts
 from alh.analysis.verdict import Finding, Verdict
 from alh.batch import Batch
 from alh.outlets.alerts import Alert, Subject
 from alh.outlets.labels import label_value
 from alh.outlets.options import OutletOptions
-from alh.outlets.restarts import Restarts
+from alh.outlets.restarts import restarts_among
 
 if TYPE_CHECKING:  # a run with no outlets does not pay for importing them
     from alh.outlets.delivery.courier import Courier
@@ -37,7 +38,7 @@ class Outlets:
         self._run = label_value(options.run_name or run) or command
         self._notice = notice
         self._open: dict[Subject, Alert] = {}
-        self._restarts = Restarts()
+        self._restarts = UnrecordedRestarts()
         self._couriers: list[Courier] = []
         self._metrics: Collector | None = None
         self._exporter: Exporter | None = None
@@ -89,7 +90,7 @@ class Outlets:
     def observe(self, batch: Batch) -> None:
         if not (self._metrics or self._couriers):
             return
-        restarts = self._restarts.seen_in(batch)
+        restarts = restarts_among([*self._restarts.seen_in(batch), *batch.events])
         if self._metrics:
             self._metrics.observe(batch, len(restarts))
         for courier in self._couriers:

@@ -53,6 +53,9 @@ class Bins:
         if len(times_s):
             np.add.at(self._table(name, row_count), (np.asarray(rows), self._columns(times_s)), 1)
 
+    def drop(self, name: Hashable) -> None:
+        self._tables.pop(name, None)
+
     def table(self, name: Hashable) -> Floats:
         """Up to the end of the run."""
         return self._tables[name][:, : int(self.end_s / self.width_s) + 1]

@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 from alh import __version__
 from alh.analysis.verdict import Verdict
 from alh.durations import format_duration
-from alh.records import EventKind, RunInfo
+from alh.records import COLD_CACHE_EVENTS, RunInfo
 from alh.report import wording
 from alh.report.charts import Charts, chart_style, position_bars
 from alh.report.panels import Colour, acceptance_by_position, overall_panels, sentinel_panel, type_panel
@@ -24,7 +24,6 @@ from alh.report.timeline import Timeline
 _MOST_CHARTS = 6  # of each kind
 _MOST_TILES = 120
 _MOST_MARKS = 50
-_MARKED_EVENTS = (EventKind.CACHE_RESET, EventKind.ENGINE_EXITED)
 
 
 def render_html(
@@ -32,14 +31,9 @@ def render_html(
 ) -> str:
     names = wording.ranked_types(verdict)
     start = timeline.started_at or 0.0
-    events = sorted(
-        [(event.observed_at - start, str(event.kind), event.message) for event in timeline.events]
-        + [(time_s, "engine_started", "") for time_s in timeline.restarts_s],
-        key=lambda event: event[0],
-    )
-    marks_s = [time_s for time_s, kind, _ in events if kind in (*_MARKED_EVENTS, "engine_started")][
-        :_MOST_MARKS
-    ]
+    in_order = sorted([*timeline.events, *timeline.restarts], key=lambda event: event.observed_at)
+    events = [(event.observed_at - start, event.kind, event.message) for event in in_order]
+    marks_s = [time_s for time_s, kind, _ in events if kind in COLD_CACHE_EVENTS][:_MOST_MARKS]
     type_panels = list(islice(filter(None, (type_panel(n, timeline, verdict) for n in names)), _MOST_TILES))
     sentinel_panels = list(
         islice(filter(None, (sentinel_panel(n, timeline, verdict) for n in names)), _MOST_CHARTS)

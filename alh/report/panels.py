@@ -22,6 +22,9 @@ class Colour(StrEnum):
     MUTED = "#7b8594"
 
 
+_LINE_COLOURS = (Colour.MAIN, Colour.SECOND, Colour.MUTED)
+
+
 @dataclass(frozen=True)
 class Line:
     label: str
@@ -63,8 +66,8 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
 
     def panel(title: str, unit: str, signals: Sequence[Signal], lines: dict[str, Series | None]) -> Panel:
         drawn = [
-            Line(label, series, Colour.SECOND, "dashed") if place else Line(label, series)
-            for place, (label, series) in enumerate(lines.items())
+            Line(label, series, colour, "solid" if colour is Colour.MAIN else "dashed")
+            for (label, series), colour in zip(lines.items(), _LINE_COLOURS, strict=False)
             if series
         ]
         return Panel(title, drawn, [f for f in verdict.findings if f.signal in signals], unit=unit)
@@ -79,6 +82,7 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
     hits = {
         "cached": bins.ratio(Table.HITS, 1, 2, noisy=True) or bins.ratio(Table.SCRAPED_HITS, 1, 2),
         "cacheable": bins.ratio(Table.CACHEABLE, 1, 2, noisy=True),
+        "sure to hit": bins.ratio(Table.EXPECTED_HITS, 1, 2, noisy=True),
     }
     load = _load(bins) if Table.REQUESTS in bins else {"per engine": bins.ratio(Table.SCRAPED_REQUESTS, 1, 2)}
     queue = (
@@ -164,9 +168,14 @@ def _quantile(bins: Bins, table: Table, share: float) -> Series:
 
 
 def _load(bins: Bins) -> dict[str, Series | None]:
-    edges_s, (sent, failed) = bins.pooled(Table.REQUESTS, points_for(bins.table(Table.REQUESTS)[0].sum()))
-    times_s, widths_s = middles(edges_s), np.diff(edges_s)
+    def rate(table: Table, row: int) -> Series | None:
+        if table not in bins or not bins.table(table)[row].any():
+            return None
+        edges_s, counts = bins.pooled(table, points_for(bins.table(table)[0].sum()))
+        return Series(middles(edges_s), counts[row] / np.diff(edges_s))
+
     return {
-        "sent": Series(times_s, sent / widths_s),
-        "failed": Series(times_s, failed / widths_s) if failed.any() else None,
+        "sent": rate(Table.REQUESTS, 0),
+        "failed": rate(Table.REQUESTS, 1),
+        "not sent": rate(Table.UNSENT, 0),
     }

@@ -3,7 +3,7 @@
 Nothing here judges: alerts and their baselines come from the verdict.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -11,6 +11,8 @@ from itertools import zip_longest
 
 import numpy as np
 
+from alh.analysis.restarts import UnrecordedRestarts
+from alh.analysis.table import MAX_KEYS
 from alh.batch import Batch, Floats, Requests
 from alh.records import Event, Role, Scrape
 from alh.report.bins import Bins
@@ -28,7 +30,9 @@ class Table(Enum):
     ACCEPTANCE = auto()  # tokens yielded, steps
     HITS = auto()  # cached tokens, prompt tokens
     CACHEABLE = auto()  # cacheable tokens, prompt tokens
+    EXPECTED_HITS = auto()  # tokens that a trace is sure to hit, prompt tokens
     REQUESTS = auto()  # failures
+    UNSENT = auto()
     POSITIONS = auto()  # steps that accepted 0, 1, ... draft tokens
     IN_FLIGHT = auto()  # requests
     TREE_MEMORY = auto()  # bytes
@@ -59,8 +63,10 @@ class Timeline:
         self.started_at: float | None = None
         self.bins = Bins()
         self.sweeps: dict[tuple[str, Role], dict[float, Sweep]] = {}
-        self.restarts_s: set[float] = set()
+        self.restarts: list[Event] = []  # that are not among the events
         self.event_count = 0
+        self._unrecorded = UnrecordedRestarts()
+        self._type_requests: Counter[str] = Counter()  # of the types that have a table
         self._first_events: list[Event] = []
         self._last_events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self._last_scrapes: dict[tuple[str, str], Scrape] = {}
@@ -78,6 +84,7 @@ class Timeline:
 
         is_traffic, succeeded = requests.role == Role.TRAFFIC, requests.ok
         self.bins.add(Table.REQUESTS, requests.timestamp[is_traffic] - start, ~succeeded[is_traffic])
+        self.bins.add(Table.UNSENT, requests.timestamp[requests.has_role(Role.UNSENT)] - start)
         self._add_traffic(requests[is_traffic & succeeded], start)
         self._add_sweeps(requests[(requests.sweep >= 0) & (requests.spec_steps > 0) & succeeded], start)
         self._add_scrapes([scrape for scrape in batch.scrapes if scrape.error is None], start)
@@ -85,9 +92,7 @@ class Timeline:
         if len(pulses):
             self.bins.add(Table.IN_FLIGHT, pulses[:, 0] - start, pulses[:, 1])
             self.bins.add(Table.TREE_MEMORY, pulses[:, 0] - start, pulses[:, 2])
-        starts = np.append(requests.engine_started_at, [s.engine_started_at or np.nan for s in batch.scrapes])
-        restarts_s = np.unique(np.round(starts[starts > start + 1] - start))
-        self.restarts_s.update(restarts_s[: _MOST_RESTARTS - len(self.restarts_s)].tolist())
+        self.restarts += self._unrecorded.seen_in(batch)[: _MOST_RESTARTS - len(self.restarts)]
         for event in batch.events:
             (self._first_events if self.event_count < _MOST_EVENTS else self._last_events).append(event)
             self.event_count += 1
@@ -101,14 +106,24 @@ class Timeline:
         for row, name in enumerate(traffic.prompt_type):
             rows_by_type.setdefault(name, []).append(row)
         for name, rows in rows_by_type.items():
+            self._count_type(name, len(rows))
             self.bins.add((Table.ACCEPTANCE, name), times_s[rows], yielded[rows], steps[rows])
         self.bins.add(Table.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
         self.bins.add(Table.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
+        self.bins.add(Table.EXPECTED_HITS, times_s, traffic.expected_hit_tokens, traffic.prompt_tokens)
         self._add_latencies(Table.TTFT, times_s, traffic.queued_s + traffic.ttft_s)
         self._add_latencies(Table.TPOT, times_s, traffic.time_per_token_s)
         counted = traffic.acceptance_histogram.astype(bool)
         positions = list(zip_longest(*traffic.acceptance_histogram[counted], fillvalue=0))
         self.bins.add(Table.POSITIONS, times_s[counted], *positions[: _MOST_DRAFT_POSITIONS + 1])
+
+    def _count_type(self, name: str, requests: int) -> None:
+        """A followed log may have a type for each user. When there are too many, the quieter half go."""
+        if name not in self._type_requests and len(self._type_requests) == MAX_KEYS:
+            for quiet, _ in self._type_requests.most_common()[MAX_KEYS // 2 :]:
+                del self._type_requests[quiet]
+                self.bins.drop((Table.ACCEPTANCE, quiet))
+        self._type_requests[name] += requests
 
     def _add_latencies(self, table: Table, times_s: Floats, latencies_s: Floats) -> None:
         known = latencies_s >= 0

@@ -9,11 +9,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-_DOUBLINGS = (
-    24  # of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it
-)
+from alh.analysis.restarts import restarted_between
+from alh.records import Scrape
+
+_READ = ("observed_at", "engine_started_at", "output_tokens")  # enough to show a restart
+# Of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it.
+_DOUBLINGS = 24
 _LEAST_PER_DOUBLING = 8
 _GONE_S = 7 * 86400
 _SLICES = 100  # that the limit on requests holds
@@ -33,9 +36,11 @@ class Limits:
 
 class _Point(NamedTuple):
     rowid: int
-    observed_at: float
-    started_at: float | None
-    output_tokens: float | None
+    scrape: Scrape
+
+
+def _point(rowid: int, *cells: Any) -> _Point:
+    return _Point(rowid, Scrape(**dict(zip(_READ, cells, strict=True))))
 
 
 def roll_up(db: sqlite3.Connection, limits: Limits) -> int:
@@ -56,11 +61,10 @@ def _thin_scrapes(db: sqlite3.Connection, limit: int) -> None:
     if count <= limit:
         return
     rows = db.execute(
-        "SELECT source, engine, error IS NULL, rowid, observed_at, engine_started_at, output_tokens "
-        "FROM scrapes ORDER BY 1, 2, 3, 5"
+        f"SELECT source, engine, error IS NULL, rowid, {', '.join(_READ)} FROM scrapes ORDER BY 1, 2, 3, 5"
     )
-    series = [[_Point(*row[3:]) for row in group] for _, group in groupby(rows, key=lambda row: row[:3])]
-    present = [points for points in series if now - points[-1].observed_at < _GONE_S]
+    series = [[_point(*row[3:]) for row in group] for _, group in groupby(rows, key=lambda row: row[:3])]
+    present = [points for points in series if now - points[-1].scrape.observed_at < _GONE_S]
     per_doubling = max(_LEAST_PER_DOUBLING, limit // (len(present) * _DOUBLINGS))
     kept = {first, *(point.rowid for points in present for point in _on_grid(points, now, per_doubling))}
     dropped = ((point.rowid,) for points in series for point in points if point.rowid not in kept)
@@ -69,8 +73,8 @@ def _thin_scrapes(db: sqlite3.Connection, limit: int) -> None:
 
 def _on_grid(points: Sequence[_Point], now: float, per_doubling: int) -> Iterator[_Point]:
     def cell(point: _Point) -> tuple[float, float]:
-        spacing = _spacing(now - point.observed_at, per_doubling)
-        return spacing, point.observed_at // spacing
+        spacing = _spacing(now - point.scrape.observed_at, per_doubling)
+        return spacing, point.scrape.observed_at // spacing
 
     yield points[0]
     earlier = points[0]
@@ -83,12 +87,7 @@ def _on_grid(points: Sequence[_Point], now: float, per_doubling: int) -> Iterato
 
 
 def _restarts(points: Iterable[_Point]) -> list[tuple[_Point, _Point]]:
-    return [
-        (before, after)
-        for before, after in pairwise(points)
-        if (after.output_tokens or 0) < (before.output_tokens or 0)
-        or (after.started_at or 0) > (before.started_at or math.inf) + 1
-    ]
+    return [pair for pair in pairwise(points) if restarted_between(pair[0].scrape, pair[1].scrape)]
 
 
 def _thin_traffic(db: sqlite3.Connection, limit: int) -> int:

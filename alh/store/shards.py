@@ -1,16 +1,18 @@
 """The shards of one soak, read as the one run that they are slices of."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from alh.analysis.wording import some_of
-from alh.batch import Batch
+from alh.batch import Batch, Requests
 from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.records import Event, EventKind, Pulse, Scrape, Shard
-from alh.store.inputs import Input, Small, aligned, interleaved
+from alh.store.inputs import Input, aligned, interleaved
 from alh.store.run import StoredRun
 
 _FRESH_PULSE_S = 3.0
@@ -29,21 +31,25 @@ class Shards:
         self._pulses: dict[int, Pulse] = {}
         self._scrapers: dict[tuple[str, str], tuple[int, float]] = {}  # who read each last, and when
         self._sending: set[int] = set()
+        # A trace's requests hit what other shards' requests cached, so they miss once one of those stops.
+        stops = (_traffic_broke_off_at(run) for run in self.runs if self.info.workload.get("trace"))
+        self._out_of_step_at = min(stops, default=math.inf)
 
     def batches(self) -> Iterator[Batch]:
         self._pulses, self._scrapers, self._sending = {}, {}, set()
         for parts in aligned(self.runs):
-            scrapes = (
-                self._first_reading(*each) for each in _in_order({n: b.scrapes for n, b in parts.items()})
+            scrapes, pulses, events = [], [], []
+            for place, record in _in_order(parts):
+                if isinstance(record, Scrape):
+                    scrapes.append(self._first_reading(place, record))
+                elif isinstance(record, Pulse):
+                    pulses.append(self._pulse_of_all(place, record))
+                else:
+                    events.append(self._event_of_all(place, record))
+            requests = _expecting_no_hit_from(
+                self._out_of_step_at, interleaved(list(parts.values())).requests
             )
-            pulses = (
-                self._pulse_of_all(*each) for each in _in_order({n: b.pulses for n, b in parts.items()})
-            )
-            events = (
-                self._event_of_all(*each) for each in _in_order({n: b.events for n, b in parts.items()})
-            )
-            requests = interleaved(list(parts.values())).requests
-            yield Batch(requests, list(filter(None, scrapes)), list(pulses), list(filter(None, events)))
+            yield Batch(requests, list(filter(None, scrapes)), pulses, list(filter(None, events)))
 
     def remarks(self) -> list[tuple[EventKind, str]]:
         """On the set of shards as a whole."""
@@ -54,6 +60,10 @@ class Shards:
         if len({run.info.url for run in self.runs}) > 1:
             remarks.append(
                 (EventKind.NOTICE, "The shards used different URLs; sentinels cover only shard 0's.")
+            )
+        if self._out_of_step_at < math.inf:
+            remarks.append(
+                (EventKind.NOTICE, "A shard broke off, so the trace's hits are judged only until then.")
             )
         starts = {str(_shard(run)): at for run in self.runs if (at := _traffic_start(run)) is not None}
         if starts and (stagger_s := max(starts.values()) - min(starts.values())) > _MOST_STAGGER_S:
@@ -106,7 +116,6 @@ class Shards:
             max(fresh, key=lambda p: p.silent_s),
             observed_at=pulse.observed_at,
             in_flight=sum(p.in_flight for p in fresh),
-            unsent=sum(p.unsent for p in self._pulses.values()),
         )
 
     def _event_of_all(self, place: int, event: Event) -> Event | None:
@@ -143,6 +152,25 @@ def _traffic_start(run: StoredRun) -> float | None:
     return next((e.observed_at for e in run.events() if e.kind is EventKind.TRAFFIC_STARTED), None)
 
 
-def _in_order(records: dict[int, Sequence[Small]]) -> list[tuple[int, Small]]:
-    tagged = [(place, record) for place, some in records.items() for record in some]
+def _traffic_broke_off_at(run: StoredRun) -> float:
+    """Infinity if it did not."""
+    if (began_at := _traffic_start(run)) is None:
+        return math.inf
+    later = (event for event in run.events() if event.observed_at > began_at)
+    end = next((e for e in later if e.kind in (EventKind.TRAFFIC_ENDED, EventKind.RESUMED)), None)
+    if end and end.kind is EventKind.TRAFFIC_ENDED:
+        return math.inf
+    return run.last_pulse_before(end.observed_at if end else math.inf) or began_at
+
+
+def _in_order(parts: dict[int, Batch]) -> list[tuple[int, Scrape | Pulse | Event]]:
+    tagged: list[tuple[int, Scrape | Pulse | Event]] = []
+    for place, batch in parts.items():
+        for records in (batch.scrapes, batch.pulses, batch.events):
+            tagged += ((place, record) for record in records)
     return sorted(tagged, key=lambda pair: pair[1].observed_at)
+
+
+def _expecting_no_hit_from(at: float, requests: Requests) -> Requests:
+    void = (requests.timestamp >= at) & (requests.expected_hit_tokens >= 0)
+    return dataclasses.replace(requests, expected_hit_tokens=np.where(void, 0, requests.expected_hit_tokens))

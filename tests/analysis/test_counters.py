@@ -159,3 +159,16 @@ def test_a_server_that_never_looks_in_its_cache_has_caching_off():
 def test_a_speculating_server_whose_responses_have_no_counts_does_not_pass():
     pulse = Pulse(observed_at=START, in_flight=1, silent_s=0)
     assert verdict_of([*traffic(cached_tokens=800), *scrapes(27), pulse]).verdict == "inconclusive"
+
+
+def test_past_the_limit_on_engines_the_first_are_still_judged(monkeypatch):
+    monkeypatch.setattr("alh.analysis.counters.MAX_ENGINES", 2)
+    verdict = verdict_of([*scrapes(10, "a", length=lambda i: 1.0), *scrapes(10, "b"), *scrapes(10, "c")])
+    assert [finding.source for finding in verdict.findings] == ["a"]
+    assert any("more than 2 engines" in note for note in verdict.notes)
+
+
+def test_an_engine_that_left_gives_up_its_place(monkeypatch):
+    monkeypatch.setattr("alh.analysis.counters.MAX_ENGINES", 1)
+    later = [replace(s, observed_at=s.observed_at + 4000) for s in scrapes(10, "b", length=lambda i: 1.0)]
+    assert [finding.source for finding in verdict_of([*scrapes(10, "a"), *later]).findings] == ["b"]

@@ -227,3 +227,14 @@ async def test_a_port_that_is_taken_is_a_clear_error():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(UsageError, match="already in use"):
         async with outlets_for(listen=Address(*taken.getsockname())):
             pass
+
+
+def test_unsent_requests_add_up_across_a_relaunch_and_are_neither_traffic_nor_evidence():
+    unsent, pulse = (
+        RequestRecord(timestamp=2000, role=Role.UNSENT),
+        Pulse(observed_at=2001, in_flight=1, silent_s=0),
+    )
+    collector = collecting([request(), unsent, unsent, pulse], [unsent, pulse])
+    assert values(collector, "alh_unsent_requests_total") == {None: 3}
+    assert values(collector, "alh_requests_total") == {"chat": 1}
+    assert values(collector, "alh_last_evidence_timestamp_seconds") == {None: 1000}

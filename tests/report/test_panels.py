@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from alh.analysis.table import MAX_KEYS
 from alh.analysis.verdict import Evidence
-from alh.records import Event, EventKind, Role, Scrape
+from alh.records import Event, EventKind, RequestRecord, Role, Scrape
 from alh.report.bins import BINS
 from alh.report.panels import acceptance_by_position, overall_panels, sentinel_panel, type_panel
 from alh.report.timeline import Table
@@ -100,3 +101,19 @@ def test_a_long_run_takes_bounded_memory_and_loses_no_request():
     assert len(timeline.events) == 200
     sweeps = list(timeline.sweeps["a", Role.SENTINEL])
     assert (len(sweeps), sweeps[0], sweeps[-1]) == (400, 0, 719)
+
+
+def test_unsent_requests_and_a_traces_sure_hits_have_lines_of_their_own():
+    sent = [replace(record, expected_hit_tokens=300) for record in traffic(3000)]
+    unsent = [RequestRecord(timestamp=record.timestamp, role=Role.UNSENT) for record in sent[::2]]
+    drawn = lines(timeline_of(sent + unsent))
+    assert drawn["Requests per second", "sent"] == pytest.approx(5, rel=0.1)
+    assert drawn["Requests per second", "not sent"] == pytest.approx(2.5, rel=0.1)
+    assert drawn["Prefix-cache hit rate", "sure to hit"] == pytest.approx(0.3)
+
+
+def test_a_type_for_each_user_takes_bounded_memory_and_spares_the_busy_ones():
+    users = [f"user-{number}" for number in range(2 * MAX_KEYS)]
+    timeline = timeline_of(traffic(10, ["busy"]), traffic(len(users), users))
+    assert timeline.bins.table((Table.ACCEPTANCE, "busy"))[0].sum() == 10
+    assert sum((Table.ACCEPTANCE, name) in timeline.bins for name in users) < MAX_KEYS

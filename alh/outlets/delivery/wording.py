@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from alh.analysis.wording import some_of
 from alh.outlets.alerts import Alert
-
-_NAMES_SHOWN = 5
 
 
 def headline(run: str, alerts: Sequence[Alert]) -> str:
@@ -17,6 +16,4 @@ def headline(run: str, alerts: Sequence[Alert]) -> str:
 
 
 def _some(names: Iterable[str]) -> str:
-    distinct = sorted(set(names) - {""})
-    more = len(distinct) - _NAMES_SHOWN
-    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return some_of(sorted(set(names) - {""}))

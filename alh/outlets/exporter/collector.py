@@ -1,7 +1,7 @@
 """Hands a run's records to each group of metrics, and gathers the groups for a scrape."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from prometheus_client.core import Metric
 
@@ -42,8 +42,7 @@ class Collector:
         self._replicas = ReplicaMetrics()
 
     def observe(self, batch: Batch, restarts: int) -> None:
-        batch = replace(batch, requests=batch.requests[batch.requests.role != Role.UNSENT])
-        if len(requests := batch.requests):
+        if len(requests := _sent(batch.requests)):
             labels, is_traffic = self._follow_levels(requests), requests.role == Role.TRAFFIC
             self._traffic.add(labels[is_traffic], requests[is_traffic])
         self._replicas.add(batch.scrapes)
@@ -51,8 +50,8 @@ class Collector:
 
     def recall(self, batch: Batch) -> None:
         """History sets the levels. It stays out of the counters, where it would look like a burst of traffic."""
-        if len(batch.requests):
-            self._follow_levels(batch.requests)
+        if len(requests := _sent(batch.requests)):
+            self._follow_levels(requests)
 
     def snapshot(self) -> Snapshot:
         groups = self.status, self.findings, self._traffic, self._levels, self._replicas
@@ -67,3 +66,7 @@ class Collector:
         labels = self._labels.assign(requests.prompt_type, now)
         self._levels.add(labels, requests)
         return labels
+
+
+def _sent(requests: Requests) -> Requests:
+    return requests[~requests.has_role(Role.UNSENT)]

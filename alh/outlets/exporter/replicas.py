@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from prometheus_client.core import Metric
 
+from alh.analysis.restarts import MAX_ENGINES
 from alh.outlets.exporter.families import family
 from alh.outlets.labels import label_value
-from alh.outlets.restarts import MAX_ENGINES
 from alh.records import Scrape
 
 _Key = TypeVar("_Key")

@@ -24,7 +24,7 @@ class StatusMetrics:
         self._info = {"command": command, "version": __version__}
         self._receivers = receivers
         self._started_at = time.time()
-        self._restarts = 0
+        self._restarts = self._unsent = 0
         self._pulse: Pulse | None = None
         self._last_evidence_at = 0.0
         self._loop_lags_s: deque[float] = deque(maxlen=_BEATS_KEPT)
@@ -35,9 +35,10 @@ class StatusMetrics:
     def add(self, batch: Batch, restarts: int) -> None:
         self._restarts += restarts
         self._pulse = batch.pulses[-1] if batch.pulses else self._pulse
+        requests, unsent = batch.requests, batch.requests.has_role(Role.UNSENT)
+        self._unsent += int(unsent.sum())
         # A failed scrape, or a sentinel that got no answer, shows nothing of the server.
-        requests = batch.requests
-        answered_at = requests.observed_at[(requests.role == Role.TRAFFIC) | requests.ok]
+        answered_at = requests.observed_at[requests.has_role(Role.TRAFFIC) | (requests.ok & ~unsent)]
         scraped_at = (scrape.observed_at for scrape in batch.scrapes if not scrape.error)
         self._last_evidence_at = max(self._last_evidence_at, float(answered_at.max(initial=0)), *scraped_at)
 
@@ -61,7 +62,7 @@ class StatusMetrics:
         yield single("alh_event_loop_lag_seconds", "alh's longest pause in the last minute.", lag_s)
         if pulse := self._pulse:
             yield single("alh_in_flight_requests", "Requests that await an answer.", pulse.in_flight)
-            yield single("alh_unsent_requests_total", "Requests that were due but dropped.", pulse.unsent)
+            yield single("alh_unsent_requests_total", "Requests that were due but dropped.", self._unsent)
             yield single("alh_engine_memory_bytes", "Memory of a launched engine.", pulse.engine_memory_bytes)
         yield family(
             "alh_deliveries_total",

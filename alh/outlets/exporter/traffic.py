@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from prometheus_client.core import Metric
 
+from alh.analysis.groups import hot_count
 from alh.batch import Floats, Objects, Requests
 from alh.outlets.exporter.families import Histogram, family
 from alh.outlets.exporter.type_labels import OTHER
 
 MAX_POSITIONS = 16
-_MAX_HOT = 10
-_HOT_SHARE = 0.47  # so that five types with half of the traffic are not joined by a sixth through chance
 _COUNTERS = {
     "alh_requests_total": "Requests of the workload that have ended.",
     "alh_failed_requests_total": "Requests of the workload that failed.",
@@ -104,11 +103,7 @@ class TrafficMetrics:
 
     def _hot_types(self) -> set[str]:
         requests = Counter({label: int(sums["alh_requests_total"]) for label, sums in self._sums.items()})
-        wanted = _HOT_SHARE * requests.total()
+        total = requests.total()
         del requests[OTHER]
-        hot: set[str] = set()
-        for label, count in requests.most_common(_MAX_HOT):
-            if wanted > 0:
-                hot.add(label)
-            wanted -= count
-        return hot
+        ranked = requests.most_common()
+        return {label for label, _ in ranked[: hot_count(np.array([count / total for _, count in ranked]))]}
