@@ -19,7 +19,7 @@ _USELESS_BOUND = 0.6
 def conclude(judges: Judges, policy: Policy) -> Verdict:
     sent, ok = int(judges.tally[Sum.SENT]), int(judges.tally[Sum.OK])
     findings = judges.journal.findings
-    bound = _ruled_out(judges)
+    bound = _ruled_out(judges, policy)
     if findings:
         outcome, summary = Outcome.REGRESSION, _what_was_found(findings)
     elif lack := _what_is_lacking(judges, policy, bound):
@@ -38,14 +38,17 @@ def conclude(judges: Judges, policy: Policy) -> Verdict:
     )
 
 
-def _ruled_out(judges: Judges) -> float | None:
+def _ruled_out(judges: Judges, policy: Policy) -> float | None:
     """For the worst-covered hot type, the better of what its traffic and its sentinels can show."""
-    if not (trend := judges.trends.get(Signal.ACCEPTANCE_LENGTH)) or not trend.ruled_out:
+    if not (trend := judges.trends.get(Signal.ACCEPTANCE_LENGTH)):
+        return None
+    by_traffic = (
+        dict.fromkeys(judges.tally.hot_types(), math.inf) if policy.sentinels_only else trend.ruled_out
+    )
+    if not by_traffic:
         return None
     since_s = _RECENT_SHARE * (judges.now - judges.origin)
-    bounds = {
-        name: (bound, judges.sentinels.ruled_out(name, since_s)) for name, bound in trend.ruled_out.items()
-    }
+    bounds = {name: (bound, judges.sentinels.ruled_out(name, since_s)) for name, bound in by_traffic.items()}
     # In a soak the workload says which types are hot: those that every sweep covers.
     swept = [min(bound, by_sentinels) for bound, by_sentinels in bounds.values() if by_sentinels]
     worst = max(swept if 2 * len(swept) > len(bounds) else [min(b, s or b) for b, s in bounds.values()])
@@ -107,6 +110,8 @@ def _what_was_ruled_out(judges: Judges, policy: Policy, bound: float | None) -> 
         return f"{passed}; acceptance length was not judged, for lack of speculation counts."
     if Signal.ACCEPTANCE_LENGTH in policy.warn_only:
         return f"{passed}; acceptance length only warns under this policy."
+    if bound is None and policy.sentinels_only:
+        return f"{passed}, but only sentinels follow acceptance length here, and too few came to rule out a loss."
     if bound is None:
         return f"{passed}, but the run was too short, or its load too one-sided, to rule out a gradual loss."
     return f"{passed}; a {bound:.1%} loss of acceptance length on any hot type would have been caught."

@@ -4,6 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from alh.analysis.groups import hot_count
 from alh.analysis.table import Table
 from alh.analysis.ticks import Tick
 from alh.batch import Bools, Floats
@@ -44,6 +45,11 @@ class Tally:
 
     def __getitem__(self, which: Sum) -> float:
         return float(self.totals[which])
+
+    def hot_types(self) -> list[str]:
+        sent = self.types.cells[Sum.SENT]
+        ranked = np.argsort(-sent, kind="stable")
+        return [self.types.keys[i] for i in ranked[: hot_count(sent[ranked] / max(self[Sum.SENT], 1))]]
 
     def add(self, tick: Tick) -> None:
         r, ok = tick.requests, tick.ok

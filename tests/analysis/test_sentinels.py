@@ -1,7 +1,8 @@
 import pytest
 
+from alh.analysis.policy import Policy
 from alh.records import Role
-from tests.analysis.soaks import DamagedCache, Server, Soak, found
+from tests.analysis.soaks import DamagedCache, Server, Soak, found, verdict_of
 
 AL = "acceptance_length"
 DAMAGED = {(AL, f"type-0{kind}", "drift") for kind in range(3)}
@@ -141,3 +142,13 @@ def test_text_that_starts_to_loop_alerts_although_acceptance_rises():
     findings = Soak(Looping()).verdict.findings
     assert {f.signal for f in findings} == {"output"}
     assert {f.prompt_type for f in findings} >= {f"type-0{kind}" for kind in range(5)}
+
+
+def test_where_only_sentinels_are_followed_a_pass_says_what_they_ruled_out():
+    soak = Soak(Server(), policy=Policy(sentinels_only=True, must_rule_out=0.1))
+    assert (soak.verdict.verdict, soak.verdict.ruled_out_loss) == (
+        "pass",
+        Soak(Server()).verdict.ruled_out_loss,
+    )
+    traffic = [record for record in soak.records if getattr(record, "sweep", None) is None]
+    assert "too few came to rule out" in verdict_of(traffic, Policy(sentinels_only=True)).summary
