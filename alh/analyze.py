@@ -1,8 +1,6 @@
 """Judges stored runs and request logs with the detector that judges live ones, and writes the reports."""
 
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -14,26 +12,14 @@ from alh.analysis.verdict import Verdict
 from alh.batch import Batch
 from alh.errors import UsageError
 from alh.records import Event, EventKind, RunInfo
-from alh.report.junit import render_junit
-from alh.report.markdown import render_markdown
+from alh.report.files import ReportFiles, write_files
 from alh.report.timeline import Timeline
 from alh.settings_file import read_settings
-from alh.store.inputs import Input, merged, open_input, refuse_overwriting, refuse_repeats
-from alh.store.run import FILE_NAME, StoredRun
+from alh.store.inputs import merged, open_input, refuse_overwriting, refuse_repeats, refuse_unlike
+from alh.store.kept_baseline import kept_baseline
+from alh.store.run import StoredRun
 from alh.store.shards import shards_among
-from alh.store.whole_file import whole_file
 from alh.workload.spec import load_spec
-
-# Not plain `baseline`, which may be a run of the user's own.
-_KEPT_RUN = Path("baseline-copy")
-_KEPT_LOG = Path("baseline-copy.log")
-
-
-@dataclass(frozen=True)
-class ReportFiles:
-    html: Path | None = None
-    junit: Path | None = None
-    markdown: Path | None = None
 
 
 class _PolicySection(msgspec.Struct, frozen=True):
@@ -48,6 +34,7 @@ def analyze(
     refuse_repeats(paths)
     shards = shards_among(inputs)
     runs = shards.runs if shards else [source for source in inputs if isinstance(source, StoredRun)]
+    refuse_unlike(runs)
     run = runs[0] if runs else None
     if run:
         policy = policy or _stored_policy(run)
@@ -70,7 +57,7 @@ def analyze(
     judged_by = {"inputs": [str(path) for path in paths], "policy": policy}
     if baseline_path:
         judged_by["baseline"] = str(baseline_path)
-    _write(files, verdict, timeline, inputs, {"analysis": judged_by})
+    write_files(files, verdict, timeline, inputs, {"analysis": judged_by})
     return verdict
 
 
@@ -111,64 +98,8 @@ def load_baseline(path: Path, current: RunInfo | None) -> Baseline:
     return Baseline.of(source.batches(), source.info, current)
 
 
-def keep_baseline(folder: Path, path: Path) -> Path:
-    """Copies a baseline into a run's folder, so that the run replays the same wherever it is moved."""
-    source = open_input(path)
-    if isinstance(source, StoredRun):
-        (folder / _KEPT_LOG).unlink(missing_ok=True)
-        source.copy_to(folder / _KEPT_RUN)
-        return folder / _KEPT_RUN
-    (folder / _KEPT_RUN / FILE_NAME).unlink(missing_ok=True)
-    with whole_file(folder / _KEPT_LOG) as copy:
-        try:
-            original = path.open("rb")
-        except OSError as error:
-            raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        with original:
-            shutil.copyfileobj(original, copy)
-    return folder / _KEPT_LOG
-
-
-def write_reports(folder: Path, verdict: Verdict) -> Path:
-    """Writes every report of a stored run into its folder, and returns the path of the HTML one."""
-    _save(folder / "verdict.json", msgspec.json.format(msgspec.json.encode(verdict)).decode() + "\n")
-    run, timeline = StoredRun(folder), Timeline()
-    for batch in run.batches():
-        timeline.feed(batch)
-    html = folder / "report.html"
-    _write(ReportFiles(html, folder / "junit.xml", folder / "summary.md"), verdict, timeline, [run], {})
-    return html
-
-
 def _stored_policy(run: StoredRun) -> Policy:
     try:
         return msgspec.convert(run.info.workload.get("policy", {}), Policy)
     except msgspec.ValidationError as error:
         raise UsageError(f"cannot use the policy stored in {run.folder} ({error}); give --policy") from None
-
-
-def kept_baseline(folder: Path) -> Path | None:
-    return next((p for p in (folder / _KEPT_RUN / FILE_NAME, folder / _KEPT_LOG) if p.is_file()), None)
-
-
-def _write(
-    files: ReportFiles,
-    verdict: Verdict,
-    timeline: Timeline,
-    inputs: Sequence[Input],
-    settings: dict[str, object],
-) -> None:
-    if files.junit:
-        _save(files.junit, render_junit(verdict))
-    if files.markdown:
-        _save(files.markdown, render_markdown(verdict))
-    if files.html:
-        from alh.report.html import render_html  # matplotlib takes half a second to import
-
-        runs = [source.info for source in inputs if source.info]
-        _save(files.html, render_html(verdict, timeline, runs, settings))
-
-
-def _save(path: Path, text: str) -> None:
-    with whole_file(path) as stream:
-        stream.write(text.encode(errors="backslashreplace"))

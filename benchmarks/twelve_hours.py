@@ -21,10 +21,11 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from alh.analysis.verdict import Verdict
-from alh.analyze import ReportFiles, analyze
+from alh.analyze import analyze
 from alh.launch.command import free_port
 from alh.launch.target import Target
 from alh.outlets.options import Address, OutletOptions
+from alh.report.files import ReportFiles
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
 from benchmarks import simulated_clock

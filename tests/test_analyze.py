@@ -7,10 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from alh.analysis.verdict import Outcome
-from alh.analyze import ReportFiles, analyze, keep_baseline, load_policy, write_reports
+from alh.analyze import analyze, load_policy
 from alh.errors import UsageError
 from alh.records import Role
+from alh.report.files import ReportFiles, write_reports
 from alh.store.export import export_log
+from alh.store.kept_baseline import keep_baseline
 from tests.command import alh
 from tests.store.sample_runs import store, traffic
 
@@ -98,3 +100,12 @@ def test_export_says_what_it_left_out_and_analyze_starts_without_slow_imports(tm
     command = [sys.executable, "-X", "importtime", "-m", "alh", "analyze", tmp_path / "log.parquet"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
     assert {"pyarrow", "pandas", "matplotlib", "torch"}.intersection(imports) == {"pyarrow"}
+
+
+@pytest.mark.parametrize(
+    ("other", "why"),
+    [({"model": "larger"}, "the model is"), ({"seed": 8, "prompts_digest": "8"}, "the seed is 8")],
+)
+def test_runs_whose_types_are_other_prompts_are_not_merged(tmp_path, other, why):
+    with pytest.raises(UsageError, match=f"cannot be merged: {why}.*--baseline"):
+        judge(store(tmp_path / "a", HEALTHY[:9]), store(tmp_path / "b", HEALTHY[9:20], **other))

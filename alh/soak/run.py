@@ -10,7 +10,7 @@ import uvloop
 from alh import __version__
 from alh.analysis.detector import Detector
 from alh.analysis.verdict import Verdict
-from alh.analyze import keep_baseline, kept_baseline, load_baseline, write_reports
+from alh.analyze import load_baseline
 from alh.durations import format_duration
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.fitting import Fit, fit_workload
@@ -20,6 +20,7 @@ from alh.load.progress import Progress
 from alh.load.traffic import check_divisible
 from alh.outlets.session import Outlets
 from alh.records import EventKind, RunInfo
+from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
 from alh.soak import saved_options, starting_line
 from alh.soak.continuity import as_first_fitted, catch_up, check_same_plan, replay
@@ -27,6 +28,7 @@ from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.recorder import Recorder
 from alh.soak.schedule import Schedule
+from alh.store.kept_baseline import keep_baseline, kept_baseline
 from alh.store.run import RunWriter, StoredRun, claim_folder, is_run
 from alh.workload.spec import default_workload
 

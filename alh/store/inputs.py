@@ -4,6 +4,7 @@ import heapq
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +18,7 @@ from alh.store.run import FILE_NAME, StoredRun, is_run
 
 _BATCH_REQUESTS = 50_000
 _TIME = attrgetter("observed_at")
-Small = TypeVar("Small", Scrape, Pulse, Event)
+_Small = TypeVar("_Small", Scrape, Pulse, Event)
 
 
 class RequestLog:
@@ -57,6 +58,17 @@ def refuse_repeats(paths: Sequence[Path]) -> None:
         seen.add(identity)
 
 
+def refuse_unlike(runs: Sequence[StoredRun]) -> None:
+    """Where one type's name stands for other prompts or another model, the difference would pass for drift."""
+    soaks = [run for run in runs if run.info.prompts_digest]
+    for one, other in pairwise(soaks):
+        if (one.info.model, one.info.prompts_digest) != (other.info.model, other.info.prompts_digest):
+            raise UsageError(
+                f"{one.folder} and {other.folder} cannot be merged: {one.info.differs_from(other.info)}. "
+                "Analyze each alone, or give one as --baseline"
+            )
+
+
 def _identity(path: Path) -> object:
     try:
         status = (path / FILE_NAME if path.is_dir() else path).stat()
@@ -89,7 +101,7 @@ def aligned(inputs: Sequence[Input]) -> Iterator[dict[int, Batch]]:
 
 
 def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:
-    def cut(records: Sequence[Small]) -> tuple[Sequence[Small], Sequence[Small]]:
+    def cut(records: Sequence[_Small]) -> tuple[Sequence[_Small], Sequence[_Small]]:
         at = bisect_right(records, time, key=_TIME)
         return records[:at], records[at:]
 

@@ -14,7 +14,7 @@ from alh import __version__
 from alh.analysis.detector import Detector
 from alh.analysis.policy import Policy
 from alh.analysis.verdict import Verdict
-from alh.analyze import load_policy, write_reports
+from alh.analyze import load_policy
 from alh.errors import StartInterruptedError, UsageError
 from alh.interruption import interruptible, restoring_signals
 from alh.load.clock import Clock
@@ -22,6 +22,7 @@ from alh.load.endpoint import api_key_from, open_session
 from alh.outlets.session import Outlets
 from alh.race import first_to_end
 from alh.records import RunInfo
+from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
 from alh.store.run import claim_folder
 from alh.store.watch_store import WatchStore, earlier_run

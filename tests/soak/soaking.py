@@ -5,8 +5,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from alh.analyze import ReportFiles, analyze
+from alh.analyze import analyze
 from alh.launch.target import Target
+from alh.report.files import ReportFiles
 from alh.soak.options import SoakOptions
 
 SMALL = Path(__file__).with_name("small.yaml")

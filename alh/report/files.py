@@ -1,0 +1,56 @@
+"""Writes a verdict's reports as files, each whole or not at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from alh.analysis.verdict import Verdict
+from alh.report.junit import render_junit
+from alh.report.markdown import render_markdown
+from alh.report.timeline import Timeline
+from alh.store.inputs import Input
+from alh.store.run import StoredRun
+from alh.store.whole_file import whole_file
+
+
+@dataclass(frozen=True)
+class ReportFiles:
+    html: Path | None = None
+    junit: Path | None = None
+    markdown: Path | None = None
+
+
+def write_reports(folder: Path, verdict: Verdict) -> Path:
+    """Writes every report of a stored run into its folder, and returns the path of the HTML one."""
+    _save(folder / "verdict.json", msgspec.json.format(msgspec.json.encode(verdict)).decode() + "\n")
+    run, timeline = StoredRun(folder), Timeline()
+    for batch in run.batches():
+        timeline.feed(batch)
+    html = folder / "report.html"
+    write_files(ReportFiles(html, folder / "junit.xml", folder / "summary.md"), verdict, timeline, [run], {})
+    return html
+
+
+def write_files(
+    files: ReportFiles,
+    verdict: Verdict,
+    timeline: Timeline,
+    inputs: Sequence[Input],
+    settings: dict[str, object],
+) -> None:
+    if files.junit:
+        _save(files.junit, render_junit(verdict))
+    if files.markdown:
+        _save(files.markdown, render_markdown(verdict))
+    if files.html:
+        from alh.report.html import render_html  # matplotlib takes half a second to import
+
+        runs = [source.info for source in inputs if source.info]
+        _save(files.html, render_html(verdict, timeline, runs, settings))
+
+
+def _save(path: Path, text: str) -> None:
+    with whole_file(path) as stream:
+        stream.write(text.encode(errors="backslashreplace"))
