@@ -10,6 +10,7 @@ from alh.records import RequestRecord
 from alh.store.cells import MAX_SPAN_DAYS
 from alh.store.follow import Position, has_unended_line, next_block
 from alh.store.log_lines import read_rows
+from alh.watch.bad_lines import BadLines
 from alh.watch.recorder import Recorder
 
 _POSITION = "log position"
@@ -31,7 +32,7 @@ class LogSource:
         self._recorder = recorder
         self._position = recorder.store.recall(_POSITION, Position) or Position(modified_ns=time.time_ns())
         self._previous_at: float | None = None  # of the last row, even if that was left out
-        self._left_out = 0
+        self._bad_lines = BadLines(recorder)
         self._has_looked = self._is_failing = self._is_late = False
         recorder.store.remember(_POSITION, self._position)
         if not path.exists():
@@ -52,10 +53,10 @@ class LogSource:
         if block:
             is_first = self._recorder.newest_at is None
             rows = read_rows(self._path, block, is_first)
-            self._take(list(self._timely(rows.records, rows.problems)))
+            self._take(records := list(self._timely(rows.records, rows.problems)))
             self._position = block.after
             self._recorder.store.remember(_POSITION, block.after)
-            self._count(rows.problems)
+            self._bad_lines.add(len(records), rows.problems)
             for warning in sorted(rows.warnings) if is_first else ():
                 self._recorder.note(warning)
         if block and block.has_more:
@@ -96,9 +97,3 @@ class LogSource:
             else:
                 newest_at = max(newest_at or at, at)
                 yield record
-
-    def _count(self, problems: Sequence[str]) -> None:
-        earlier, self._left_out = self._left_out, self._left_out + len(problems)
-        # At the first, the second, the fourth and so on.
-        if self._left_out.bit_length() > earlier.bit_length():
-            self._recorder.note(f"Lines of the log left out so far: {self._left_out:,}. {problems[-1]}.")

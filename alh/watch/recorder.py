@@ -61,14 +61,14 @@ class Recorder:
     def add(self, record: Record) -> None:
         self._pending.append(record)
 
-    def note(self, message: str, at: float | None = None) -> None:
+    def note(self, message: str, at: float | None = None, kind: EventKind = EventKind.NOTICE) -> None:
         """For the terminal now, and for the verdict. A source with a clock of its own leaves out `at`."""
         self.display.notice(message)
         at = at or max((record.observed_at for record in self._pending), default=self.newest_at)
         if at is None:
             self._early_notes.append(message)
         else:
-            self.add(Event(observed_at=at, kind=EventKind.NOTICE, message=message))
+            self.add(Event(observed_at=at, kind=kind, message=message))
 
     def flush(self) -> None:
         records, self._pending = self._pending, []

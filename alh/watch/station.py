@@ -10,7 +10,7 @@ from alh.fitting import Fit
 from alh.load.budget import TwinAllowance
 from alh.load.client import computed_tokens, new_salt
 from alh.probes.lab import Lab
-from alh.records import RequestRecord, Role
+from alh.records import REFUSED, RequestRecord, Role
 from alh.watch.budget import HourlyBudget
 from alh.watch.lines import BASELINE_READINGS, Line
 from alh.watch.recorder import Recorder
@@ -73,6 +73,7 @@ class Station:
         self._cache_tokens = (fit.survey.cache_tokens or 0) * len(fit.survey.metrics.scrapes)
         self._twins = TwinAllowance(self._cache_tokens)
         self._server_tokens = 0
+        self._refused: set[str] = set()  # lines whose last prompt the replica would not take
         self._complaints: set[str] = set()
 
     def save(self) -> None:
@@ -97,6 +98,8 @@ class Station:
                 await self._send_twin(self._lines[name], self._sweep)
         for line in self._lines.values():
             if not (self._has_baseline(line) or await self._take_baseline(line)):
+                if line.name in self._refused:
+                    continue
                 break
             # The cache may have been damaged before the watch began.
             if line.name not in self.progress.twinned and await self._send_twin(line, 0):
@@ -113,9 +116,10 @@ class Station:
         for line in map(self._lines.__getitem__, names):
             if self.can_afford([line.name]):
                 records = await self._send(line, line.prompts, Role.SENTINEL, self._sweep)
-                if len(records) < len(line.prompts):
+                if len(records) == len(line.prompts):
+                    readings[line.name] = records
+                elif line.name not in self._refused:
                     break  # a hung replica would cost a time-out for each line
-                readings[line.name] = records
         return readings
 
     def can_afford(self, names: Sequence[str], readings: int = 1) -> bool:
@@ -147,7 +151,7 @@ class Station:
     async def _take_baseline(self, line: Line) -> bool:
         """One that was cut short goes on from the same prompt, since the detector needs whole readings."""
         warmup = line.prompts[:1] * WARMUP_SENDS
-        if not self.can_afford([line.name], BASELINE_READINGS + 1):
+        if line.name in self._refused or not self.can_afford([line.name], BASELINE_READINGS + 1):
             return False
         if len(await self._send(line, warmup, Role.WARMUP, None)) < len(warmup):
             return False
@@ -176,13 +180,18 @@ class Station:
     ) -> list[RequestRecord]:
         """The answers up to the first failure, or the end of the budget."""
         records = []
+        self._refused.discard(line.name)
         for prompt in prompts:
             # Where the cache has stopped working, every request costs its whole prompt.
             if not self._has_room(line.prefix_tokens + prompt.max_tokens):
                 break
             record = await self._lab.client.send(prompt, role, sweep=sweep, cache_salt=salt, rank=line.rank)
             if record.error:
-                self._complain("some sentinels failed", f" ({record.error})")
+                if record.error.startswith(REFUSED):
+                    self._refused.add(line.name)
+                    self._complain(f"a sentinel of {line.name} was refused, so that type is not judged")
+                else:
+                    self._complain("some sentinels failed", f" ({record.error})")
                 break
             records.append(record)
             self.progress.budget.add(computed_tokens(record), self._now())

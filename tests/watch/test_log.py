@@ -7,9 +7,10 @@ import msgspec
 import pytest
 
 from alh.analysis.policy import Policy
-from alh.analyze import ReportFiles, analyze
+from alh.analyze import analyze
 from alh.errors import UsageError
 from alh.plugin.log_file import LogFile
+from alh.report.files import ReportFiles
 from tests.store.sample_runs import START, traffic
 from tests.watch.watching import stored, verdict_of, watching
 
@@ -146,3 +147,21 @@ async def test_a_log_that_cannot_be_read_for_a_while_does_not_end_the_watch(tmp_
         log.rmdir()
         append(log, *rows(2, names=["c"]))
         await watch.until(lambda: count(tmp_path) == 3)
+
+
+async def test_many_bad_lines_forbid_a_pass_across_restarts_until_they_are_few(tmp_path, log):
+    good = rows(900)
+    append(log, *good[:400], *['{"timestamp": "soon"}'] * 30)
+    for verdict in (await verdict_of(tmp_path, log=log), await verdict_of(tmp_path, log=log)):
+        assert verdict.verdict == "inconclusive"
+        assert verdict.summary.startswith("Over 5% of the log's lines were left out")
+    assert analyze([tmp_path], None, None, ReportFiles()).verdict == "inconclusive"
+    append(log, *good[400:])
+    assert (await verdict_of(tmp_path, log=log)).verdict == "pass"
+
+
+async def test_a_log_whose_format_changed_stops_passing_at_once(tmp_path, log):
+    append(log, *rows(2500))
+    assert (await verdict_of(tmp_path, log=log)).verdict == "pass"
+    append(log, *['{"time": 1}'] * 100)
+    assert (await verdict_of(tmp_path, log=log)).summary.startswith("The last 100 lines of the log")

@@ -1,7 +1,7 @@
 """`--workload` and `--heal`, against a scripted server."""
 
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,7 @@ from aiohttp import web
 from alh.errors import UsageError
 from alh.watch.budget import HourlyBudget
 from alh.watch.options import SentinelOptions
+from alh.workload.generated import GeneratedPlan
 from benchmarks.watch_replicas import serving
 from tests.fake_server import FakeServer, event
 from tests.watch.watching import stored, watching
@@ -169,3 +170,25 @@ def test_sweeps_are_spread_over_the_hour():
         now += max(15, budget.pause_s(1000, 100_000, now))
     assert sum(at > 82_800 for at in times) == pytest.approx(50, abs=1)
     assert len(budget.spent) <= 61
+
+
+async def test_a_type_whose_prompt_is_refused_holds_up_no_other(tmp_path, monkeypatch):
+    async def refuse_the_first_type(request, _):
+        is_first = f"sentinel.{b'type-00'.hex()}" in request.headers.get("X-Request-Id", "")
+        return web.Response(status=400) if is_first else None
+
+    generated = GeneratedPlan.sentinels
+    monkeypatch.setattr(
+        GeneratedPlan, "sentinels", lambda *args: [replace(p, users_own=True) for p in generated(*args)]
+    )
+    workload = tmp_path / "two.yaml"
+    workload.write_text(Path(WORKLOAD).read_text().replace("hot: 1", "hot: 2"))
+    options = SentinelOptions(workload=str(workload), tokens_per_hour=10**8)
+    async with (
+        urls_of(Rotting(answer=refuse_the_first_type)) as urls,
+        watching(tmp_path, urls=urls, sentinels=options) as watch,
+    ):
+        await sweeps(watch, tmp_path, 2)
+    assert stored(tmp_path, "SELECT DISTINCT prompt_type FROM requests WHERE sweep > 0") == ["type-01"]
+    assert stored(tmp_path, "SELECT count(*) FROM requests WHERE error IS NOT NULL") == [1]
+    assert "a sentinel of type-00 was refused" in watch.said
