@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from alh.analysis.detector import Detector
 from alh.analysis.policy import Policy
@@ -117,13 +118,10 @@ async def serving(routes: Iterable[web.RouteDef], port: int = 0) -> AsyncIterato
     """The address, on loopback."""
     app = web.Application()
     app.add_routes(routes)
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", port).start()
-        yield f"127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+    server = TestServer(app, port=port)
+    await server.start_server(access_log=None, shutdown_timeout=0.01)
+    async with server:
+        yield f"{server.host}:{server.port}"
 
 
 @asynccontextmanager
