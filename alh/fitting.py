@@ -59,6 +59,10 @@ async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
     found = await survey_replicas(server.replicas, server.model.id, spec.api, sample, spec.extra_body.all)
     tokens_per_word = found.tokens_per_word or _USUAL_TOKENS_PER_WORD
     plan, notices = (_replayed if spec.trace else _generated)(server, found, spec, seed, tokens_per_word)
+    if (spare := len(server.replicas) - len(plan.type_names)) > 0:
+        notices.append(
+            f"There are fewer prompt types than replicas, so {spare:,} of these get traffic but no sentinels."
+        )
     return Fit(server, found, plan, tokens_per_word, notices + _blind_spots(server, found))
 
 

@@ -6,7 +6,7 @@ from itertools import cycle, islice
 
 from alh.load.budget import SweepBudget, TwinAllowance
 from alh.load.client import Client, computed_tokens, new_salt
-from alh.records import RequestRecord, Role
+from alh.records import REFUSED, RequestRecord, Role
 from alh.workload.plan import Plan
 
 _BASELINE_REPEATS = 2  # of hot types, so that the server's own noise can be measured
@@ -44,6 +44,7 @@ class Sentinels:
         self._baseline_tokens = 0
         self._late_share: float | None = None
         self._refused_twins = False
+        self._unanswered: dict[int, str] = {}  # the types of which no sentinel was answered, and why
 
     async def take_baseline(self) -> None:
         """One request at a time, before any traffic has had a chance to damage the cache."""
@@ -72,14 +73,21 @@ class Sentinels:
         self._late_share = self._budget.late_share(self._traffic_tokens, self._spent_tokens)
         await self._run_sweep(self._hot, float("inf"))
 
-    def no_twins_note(self) -> str | None:
-        """After the baseline, whose twin is refused only if it is too large by itself."""
-        if not self._refused_twins:
-            return None
-        return (
-            f"A fresh twin takes about {self._twin_tokens[0]:,} tokens, over 5% of the cache. Without twins an alert "
-            "cannot say whether the cache is to blame; use shorter prompts, or `alh probe --workload` afterwards."
-        )
+    def baseline_notes(self) -> list[str]:
+        notes = []
+        if self._unanswered:
+            index, error = next(iter(self._unanswered.items()))
+            notes.append(
+                f"Types with no baseline, since none of their sentinels was answered: {len(self._unanswered):,}, "
+                f"such as {self._plan.type_names[index]} ({error})."
+            )
+        if self._refused_twins:  # the baseline's is refused only if it is too large by itself
+            notes.append(
+                f"A fresh twin takes about {self._twin_tokens[0]:,} tokens, over 5% of the cache. Without twins an "
+                "alert cannot say whether the cache is to blame; use shorter prompts, or `alh probe --workload` "
+                "afterwards."
+            )
+        return notes
 
     def cost_note(self) -> str | None:
         tokens = self._client.computed_tokens
@@ -117,10 +125,15 @@ class Sentinels:
 
     async def _send_sentinels(self, index: int) -> None:
         records = await self._send_all(index, Role.SENTINEL, None)
-        if records and index not in self._twin_tokens and not records[-1].error:
+        answered = [record for record in records if not record.error]
+        if records and not answered:
+            self._unanswered[index] = records[0].error or ""
+        elif records:
+            self._unanswered.pop(index, None)
+        if answered and index not in self._twin_tokens and not _has_failed(records[-1]):
             # A twin computes the whole document once, then what each further question computes here.
-            cold_start = (records[0].prompt_tokens or 0) + (records[0].output_tokens or 0)
-            self._twin_tokens[index] = cold_start + sum(map(computed_tokens, records[1:]))
+            cold_start = (answered[0].prompt_tokens or 0) + (answered[0].output_tokens or 0)
+            self._twin_tokens[index] = cold_start + sum(map(computed_tokens, answered[1:]))
 
     async def _send_twin(self, index: int) -> None:
         if (tokens := self._twin_tokens.get(index)) is None:
@@ -134,11 +147,16 @@ class Sentinels:
     async def _send_all(self, index: int, role: Role, salt: str | None) -> list[RequestRecord]:
         records: list[RequestRecord] = []
         for prompt in self._plan.sentinels(index):
-            if salt and not records:
+            if salt and all(record.error for record in records):
                 prompt = replace(prompt, cacheable_share=0.0)
             records.append(
                 await self._client.send(prompt, role, sweep=self._sweep, cache_salt=salt, rank=self._rank)
             )
-            if records[-1].error:
+            if _has_failed(records[-1]):
                 break
         return records
+
+
+def _has_failed(record: RequestRecord) -> bool:
+    """A user's own prompt that is refused says nothing of the next one."""
+    return record.error is not None and not record.error.startswith(REFUSED)

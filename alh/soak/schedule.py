@@ -84,12 +84,12 @@ class Schedule:
             return False
         is_warm = is_new and await self._shard_zero_warmed_up()
         if self._plan.spec.warmup.sends_per_type and not is_warm:
-            self._log.display.phase(f"warming up {len(self._plan.type_names)} prompt types")
+            self._log.display.phase(f"warming up the prompt types ({len(self._plan.type_names):,})")
             await warm_up(self._client, self._plan)
         if is_new and self._experiments:
             self._log.display.phase("taking the sentinels' baseline")
             await self._sentinels.take_baseline()
-            if note := self._sentinels.no_twins_note():
+            for note in self._sentinels.baseline_notes():
                 self._log.notice(note)
         return True
 

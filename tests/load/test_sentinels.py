@@ -1,10 +1,13 @@
 from collections import Counter
 
+from aiohttp import web
+
 from alh.load.sentinels import Sentinels
 from alh.records import Role
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.fake_server import client_of, serving
+from tests.workload.traces.samples import chat, jsonl, plan_of
 
 
 async def wants_twins():
@@ -19,7 +22,7 @@ async def baseline_and_close(cache_tokens):
         await sentinels.close()
     return list(
         zip(records, server.bodies, strict=True)
-    ), f"{sentinels.no_twins_note()} {sentinels.cost_note()}"
+    ), f"{sentinels.baseline_notes()} {sentinels.cost_note()}"
 
 
 async def test_a_twin_is_the_same_prompt_under_a_salt_never_used_before():
@@ -46,3 +49,19 @@ async def test_sentinels_and_twins_stay_on_one_data_parallel_engine():
     async with serving() as server, client_of(server, []) as client:
         await Sentinels(client, GeneratedPlan(load_spec("canary"), 0), 10**6, list, rank=0).take_baseline()
     assert {headers["X-data-parallel-rank"] for headers in server.headers} == {"0"}
+
+
+async def test_a_refused_prompt_costs_only_its_own_sentinel(tmp_path):
+    async def refuse(_, body):
+        return web.Response(status=400) if "odd" in body["messages"][0]["content"] else None
+
+    rows = [("odd one", "a"), ("two", "a"), ("three", "a"), ("odd four", "b")]
+    plan, records = plan_of(jsonl(tmp_path, [chat(text, category=name) for text, name in rows])), []
+    async with serving(answer=refuse) as server, client_of(server, records) as client:
+        sentinels = Sentinels(client, plan, 10**6, list)
+        await sentinels.take_baseline()
+    assert {(r.role, r.prompt_id) for r in records if not r.error} == {
+        (role, number) for role in (Role.SENTINEL, Role.TWIN) for number in (1, 2)
+    }
+    [note] = sentinels.baseline_notes()
+    assert "1, such as b (prompt refused (HTTP 400))" in note
