@@ -1,11 +1,9 @@
 """The `alh` command: a file per subcommand, and one place where failures become exit codes."""
 
 import io
-import resource
 import signal
 import sys
 import traceback
-from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -14,6 +12,7 @@ from alh import __version__
 from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch, workload
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
+from alh.open_files import allow_many_connections
 
 
 def _print_version(asked: bool) -> None:
@@ -28,13 +27,6 @@ def _root(
     ] = False,
 ) -> None:
     """Is this LLM server getting worse while it runs, for which prompts, and why?"""
-
-
-def _allow_many_connections() -> None:
-    """At the usual limit of 1,024 open files, alh's own failures to connect would be blamed on the server."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def commands() -> typer.Typer:
@@ -57,7 +49,7 @@ def commands() -> typer.Typer:
 
 
 def main() -> None:
-    _allow_many_connections()
+    allow_many_connections()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A type's name that the terminal cannot show must not turn a pass into a crash.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from alh.cli.option_groups import JsonFlag
 from alh.cli.output import finish
 
 
@@ -24,7 +25,7 @@ def analyze(
         str | None,
         typer.Option(metavar="WORKLOAD", help="Judge by this workload's policy, instead of the run's own."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the verdict as one JSON object.")] = False,
+    as_json: JsonFlag = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report with charts.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     markdown: Annotated[
@@ -32,7 +33,8 @@ def analyze(
     ] = None,
 ) -> None:
     """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive."""
-    from alh.analyze import ReportFiles, analyze, load_policy
+    from alh.analyze import analyze, load_policy
+    from alh.report.files import ReportFiles
 
     files = ReportFiles(html, junit, markdown)
     finish(analyze(inputs, baseline, load_policy(policy) if policy else None, files), as_json)

@@ -19,7 +19,10 @@ def export(
     ],
     all_roles: Annotated[
         bool,
-        typer.Option("--all-roles", help="Add warm-up, sentinels, twins and probes, marked in `alh_role`."),
+        typer.Option(
+            "--all-roles",
+            help="Add sentinels and all else that is not traffic, marked in `alh_role`.",
+        ),
     ] = False,
 ) -> None:
     """Write a run's requests as a request log, a row for each."""
@@ -28,8 +31,16 @@ def export(
     roles = export_log(run, output, all_roles)
     written = roles.total() if all_roles else roles[Role.TRAFFIC]
     print(f"Wrote {written:,} requests to {output}.", file=sys.stderr)
-    if left_out := roles.total() - written:
+    if all_roles:
+        return
+    if unsent := roles[Role.UNSENT]:
         print(
-            f"Left out {left_out:,} that were not traffic. Alerts that rest on sentinels need --all-roles.",
+            f"Left out {unsent:,} that were due and never sent. Without them the log can pass where the run "
+            "did not; --all-roles keeps them.",
+            file=sys.stderr,
+        )
+    if others := roles.total() - written - unsent:
+        print(
+            f"Left out {others:,} that were not traffic. Alerts that rest on sentinels need --all-roles.",
             file=sys.stderr,
         )

@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from alh.cli.option_groups import JsonFlag
 from alh.cli.output import print_json
 from alh.durations import format_duration, parse_duration
 from alh.workload.describe import USUAL_REQUESTS, Description, Extent, describe
@@ -27,7 +28,7 @@ def workload(
         str | None, typer.Option(metavar="TIME", help="Those due in this time, like 90s or 1h30m.")
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="As for soak.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Describe a workload before a run, and check every row of a trace."""
     extent = Extent(requests, None if duration is None else parse_duration(duration))

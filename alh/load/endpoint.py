@@ -1,22 +1,20 @@
 """Where a server is and how to be let in. Secrets live here and go nowhere but a request's headers."""
 
-import resource
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 import aiohttp
 
 from alh.errors import UsageError
+from alh.open_files import allow_many_connections
 from alh.redaction import redact
 
 KEY_VARIABLES = ("ALH_API_KEY", "OPENAI_API_KEY")
 KEEP_ALIVE_S = 3.0  # under uvicorn's five, so that a request does not race the server's closing
 _MESSAGE_CHARACTERS = 300
 _SHORTEST_SECRET = 4  # hiding a header's `1` would garble every version and address
-_OPEN_FILES = 65536
 
 
 def api_key_from(environment: Mapping[str, str], variables: Sequence[str] = KEY_VARIABLES) -> str | None:
@@ -108,13 +106,7 @@ def origin(url: str) -> tuple[str, str | None, int]:
 
 
 def open_session(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
-    # Each request in flight holds a socket, and the usual soft limit is 1,024.
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= allowed < _OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (most if 0 <= most < _OPEN_FILES else _OPEN_FILES, most)
-            )
+    allow_many_connections()
     # No connection limit, which would queue requests unseen.
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S, ssl=tls or True)
     return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())

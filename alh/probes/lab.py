@@ -17,8 +17,7 @@ _BYTES_PER_TOKEN = 3  # fewer than most text has, so that a cost is seldom guess
 
 
 def guess_tokens(prompt: Prompt, fit: Fit) -> int:
-    turns = "".join(str(message.get("content") or "") for message in prompt.messages)
-    text = f"{prompt.system or ''}{turns}{prompt.text}"
+    text = "".join(prompt.texts)
     if prompt.users_own or fit.plan.spec.prompts:  # the user's own text may have no spaces to count
         return len(text.encode()) // _BYTES_PER_TOKEN
     return round(text.count(" ") * fit.tokens_per_word)

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.workload.generated import GeneratedPlan
-from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import SeenBlocks, chain_of
 from alh.workload.traces.rows import Outline
@@ -105,7 +104,7 @@ def _describe_generated(spec: Spec, extent: Extent, seed: int) -> Description:
     def requests() -> Iterator[_Request]:
         for planned in GeneratedPlan(cold, seed).requests():
             prompt = planned.write()
-            size = sum(len(text.encode()) if spec.prompts else text.count(" ") for text in _texts(prompt))
+            size = sum(len(text.encode()) if spec.prompts else text.count(" ") for text in prompt.texts)
             repeated = round(size * prompt.cacheable_share)
             yield _Request(prompt.prompt_type, planned.offset_s, size, repeated, prompt.max_tokens)
             if planned.number == MAX_REQUESTS:
@@ -117,10 +116,6 @@ def _describe_generated(spec: Spec, extent: Extent, seed: int) -> Description:
     described = _sum_up("generated", requests(), extent, in_tokens=not spec.prompts)
     described.notes.append(f"The workload is endless; these are its first {described.requests:,} requests.")
     return described
-
-
-def _texts(prompt: Prompt) -> list[str]:
-    return [prompt.system or "", prompt.prefix, prompt.tail, *(str(m["content"]) for m in prompt.messages)]
 
 
 def _sum_up(format_name: str, requests: Iterator[_Request], extent: Extent, in_tokens: bool) -> Description:

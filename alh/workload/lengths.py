@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 MAX_TOKENS = 2_000_000
+MAX_TYPES = 1000
 SHORT_OUTPUT_TOKENS = 40  # several verify steps; outputs are not scaled below it
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]

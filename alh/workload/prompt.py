@@ -34,6 +34,12 @@ class Prompt:
     def text(self) -> str:
         return self.prefix + self.tail
 
+    @property
+    def texts(self) -> list[str]:
+        """All that the model reads, for measuring."""
+        turns = (str(message.get("content") or "") for message in self.messages)
+        return [self.system or "", *turns, self.prefix, self.tail]
+
     def is_answered_by(self, output: str) -> bool | None:
         if self.answer is None:
             return None

@@ -6,9 +6,12 @@ from itertools import product
 from pathlib import Path
 from random import Random
 
+from alh.errors import UsageError
 from alh.text_file import read_text
+from alh.workload.lengths import MAX_TYPES
 
 MAX_BYTES = 16 * 1024 * 1024
+_WINDOWS_LITTER = ("thumbs.db", "desktop.ini")
 
 _TASKS = (
     "Summarise",
@@ -54,3 +57,27 @@ class Corpus:
 
     def document(self, type_index: int, rng: Random, fresh_words: int) -> Document:
         return self._document
+
+
+def find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
+    """Names count from the workload file's folder. A folder stands for its visible files."""
+    files: dict[str, Path] = {}
+    for name in names:
+        path = workload.parent / Path(name).expanduser()
+        found = (
+            sorted(p for p in path.iterdir() if p.is_file() and is_visible(p)) if path.is_dir() else [path]
+        )
+        if not found:
+            raise UsageError(f"{workload}: the folder {path} has no prompt files")
+        for file in found:
+            if files.setdefault(file.stem, file) != file:
+                raise UsageError(
+                    f"{workload}: {files[file.stem]} and {file} would both be type `{file.stem}`"
+                )
+    if len(files) > MAX_TYPES:
+        raise UsageError(f"{workload} names {len(files):,} prompt files; the limit is {MAX_TYPES:,}")
+    return tuple(map(str, files.values()))
+
+
+def is_visible(path: Path) -> bool:
+    return not path.name.startswith(".") and path.name.lower() not in _WINDOWS_LITTER

@@ -10,11 +10,11 @@ from alh.canary.vocabulary import COMMON_WORDS
 from alh.errors import UsageError
 from alh.workload import prose
 from alh.workload.conversations import turn_tokens
-from alh.workload.lengths import SHORT_OUTPUT_TOKENS, Lengths, longest, mean, scaled
-from alh.workload.spec import MAX_IN_FLIGHT, MAX_TYPES, Spec
+from alh.workload.lengths import MAX_TYPES, SHORT_OUTPUT_TOKENS, Lengths, longest, mean, scaled
+from alh.workload.spec import MAX_IN_FLIGHT, Spec
 
+TEMPLATE_TOKENS = 64
 _QUESTION_WORDS = 32
-_TEMPLATE_TOKENS = 64
 _MARGIN = 0.94  # tokens per word is a mean, and single prompts stray from it
 _MIN_PROMPT_TOKENS = 64
 _SMALLEST_GROWTH = 1 / 32  # below this share of their length, conversations lose turns instead
@@ -39,7 +39,7 @@ def filler_text(content: str, rng: Random, words: int) -> str:
 
 def room_tokens(context_tokens: int, tokens_per_word: float) -> float:
     """For a prompt's written parts and its output together."""
-    return _MARGIN * (context_tokens - _TEMPLATE_TOKENS - _QUESTION_WORDS * tokens_per_word)
+    return _MARGIN * (context_tokens - TEMPLATE_TOKENS - _QUESTION_WORDS * tokens_per_word)
 
 
 def fit_to_context(spec: Spec, context_tokens: int | None, tokens_per_word: float) -> tuple[Spec, str | None]:

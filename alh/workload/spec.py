@@ -1,6 +1,5 @@
 """The workload file: what to send, how fast, and the policy that judges it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,8 +13,8 @@ from alh.errors import UsageError
 from alh.settings_file import read_settings
 from alh.shipped import shipped_folder
 from alh.workload.body_fields import ExtraBody, Sampling
-from alh.workload.lengths import MAX_TOKENS, Length, Lengths, check_length
-from alh.workload.traces.settings import MAX_TYPES as MAX_TYPES
+from alh.workload.lengths import MAX_TOKENS, MAX_TYPES, Length, Lengths, check_length
+from alh.workload.prompt_files import find_files
 from alh.workload.traces.settings import TraceSettings
 
 MAX_TURNS = 1000
@@ -209,6 +208,8 @@ def load_spec(name_or_file: str) -> Spec:
     path = shipped.get(name_or_file, Path(name_or_file))
     if not path.exists():
         raise UsageError(f"{name_or_file!r} is neither a file nor a shipped workload ({', '.join(shipped)})")
+    if not (path.is_file() or path.is_dir()):
+        raise UsageError(f"{path} is not a plain file; a workload is read more than once, so save it first")
     # The readers of traces take a third of a second to import, which other workloads are spared.
     try:
         spec, folder = read_settings(path, Spec), path.parent
@@ -225,26 +226,8 @@ def load_spec(name_or_file: str) -> Spec:
         return replace(spec, trace=trace)
     if not spec.prompts:
         return spec
-    files = _find_files(path, spec.prompts.files)
+    files = find_files(path, spec.prompts.files)
     if (weights := spec.types.weights) and len(weights) != len(files):
         raise UsageError(f"{path}: there are {len(weights)} `types.weights` for {len(files)} prompt files")
     types = replace(spec.types, count=len(files), hot=min(spec.types.hot, len(files)))
     return replace(spec, prompts=replace(spec.prompts, files=files), types=types)
-
-
-def _find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
-    """Names count from the workload file's folder. A folder stands for its visible files."""
-    files: dict[str, Path] = {}
-    for name in names:
-        path = workload.parent / Path(name).expanduser()
-        found = sorted(p for p in path.glob("[!.]*") if p.is_file()) if path.is_dir() else [path]
-        if not found:
-            raise UsageError(f"{workload}: the folder {path} has no prompt files")
-        for file in found:
-            if files.setdefault(file.stem, file) != file:
-                raise UsageError(
-                    f"{workload}: {files[file.stem]} and {file} would both be type `{file.stem}`"
-                )
-    if len(files) > MAX_TYPES:
-        raise UsageError(f"{workload} names {len(files):,} prompt files; the limit is {MAX_TYPES:,}")
-    return tuple(map(str, files.values()))

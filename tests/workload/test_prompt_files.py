@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from alh.errors import UsageError
@@ -64,3 +66,15 @@ def test_a_conversation_opens_with_the_file(tmp_path, role):
         whole_text(prompt).startswith(TEXT) and whole_text(prompt).count(TEXT) == 1 for prompt in prompts
     )
     assert {prompt.system for prompt in prompts} == {TEXT if role == "system" else None}
+
+
+def test_what_windows_leaves_in_a_folder_is_no_type(tmp_path):
+    (tmp_path / "prompts").mkdir()
+    (tmp_path / "prompts" / "desktop.ini").write_text("[.ShellClassInfo]")
+    assert plan_of(tmp_path, "prompts: {files: [prompts]}", a=b"x").type_names == ["a"]
+
+
+def test_a_workload_from_a_pipe_is_refused_since_it_could_be_read_only_once(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(UsageError, match="save it first"):
+        load_spec(str(tmp_path / "pipe"))

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from alh.errors import UsageError
 from alh.text_file import read_text
-from alh.workload.prompt_files import MAX_BYTES
+from alh.workload.prompt_files import MAX_BYTES, is_visible
 from alh.workload.traces.rows import RealPrompt
-
-_WINDOWS_LITTER = ("thumbs.db", "desktop.ini")
 
 
 def prompt_paths(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -18,9 +16,7 @@ def prompt_paths(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator
     except OSError as error:
         raise UsageError(f"cannot read {folder}: {error.strerror}") from None
     above |= {folder.resolve()}
-    for path in entries:
-        if path.name.startswith(".") or path.name.lower() in _WINDOWS_LITTER:
-            continue
+    for path in filter(is_visible, entries):
         if path.is_file():
             yield path
         elif path.is_dir() and path.resolve() not in above:  # a link may lead back up

@@ -6,6 +6,7 @@ from functools import partial
 
 from alh.workload.lengths import SHORT_OUTPUT_TOKENS
 from alh.workload.prompt import Prompt
+from alh.workload.sizing import TEMPLATE_TOKENS
 from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import Chain
 from alh.workload.traces.room import Draft, Room
@@ -14,7 +15,6 @@ from alh.workload.traces.sample import Sample
 
 _BYTES_PER_WORD = 5.7  # of the prose whose tokens the server counted
 _UNDERESTIMATE = 1.3  # code and other languages take more tokens than that prose
-_TEMPLATE_TOKENS = 64
 # The fields that shape a prompt. A sentinel keeps these, and none that steers the answer.
 _SHAPING = (
     "tools", "documents", "chat_template", "chat_template_kwargs", "add_generation_prompt",
@@ -68,7 +68,7 @@ class RealWriter:
         tokens = chain.size * self._tokens_per_byte
         if tokens + SHORT_OUTPUT_TOKENS > self._context:
             return 0
-        left = max(self._context - _UNDERESTIMATE * tokens - _TEMPLATE_TOKENS, SHORT_OUTPUT_TOKENS)
+        left = max(self._context - _UNDERESTIMATE * tokens - TEMPLATE_TOKENS, SHORT_OUTPUT_TOKENS)
         return int(min(row.max_tokens or self._default_max_tokens, left))
 
     def _notices(self) -> list[str]:

@@ -4,9 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from alh.workload.lengths import MAX_TYPES
 from alh.workload.traces.rows import MAX_TOKENS
-
-MAX_TYPES = 1000
 
 
 class TraceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
