@@ -11,15 +11,15 @@ from alh.load.metrics import read_metrics
 from alh.probes.result import CannotCheckError, CheckResult
 from alh.records import RequestRecord, Role
 from alh.workload.prompt import Prompt
+from alh.workload.prompt_files import own_text_tokens
 
 _USUAL_CONTEXT_TOKENS = 4096
-_BYTES_PER_TOKEN = 3  # fewer than most text has, so that a cost is seldom guessed too low
 
 
 def guess_tokens(prompt: Prompt, fit: Fit) -> int:
     text = "".join(prompt.texts)
-    if prompt.users_own or fit.plan.spec.prompts:  # the user's own text may have no spaces to count
-        return len(text.encode()) // _BYTES_PER_TOKEN
+    if prompt.users_own or fit.plan.spec.prompts:
+        return own_text_tokens(text)
     return round(text.count(" ") * fit.tokens_per_word)
 
 

@@ -11,6 +11,7 @@ from alh.text_file import read_text
 from alh.workload.lengths import MAX_TYPES
 
 MAX_BYTES = 16 * 1024 * 1024
+_BYTES_PER_TOKEN = 3
 _WINDOWS_LITTER = ("thumbs.db", "desktop.ini")
 
 _TASKS = (
@@ -31,6 +32,11 @@ _SUBJECTS = (
     "a term that is used above",
     "what the text above leaves out",
 )
+
+
+def own_text_tokens(text: str) -> int:
+    """A guess that is seldom too low, for code and for languages with no spaces too."""
+    return len(text.encode()) // _BYTES_PER_TOKEN
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from alh.workload.prompt import Message, Prompt
 from alh.workload.spec import Spec
 
 MAX_PREFIX_TOKENS = 50_000_000  # of all types together; their text is kept, at about five bytes a token
-_CHARACTERS_PER_TOKEN = 4
 
 Document = canary.Document | prose.Document | prompt_files.Document
 
@@ -35,7 +34,7 @@ class Writer:
                 files.files, files.questions, "" if self._as_system else "\n\n"
             )
             self.own_texts = self._corpus.texts
-            self.prefix_tokens = [len(text) // _CHARACTERS_PER_TOKEN for text in self.own_texts]
+            self.prefix_tokens = list(map(prompt_files.own_text_tokens, self.own_texts))
             return
         self._as_system = spec.api == "chat" and spec.conversations is not None
         rng = Random(f"{seed}/lengths")

@@ -1,4 +1,5 @@
 import os
+from itertools import islice
 
 import pytest
 
@@ -78,3 +79,10 @@ def test_a_workload_from_a_pipe_is_refused_since_it_could_be_read_only_once(tmp_
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(UsageError, match="save it first"):
         load_spec(str(tmp_path / "pipe"))
+
+
+def test_a_conversation_leaves_room_for_a_prefix_with_a_token_for_each_character(tmp_path):
+    workload = "{prompts: {files: [prompts]}, conversations: {turns: 50, max_tokens: 4000, concurrent: 1}}"
+    plan = plan_of(tmp_path, workload, a=("語" * 3000).encode())
+    turns = [1 + len(planned.write().messages) // 2 for planned in islice(plan.requests(), 50)]
+    assert max(turns) == (4000 - 3000) // (40 + 64)
