@@ -144,6 +144,11 @@ class _Soak:
                     await self._soak_until_done(fit, info, log)
             except asyncio.CancelledError:
                 log.event(EventKind.INTERRUPTED, "The run was interrupted.")
+            except UsageError as error:  # such as a bad row, hours into a trace
+                if not progress.traffic_began:
+                    raise
+                to.flush()
+                raise UsageError(f"{error}. `alh analyze {options.out}` judges the run so far") from None
             return SoakResult(to.finish(), info, interrupted=not progress.finished)
 
     def _detector(self, fit: Fit, info: RunInfo) -> Detector:
