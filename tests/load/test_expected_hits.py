@@ -4,12 +4,13 @@ from itertools import islice
 
 import pytest
 from msgspec import convert
+from msgspec.structs import replace
 
 from alh.load.expected_hits import ExpectedHits
 from alh.load.progress import Progress
 from alh.load.traffic import Traffic, warm_up
 from alh.records import Role, Shard
-from alh.workload.spec import Spec
+from alh.workload.spec import Arrivals, Spec
 from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import fitted
 from tests.workload.traces.samples import jsonl, outline
@@ -91,3 +92,14 @@ async def test_no_hit_of_a_trace_is_sure_where_the_server_chooses_the_cache(tmp_
     async with healthy(ranks) as server, fitted(server, spec=spec_of("trace", tmp_path)) as (fit, client):
         assert expectations(await send(fit, client)) == 0
     assert any("hits are not judged" in notice for notice in fit.notices)
+
+
+async def test_an_overloaded_open_loop(tmp_path):
+    spec = replace(spec_of("conversations", tmp_path), arrivals=Arrivals(rate=3000, max_in_flight=1))
+    records = []
+    async with healthy() as server, fitted(server, spec=spec, records=records) as (fit, client):
+        await warm_up(client, fit.plan)
+        traffic = Traffic(client, fit.plan, Shard(), Progress(), ExpectedHits(client, fit.plan, 1))
+        await traffic.send(now := client.clock.now(), now + 0.2)
+    assert any(record.role is Role.UNSENT for record in records)
+    assert shortfalls(record for record in records if record.role is Role.TRAFFIC) == []

@@ -13,7 +13,7 @@ from alh.workload.sizing import room_tokens
 from alh.workload.spec import Spec
 from alh.workload.traces.block_text import Blocks, CanaryBlocks, ProseBlocks
 from alh.workload.traces.prefixes import Chain, chain_keys
-from alh.workload.traces.room import Draft, Room
+from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import MAX_TOKENS, Outline, Row
 from alh.workload.traces.sample import Sample
 
@@ -47,16 +47,16 @@ class OutlineWriter:
                 f"length, to fit the model's context of {room.context_tokens or MAX_TOKENS:,}."
             )
 
-    def draft(self, row: Row, chain: Chain, name: str, number: int, pass_number: int) -> Draft:
+    def fit(self, row: Row, chain: Chain, name: str, number: int, pass_number: int) -> FittedRow:
         assert isinstance(row, Outline)
         scaled = max(round(row.output_tokens * self.scale), min(row.output_tokens, SHORT_OUTPUT_TOKENS), 1)
         output = min(scaled, int(self._room / 2))
         most_words = min(self._room - output, self._most_input) / self._tokens_per_word
         blocks = self._blocks(row, self._sample.type_blocks(name, chain), number, pass_number, most_words)
         fitted = self._chain(blocks)
-        return Draft(fitted, output, partial(self._prompt, name, blocks, fitted.keys[-1], output))
+        return FittedRow(fitted, output, partial(self._prompt, name, blocks, fitted.keys[-1], output))
 
-    def sentinels(self, name: str, count: int) -> list[Draft]:
+    def sentinels(self, name: str, count: int) -> list[FittedRow]:
         """Questions about the type's prefix and a fixed rest."""
         row, chain = self._sample.members[name][0]
         assert isinstance(row, Outline)
@@ -76,7 +76,9 @@ class OutlineWriter:
         ask = partial(
             Prompt, name, None, prefix=document, max_tokens=SHORT_OUTPUT_TOKENS, cacheable_share=share
         )
-        return [Draft(fitted, SHORT_OUTPUT_TOKENS, partial(ask, text)) for text in list(questions)[:count]]
+        return [
+            FittedRow(fitted, SHORT_OUTPUT_TOKENS, partial(ask, text)) for text in list(questions)[:count]
+        ]
 
     def _blocks(self, row: Outline, kept: int, number: int, pass_number: int, most_words: float) -> Blocks:
         """Only the first `kept` ids give the same text in every pass. Ids that scale too small are merged."""

@@ -16,7 +16,7 @@ from alh.workload.spec import Spec, Types, Warmup
 from alh.workload.traces.outlines import OutlineWriter
 from alh.workload.traces.prefixes import HeldBlocks, SeenBlocks, chain_of
 from alh.workload.traces.real_prompts import RealWriter
-from alh.workload.traces.room import Draft, Room
+from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import Outline
 from alh.workload.traces.sample import Sample
 from alh.workload.traces.source import Source
@@ -70,29 +70,29 @@ class TracePlan:
         seen = SeenBlocks()
         if not self.spec.extra_body.traffic:  # a field such as `cache_salt` gives traffic other prefixes
             for index in range(len(self.type_names)):
-                for draft in self._sentinel_drafts(index):
-                    seen.add(draft.chain.keys)
+                for fitted in self._fitted_sentinels(index):
+                    seen.add(fitted.chain.keys)
         cache_tokens = self._room.cache_tokens or self._room.context_tokens or _SMALLEST_CACHE_TOKENS
         held = HeldBlocks(cache_tokens, settle=arrivals.clients or _SETTLE_S)
         lost_tokens = _LOST_BLOCKS * (self._room.block_tokens or _UNKNOWN_BLOCK_TOKENS)
-        for number, (name, draft, own_offset_s) in enumerate(self._drafts()):
+        for number, (name, fitted, own_offset_s) in enumerate(self._fitted_rows()):
             offset_s = next(paced) if paced else own_offset_s
-            chain = draft.chain
+            chain = fitted.chain
             cacheable = chain.length(seen.add(chain.keys))
             routed = chain.apart(route(name, number)) if route else chain
-            due = chain.length(held.add(routed, draft.max_tokens, number if offset_s is None else offset_s))
+            due = chain.length(held.add(routed, fitted.max_tokens, number if offset_s is None else offset_s))
             expected = max(0, min(due, cacheable) - lost_tokens) if self._room.is_one_cache else 0
-            yield Planned(number, offset_s, partial(_write, draft, number, cacheable, expected))
+            yield Planned(number, offset_s, partial(_write, fitted, number, cacheable, expected))
 
     def warmups(self) -> Iterator[Prompt]:
         for index in range(len(self.type_names)):
-            if self._sentinel_drafts(index):
+            if self._fitted_sentinels(index):
                 for attempt, prompt in enumerate(self.questions(index, self.spec.warmup.sends_per_type)):
                     share = prompt.cacheable_share if attempt else 0.0
                     yield replace(prompt, prompt_id=None, cacheable_share=share, body=self.spec.traffic_body)
 
     def sentinels(self, index: int) -> list[Prompt]:
-        return _numbered(self._sentinel_drafts(index))
+        return _numbered(self._fitted_sentinels(index))
 
     def questions(self, index: int, count: int) -> list[Prompt]:
         return _numbered(self._writer.sentinels(self.type_names[index], count))
@@ -116,7 +116,7 @@ class TracePlan:
         fit = self._room.tokens_per_word, self._writer.scale, self._writer.notices
         if self._sample.is_real:
             return digest(self.workload_digest, fit)
-        return digest(self.workload_digest, fit, self.seed, next(self._drafts())[1].write().text)
+        return digest(self.workload_digest, fit, self.seed, next(self._fitted_rows())[1].write().text)
 
     def _completed(self, spec: Spec) -> Spec:
         """With what only the trace can tell."""
@@ -135,10 +135,10 @@ class TracePlan:
         warmup = Warmup(sends_per_type=0) if self._sample.is_real else spec.warmup
         return structs.replace(spec, types=types, arrivals=arrivals, policy=policy, warmup=warmup)
 
-    def _sentinel_drafts(self, index: int) -> list[Draft]:
+    def _fitted_sentinels(self, index: int) -> list[FittedRow]:
         return self._writer.sentinels(self.type_names[index], self.spec.sentinel_count(index))
 
-    def _drafts(self) -> Iterator[tuple[str, Draft, float]]:
+    def _fitted_rows(self) -> Iterator[tuple[str, FittedRow, float]]:
         """Each with its type and its time in the trace. A pass starts one mean gap after the one before it ends."""
         start_s = 0.0
         for pass_number in count() if self._settings.loop else [0]:
@@ -149,19 +149,19 @@ class TracePlan:
                     elapsed_s = row.time_s - first_s
                 chain = chain_of(row)
                 name = self._sample.type_of(row, chain)
-                if draft := self._writer.draft(row, chain, name, number, pass_number):
-                    yield name, draft, (start_s + elapsed_s) / self._settings.speed
+                if fitted := self._writer.fit(row, chain, name, number, pass_number):
+                    yield name, fitted, (start_s + elapsed_s) / self._settings.speed
             start_s += elapsed_s * (number + 1) / max(number, 1)
 
 
-def _write(draft: Draft, number: int, cacheable_tokens: int, expected_tokens: int) -> Prompt:
+def _write(fitted: FittedRow, number: int, cacheable_tokens: int, expected_tokens: int) -> Prompt:
     return replace(
-        draft.write(),
+        fitted.write(),
         prompt_id=number,
-        cacheable_share=cacheable_tokens / draft.chain.size,
-        expected_hit_share=expected_tokens / draft.chain.size,
+        cacheable_share=cacheable_tokens / fitted.chain.size,
+        expected_hit_share=expected_tokens / fitted.chain.size,
     )
 
 
-def _numbered(drafts: list[Draft]) -> list[Prompt]:
-    return [replace(draft.write(), prompt_id=number) for number, draft in enumerate(drafts)]
+def _numbered(fitted_rows: list[FittedRow]) -> list[Prompt]:
+    return [replace(fitted.write(), prompt_id=number) for number, fitted in enumerate(fitted_rows)]

@@ -9,7 +9,7 @@ from alh.workload.prompt import Prompt
 from alh.workload.sizing import TEMPLATE_TOKENS
 from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import Chain
-from alh.workload.traces.room import Draft, Room
+from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import RealPrompt, Row
 from alh.workload.traces.sample import Sample
 
@@ -35,30 +35,30 @@ class RealWriter:
         self._body = {"ignore_eos": spec.extra_body.all.get("ignore_eos"), **spec.traffic_body}
         self.notices = self._notices()
 
-    def draft(self, row: Row, chain: Chain, name: str, number: int, pass_number: int) -> Draft | None:
+    def fit(self, row: Row, chain: Chain, name: str, number: int, pass_number: int) -> FittedRow | None:
         assert isinstance(row, RealPrompt)
         if not (max_tokens := self._max_tokens(row, chain)):
             return None
         write = partial(_prompt, row, name, max_tokens, self._body | dict(row.body), 0.0)
-        return Draft(chain.scaled(self._tokens_per_byte), max_tokens, write)
+        return FittedRow(chain.scaled(self._tokens_per_byte), max_tokens, write)
 
-    def sentinels(self, name: str, count: int) -> list[Draft]:
+    def sentinels(self, name: str, count: int) -> list[FittedRow]:
         """The type's first different prompts, taking those that surely fit before any others."""
-        drafts: dict[int, Draft] = {}
+        fitted_rows: dict[int, FittedRow] = {}
         for row, chain in sorted(
             self._sample.members[name], key=lambda member: not self._is_short(member[1])
         ):
             assert isinstance(row, RealPrompt)
-            if len(drafts) < count and self._max_tokens(row, chain):
+            if len(fitted_rows) < count and self._max_tokens(row, chain):
                 body = {field: row.body[field] for field in _SHAPING if field in row.body}
                 if "tools" in body:
                     body["tool_choice"] = "none"  # the same prompt, on a server with or without a tool parser
                 share = chain.length(self._sample.type_blocks(name, chain)) / chain.size
                 write = partial(_prompt, row, name, SHORT_OUTPUT_TOKENS, body, share)
-                drafts[chain.keys[-1]] = Draft(
+                fitted_rows[chain.keys[-1]] = FittedRow(
                     chain.scaled(self._tokens_per_byte), SHORT_OUTPUT_TOKENS, write
                 )
-        return list(drafts.values())
+        return list(fitted_rows.values())
 
     def _is_short(self, chain: Chain) -> bool:
         return 2 * chain.size * self._tokens_per_byte < self._context

@@ -17,7 +17,7 @@ class Room:
 
 
 @dataclass(frozen=True, slots=True)
-class Draft:
+class FittedRow:
     """A row that has been fitted, and whose text need not be written yet."""
 
     chain: Chain  # in the server's tokens
