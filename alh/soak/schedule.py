@@ -107,6 +107,8 @@ class Schedule:
     async def _send_traffic(self) -> None:
         log, options = self._log, self._options
         traffic = Traffic(self._client, self._plan, options.shard, log.progress, self._expected_hits())
+        if log.progress.frontier:
+            log.display.phase("going through the plan to where the traffic stopped")
         await traffic.skip_what_was_sent()
         if self._experiments and options.shard.count > 1:
             starting_line.release(options.out)
