@@ -83,9 +83,9 @@ def scaled(length: Length, factor: float, floor: int = 0) -> Length:
     low, high = (max(int(bound * factor), min(bound, floor)) for bound in bounds(length))
     if isinstance(length, Distribution) and low < high:
         stddev = length.stddev and length.stddev * factor
-        return replace(
-            length, mean=min(max(length.mean * factor, low), high), stddev=stddev, min=low, max=high
-        )
+        # A float, as it is once stored and read back: 40 and 40.0 have different digests.
+        centre = float(min(max(length.mean * factor, low), high))
+        return replace(length, mean=centre, stddev=stddev, min=low, max=high)
     return (low, high) if isinstance(length, tuple) else low
 
 
