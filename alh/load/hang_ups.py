@@ -18,12 +18,13 @@ _CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientConnectionResetError, 
 
 class HangUps:
     def __init__(self) -> None:
-        self.count = 0
+        self.answered = 0  # of the requests that were sent again
+        self._count = 0
         self._excused_until = math.inf
 
     @property
     def are_too_many(self) -> bool:
-        return self.count >= _EXCUSED
+        return self._count >= _EXCUSED
 
     def excuses(self, failure: Exception, sent_at: float, now: float, attempt: int) -> bool:
         """Whether to try again, after a failure that came before any of the answer."""
@@ -31,13 +32,15 @@ class HangUps:
             return False
         if attempt >= _TRIES or now - sent_at > _AT_ONCE_S or sent_at > self._excused_until:
             return False
-        self.count += 1
-        if self.count == _EXCUSED:
+        self._count += 1
+        if self._count == _EXCUSED:
             self._excused_until = now + KEEP_ALIVE_S  # for the connections that are still kept
         return True
 
     def note(self, server: str) -> str | None:
-        if not self.count:
+        if not self.answered:
             return None
         since = " From then on, alh used no connection twice." if self.are_too_many else ""
-        return f"{server} closed connections as requests were sent on them; alh resent {self.count:,}.{since}"
+        return (
+            f"{server} closed connections as requests were sent on them; alh resent {self.answered:,}.{since}"
+        )

@@ -126,7 +126,9 @@ class Transport:
         if is_excused:
             if self._hang_ups.are_too_many:
                 self.stop_reusing_connections()
-            return await self.send(request, timeout_s, attempt + 1)
+            response = await self.send(request, timeout_s, attempt + 1)
+            self._hang_ups.answered += attempt == 1 and response.status is not None
+            return response
         response.ended_at = self.clock.now()
         return response
 
