@@ -81,7 +81,12 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
         if counters.active_scrapes < policy.min_active_scrapes:
             return f"Only {counters.active_scrapes} scrapes saw any work; a verdict needs {policy.min_active_scrapes}."
     elif ok < policy.min_requests:
-        return f"Only {ok:,.0f} of {sent:,.0f} requests succeeded; a verdict needs {policy.min_requests:,}."
+        counted = (
+            f"{ok:,.0f} of {sent:,.0f} requests succeeded"
+            if ok < sent
+            else f"{ok:,.0f} requests were recorded"
+        )
+        return f"Only {counted}; a verdict needs {policy.min_requests:,}."
     if shortfall := judges.backlog.shortfall(sent, tally[Sum.LATE], policy):
         return shortfall
     if Signal.ACCEPTANCE_LENGTH not in policy.warn_only:
@@ -89,6 +94,9 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
             return "Acceptance length could not be judged: its estimate disagrees with the server's counters."
         if not watched and counters.totals.spec_steps and tally[Sum.DRAFTED] == 0:
             return "Acceptance length could not be judged: the server speculates, but no response had counts."
+        rests_on_sentinels = policy.sentinels_only and judges.sent_sentinels and tally[Sum.DRAFTED]
+        if rests_on_sentinels and not judges.sentinels.were_compared:
+            return "Acceptance length could not be judged: it rests on sentinels, and too few of them were answered."
         if judges.versus and judges.versus.lacks(Signal.ACCEPTANCE_LENGTH):
             return (
                 "The baseline run has an acceptance length, and this run has too little to compare with it."

@@ -67,7 +67,7 @@ class Judges:
         self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
         self.versus = Versus(baseline, followed, policy, journal) if baseline else None
         self.backlog = Backlog()
-        self.counts_unusable = self.interrupted = False
+        self.counts_unusable = self.interrupted = self.sent_sentinels = False
         self.missing: list[str] = []  # what the records lack, in sentences
         self._policy = policy
         self._baseline = baseline
@@ -89,8 +89,10 @@ class Judges:
         is_traffic = requests.has_role(Role.TRAFFIC)
         is_unsent = requests.has_role(Role.UNSENT)
         self.backlog.unsent += int(is_unsent.sum())
+        rest = requests[~(is_traffic | is_unsent)]
+        self.sent_sentinels |= bool(rest.has_role(Role.SENTINEL).any())
         others: list[Record] = [
-            *fixed_prompts(requests[~(is_traffic | is_unsent)]),
+            *fixed_prompts(rest),
             *batch.scrapes,
             *batch.pulses,
             *batch.events,

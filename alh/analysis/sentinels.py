@@ -57,6 +57,10 @@ class Sentinels:
         waiting = [(-track.loss, name) for name, track in self._types.items() if track.wants_twin]
         return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
 
+    @property
+    def were_compared(self) -> bool:
+        return any(track.latest for track in self._types.values())
+
     def lengths(self, name: str) -> tuple[float | None, float | None]:
         track = self._types.get(name)
         return track.lengths if track and self.judges_acceptance else (None, None)

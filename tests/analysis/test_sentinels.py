@@ -1,7 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from alh.analysis.policy import Policy
-from alh.records import Role
+from alh.records import REFUSED, Role
 from tests.analysis.soaks import DamagedCache, Server, Soak, found, verdict_of
 
 AL = "acceptance_length"
@@ -152,3 +153,12 @@ def test_where_only_sentinels_are_followed_a_pass_says_what_they_ruled_out():
     )
     traffic = [record for record in soak.records if getattr(record, "sweep", None) is None]
     assert "too few came to rule out" in verdict_of(traffic, Policy(sentinels_only=True)).summary
+
+
+def test_a_run_that_rests_on_sentinels_which_all_failed_does_not_pass():
+    records = [
+        record if getattr(record, "sweep", None) is None else replace(record, error=REFUSED)
+        for record in Soak(Server()).records
+    ]
+    assert verdict_of(records).verdict == "pass"
+    assert verdict_of(records, Policy(sentinels_only=True)).verdict == "inconclusive"
