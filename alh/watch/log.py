@@ -1,5 +1,6 @@
 """`--log`: follows a request log. Its rows carry their own times, and the verdict goes by those."""
 
+import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -52,7 +53,8 @@ class LogSource:
         self._has_looked, self._is_failing = True, False
         if block:
             is_first = self._recorder.newest_at is None
-            rows = read_rows(self._path, block, is_first)
+            # Each bad line takes milliseconds, and the exporter must answer during a block full of them.
+            rows = await asyncio.to_thread(read_rows, self._path, block, is_first)
             self._take(records := list(self._timely(rows.records, rows.problems)))
             self._position = block.after
             self._recorder.store.remember(_POSITION, block.after)
