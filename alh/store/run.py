@@ -172,11 +172,9 @@ class StoredRun:
     def last_pulse_before(self, moment: float) -> float | None:
         """A kill leaves no event, so this is when the run was last known to be going."""
         with self._snapshot() as db:
-            at: float | None
-            [at] = db.execute(
-                "SELECT max(observed_at) FROM pulses WHERE observed_at < ?", [moment]
-            ).fetchone()
-            return at
+            query = "SELECT max(observed_at) FROM pulses WHERE observed_at < ?"
+            at: float | None = db.execute(query, [moment]).fetchone()[0]
+        return at
 
     def is_finished(self) -> bool:
         """False for a soak that was killed or interrupted, or that is still running."""

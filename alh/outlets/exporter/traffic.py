@@ -37,7 +37,10 @@ class TrafficMetrics:
 
     def add(self, labels: Objects, traffic: Requests) -> None:
         ok = traffic.ok
-        self._count(labels, {"alh_requests_total": np.ones(len(ok)), "alh_failed_requests_total": 1.0 - ok})
+        self._count(
+            labels,
+            {"alh_requests_total": np.ones(len(ok)), "alh_failed_requests_total": np.where(ok, 0.0, 1.0)},
+        )
         self._send_lag.add(np.maximum(traffic.timestamp - traffic.due_at, 0))
         self._add_successes(labels[ok], traffic[ok])
 
