@@ -11,8 +11,10 @@ import argparse
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -22,8 +24,16 @@ from alh.store.run import StoredRun
 from benchmarks.load import clients
 from benchmarks.load.meter import Usage, measure, tally
 
+_ROUNDS = 3
 _RATE, _TIMING_S = 500, 60
 _MEMORY_MARKS = (65_000, 650_000)
+
+
+class _Cost(NamedTuple):
+    name: str
+    ms: float
+    short: Usage
+    long: Usage
 
 
 @contextmanager
@@ -37,23 +47,31 @@ def _run(client: clients.Client, size: int) -> Usage:
         return measure(lambda url: client.command(url, size, folder), folder)
 
 
-def cost(options: argparse.Namespace) -> None:
+def _cost(client: clients.Client) -> _Cost:
     """The difference between a long run and a short one leaves out what starting and ending cost."""
-    chosen = [clients.bare(), clients.alh()]
-    for name, program in (("vllm-rs bench serve", options.vllm_rs), ("vllm bench serve", options.vllm)):
-        if program:
-            chosen.append(clients.vllm_bench(name, program.absolute(), options.tokenizer))
+    short, long = (_run(client, size) for size in client.sizes)
+    ms = 1000 * (long.cpu_s - short.cpu_s) / (long.served.requests - short.served.requests)
+    return _Cost(client.name, ms, short, long)
+
+
+def cost(options: argparse.Namespace) -> None:
+    # In turns, since a shared machine's speed changes from one minute to the next.
+    rounds = [(_cost(clients.bare()), _cost(clients.alh())) for _ in range(_ROUNDS)]
+    rounds.sort(key=lambda pair: pair[1].ms / pair[0].ms)
+    print("alh / bare in each round:", *(f"{ours.ms / bare.ms:.2f}" for bare, ours in rounds))
+    bare, ours = rounds[_ROUNDS // 2]
+    others = [
+        clients.vllm_bench(name, program.absolute(), options.tokenizer)
+        for name, program in (("vllm-rs bench serve", options.vllm_rs), ("vllm bench serve", options.vllm))
+        if program
+    ]
     if options.aiperf:
-        chosen.append(clients.aiperf(options.aiperf.absolute(), options.tokenizer))
+        others.append(clients.aiperf(options.aiperf.absolute(), options.tokenizer))
     print("| Client | CPU-ms a request | Times bare | First request, s | Requests | Peak MB | Body kB |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    bare_ms = None
-    for client in chosen:
-        short, long = (_run(client, size) for size in client.sizes)
-        ms = 1000 * (long.cpu_s - short.cpu_s) / (long.served.requests - short.served.requests)
-        bare_ms = bare_ms or ms
+    for name, ms, short, long in chain((bare, ours), map(_cost, others)):
         print(
-            f"| {client.name} | {ms:.2f} | {ms / bare_ms:.1f} | {long.served.first_at - long.started_at:.1f} "
+            f"| {name} | {ms:.2f} | {ms / bare.ms:.1f} | {long.served.first_at - long.started_at:.1f} "
             f"| {short.served.requests:,} and {long.served.requests:,} "
             f"| {short.peak_mb:,.0f} and {long.peak_mb:,.0f} "
             f"| {long.served.bytes / long.served.requests / 1000:.0f} |",

@@ -30,7 +30,7 @@ def soak(url: str, *options: object) -> list[object]:
 def alh() -> Client:
     """Its size is in seconds."""
     return Client(
-        "alh", (5, 35), lambda url, size, _: soak(url, "--clients", CLIENTS, "--duration", f"{size}s")
+        "alh", (3, 23), lambda url, size, _: soak(url, "--clients", CLIENTS, "--duration", f"{size}s")
     )
 
 
@@ -38,7 +38,7 @@ def bare() -> Client:
     script = Path(__file__).with_name("bare.py")
     return Client(
         "bare aiohttp",
-        (10_000, 80_000),
+        (5_000, 55_000),
         lambda url, size, _: [sys.executable, script, url, size, CLIENTS, _BODY_BYTES],
     )
 
