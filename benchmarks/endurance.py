@@ -1,7 +1,7 @@
 """Healthy soaks of the embedded engine, which must all pass. docs/endurance.md has the results.
 
 python -m benchmarks.endurance long --out DIR [--duration 60m] [--rate 5]     # needs prometheus on PATH
-python -m benchmarks.endurance short --out DIR --seeds 1 2 3 [--busy]
+python -m benchmarks.endurance short --out DIR --seeds 1 2 3 [--together 2]
 """
 
 import argparse
@@ -10,7 +10,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -89,14 +90,14 @@ def _outlasts(process: psutil.Popen, seconds: float) -> bool:
 
 
 def short(options: argparse.Namespace) -> bool:
-    passed = []
-    with _running([sys.executable, "-c", "while True: pass"]) if options.busy else nullcontext():
-        for seed in options.seeds:
-            folder = options.out / f"seed-{seed}"
-            argv = _soak("--duration", options.duration, "--seed", seed, "--out", folder)
-            subprocess.run(list(map(str, argv)), capture_output=True, check=False)
-            passed.append(_passed(folder))
-    return all(passed)
+    def passes(seed: int) -> bool:
+        folder = options.out / f"seed-{seed}"
+        argv = _soak("--duration", options.duration, "--seed", seed, "--out", folder)
+        subprocess.run(list(map(str, argv)), capture_output=True, check=False)
+        return _passed(folder)
+
+    with ThreadPoolExecutor(options.together) as pool:
+        return all(list(pool.map(passes, options.seeds)))
 
 
 if __name__ == "__main__":
@@ -109,7 +110,7 @@ if __name__ == "__main__":
         own.set_defaults(part=part)
     parts.choices["long"].add_argument("--rate", type=float, default=5)
     parts.choices["short"].add_argument("--seeds", type=int, nargs="+", required=True)
-    parts.choices["short"].add_argument("--busy", action="store_true", help="keep another core busy")
+    parts.choices["short"].add_argument("--together", type=int, default=1, help="2 keeps two cores busy")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     sys.exit(not arguments.part(arguments))
