@@ -57,7 +57,11 @@ def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
             raise UsageError(f"another run is using {folder}; {advice}") from None
         if is_run(folder) and not resume:
             raise UsageError(f"{folder} already holds a run; choose another --out")
-        yield
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                folder.rmdir()  # succeeds only if the run never began
     finally:
         os.close(descriptor)
 

@@ -49,9 +49,6 @@ def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
             )
     except asyncio.CancelledError:
         raise StartInterruptedError("interrupted before the watch was ready") from None
-    finally:
-        with suppress(OSError):
-            options.out.rmdir()  # succeeds only if the watch never began
     return verdict
 
 

@@ -119,3 +119,12 @@ def test_a_run_from_before_a_field_was_added_can_be_read_and_continued(tmp_path)
     with RunWriter(tmp_path, run_info()) as writer:
         writer.append([new])
     assert [p.silent_source for batch in StoredRun(tmp_path).batches() for p in batch.pulses] == ["", "a"]
+
+
+def test_only_its_holder_removes_a_folder_in_which_no_run_began(tmp_path):
+    folder = tmp_path / "run"
+    with claim_folder(folder):
+        with pytest.raises(UsageError, match="another run"), claim_folder(folder):
+            pass
+        assert folder.is_dir()
+    assert not folder.exists()
