@@ -23,6 +23,7 @@ from alh.engine.options import parse_faults
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.launch.target import Target
 from alh.load.access import Access
+from alh.report.files import ReportFiles
 from alh.report.live import LiveDisplay
 from alh.soak import run as _soak
 from alh.soak.options import SoakOptions
@@ -119,7 +120,7 @@ def analyze(
         [Path(run) for run in runs],
         _path(baseline),
         None if policy is None else _analyze.load_policy(fspath(policy)),
-        _analyze.ReportFiles(_path(html), _path(junit), _path(markdown)),
+        ReportFiles(_path(html), _path(junit), _path(markdown)),
     )
 
 
