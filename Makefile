@@ -10,6 +10,16 @@ OUT ?= runs/nightly-$(shell date +%Y%m%d-%H%M%S)
 NIGHTLY_DURATION ?= 30m
 JOBS ?= 2
 
+# Make itself says nothing about a setting that is misspelt, or left empty by an unset shell variable.
+SETTINGS := PYTHON VLLM_VERSION VLLM BASELINE OUT NIGHTLY_DURATION JOBS
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+$(foreach name,$(filter-out $(SETTINGS),$(GIVEN)),$(warning $(name) is none of the settings: $(SETTINGS)))
+$(foreach name,$(SETTINGS),$(if $($(name)),,$(error $(name) is empty; give it a value, or leave it out)))
+
+# A build under .venv-vllm is ours to install. Any other is the user's own.
+INSTALLABLE := $(patsubst .venv-vllm/%,%,$(filter .venv-vllm/%,$(VLLM:/=)))
+INSTALL_BUILD := $(if $(INSTALLABLE),$(BIN)/python scripts/install_vllm.py $(INSTALLABLE))
+
 .PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce score-detector vllm
 
 soak: $(READY)
@@ -36,11 +46,13 @@ test-patches: vllm
 	$(BIN)/pytest -m releases
 
 # The gate: fails on `regression` and on `inconclusive`.
-nightly: $(READY) $(if $(filter .venv-vllm/%,$(VLLM)),vllm)
-	$(BIN)/alh soak --engine vllm --vllm "$(VLLM)" --duration $(NIGHTLY_DURATION) --baseline "$(BASELINE)" --out "$(OUT)"
+nightly: $(READY)
+	$(INSTALL_BUILD)
+	$(BIN)/alh soak --engine vllm --vllm "$(VLLM)" --duration "$(NIGHTLY_DURATION)" --baseline "$(BASELINE)" --out "$(OUT)"
 
 # Moves the pin. Do it on purpose and commit the result: following the last green run would ratchet downward.
-baseline: vllm
+baseline: $(READY)
+	$(INSTALL_BUILD)
 	rm -rf runs/baseline
 	$(BIN)/alh soak --engine vllm --vllm "$(VLLM)" --duration 2m --out runs/baseline
 	mkdir -p "$(BASELINE)"
@@ -60,6 +72,8 @@ vllm: $(READY)
 	$(BIN)/python scripts/install_vllm.py $(VLLM_VERSION)
 
 $(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("alh needs Python 3.11 or later; name one with PYTHON=PATH")'
+	@echo "Setting up .venv. The first time, torch takes some minutes to download."
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
