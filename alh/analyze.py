@@ -94,8 +94,13 @@ def load_policy(name_or_file: str) -> Policy:
 
 
 def load_baseline(path: Path, current: RunInfo | None) -> Baseline:
-    source = open_input(path)
-    return Baseline.of(source.batches(), source.info, current)
+    try:
+        source = open_input(path)
+        return Baseline.of(source.batches(), source.info, current)
+    except UsageError as error:
+        raise UsageError(
+            f"{error}. For --baseline, give the folder of an earlier soak of this model and workload"
+        ) from None
 
 
 def _stored_policy(run: StoredRun) -> Policy:

@@ -87,7 +87,7 @@ class Baseline:
             ours, theirs = ("estimated", "exact") if estimated else ("exact", "estimated")
             raise UsageError(
                 f"cannot compare this run's {ours} acceptance counts with the baseline's {theirs} ones: "
-                "an estimate from stream chunks reads a few percent low"
+                "an estimate from stream chunks reads a few percent low. Take a baseline on a server that counts alike"
             )
 
 

@@ -44,8 +44,6 @@ def read_soak_options(
 ) -> SoakOptions:
     if hours is not None and duration is not None:
         raise UsageError("give --hours or --duration, not both")
-    if baseline and not baseline.exists():
-        raise UsageError(f"the baseline {baseline} does not exist")
     return SoakOptions(
         target=target,
         duration_s=parse_duration(duration or _DEFAULT_DURATION) if hours is None else hours * 3600,

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,7 +64,9 @@ async def attach(target: Target) -> AsyncIterator[Server]:
 
 
 @asynccontextmanager
-async def open_server(target: Target, spec: Spec, folder: Path) -> AsyncIterator[Server]:
+async def open_server(
+    target: Target, spec: Spec, folder: Path, announce: Callable[[str], None] = lambda _: None
+) -> AsyncIterator[Server]:
     """A launched engine keeps its log in `folder`, and ends with the block."""
     if not target.launches:
         async with attach(target) as server:
@@ -80,6 +82,7 @@ async def open_server(target: Target, spec: Spec, folder: Path) -> AsyncIterator
         await _refuse_taken_address(endpoint.url)
         command = replace(command, sent_secrets=tuple(filter(None, endpoint.secrets)))
         with EngineProcess(command, folder / LOG_NAME) as process:
+            announce(f"starting the engine ({target.launches}); its log goes to {process.log_path}")
             model = await _wait_until_ready(process, transport, spec.api)
             _locate_metrics(transport, model, command.metrics_url and endpoint.metrics_url)
             yield Server(transport, model, process, plugin)

@@ -64,7 +64,16 @@ def _find_executable(given: Path | None) -> str:
     for candidate in (given / "bin" / "vllm", given.absolute(), given):
         if found := shutil.which(candidate):
             return str(Path(found).absolute())
-    raise UsageError(f"--vllm {given} is neither a program nor a virtual environment with bin/vllm")
+    raise UsageError(f"--vllm {given} {_why_not(given)}")
+
+
+def _why_not(given: Path) -> str:
+    if (given / "bin" / "vllm").exists():
+        return "has a bin/vllm that cannot be run; check its permissions"
+    if (given / "pyvenv.cfg").exists():
+        return "is a virtual environment with no bin/vllm; install vLLM in it"
+    cause = "is neither a program nor a virtual environment" if given.exists() else "does not exist"
+    return f"{cause}; name the `vllm` program, or the virtual environment that it is installed in"
 
 
 def _canary_arguments(name: str, settings: EngineSettings) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import uvloop
@@ -43,17 +43,13 @@ class SoakResult:
 def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult:
     """Ctrl-C or SIGTERM ends the run early, with a verdict on what it has seen."""
     options.check_target()
-    try:
-        is_unfinished = is_run(options.out) and (options.out / saved_options.FILE_NAME).exists()
-        with claim_folder(options.out, resume=is_unfinished):
-            if is_unfinished:
-                raise UsageError(
-                    f"{options.out} holds an unfinished run; --resume it, or choose another --out"
-                )
-            return _Soak(options, display or LiveDisplay.silent(), None, []).finish()
-    finally:
-        with suppress(OSError):
-            options.out.rmdir()  # succeeds only if the run never began
+    if options.baseline and not options.baseline.is_fifo():  # a pipe can be read only once
+        load_baseline(options.baseline, None)  # for its errors, since an engine can take minutes to start
+    is_unfinished = is_run(options.out) and (options.out / saved_options.FILE_NAME).exists()
+    with claim_folder(options.out, resume=is_unfinished):
+        if is_unfinished:
+            raise UsageError(f"{options.out} holds an unfinished run; --resume it, or choose another --out")
+        return _Soak(options, display or LiveDisplay.silent(), None, []).finish()
 
 
 def resume(
@@ -105,9 +101,8 @@ class _Soak:
         """`before` describes the run that this start is to go on with, and is then what it returns."""
         options, target = self._options, self._options.target
         spec = options.spec(target.model)
-        if target.launches:
-            self._display.phase(f"starting the engine ({target.launches}); its log goes to {options.out}")
-        server = await self._engine.enter_async_context(open_server(target, spec, options.out))
+        opening = open_server(target, spec, options.out, self._display.phase)
+        server = await self._engine.enter_async_context(opening)
         patches, notices = server.plugin.confirm() if server.plugin else ((), [])
         spec = options.spec(before.model if before else server.model.id)
         fit = await fit_workload(server, as_first_fitted(spec, before) if before else spec, options.seed)

@@ -35,6 +35,23 @@ def test_exact_counts_are_not_asked_of_a_vllm_that_would_refuse_to_start(tmp_pat
     assert EXACT_COUNTS not in vllm_with(tmp_path, help_text, model=model).argv
 
 
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("missing", "does not exist; name the `vllm` program"),
+        (".", "is neither a program nor a virtual environment; name"),
+        ("bare", "no bin/vllm; install vLLM in it"),
+        ("locked", "cannot be run; check its permissions"),
+    ],
+)
+def test_a_path_that_leads_to_no_vllm_is_explained(tmp_path, given, message):
+    for file in (tmp_path / "bare/pyvenv.cfg", tmp_path / "locked/bin/vllm"):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    with pytest.raises(UsageError, match=message):
+        vllm_command(Target(vllm=tmp_path / given), load_spec("canary").engine)
+
+
 def test_an_engine_file_gets_its_port_and_keeps_its_words_whole(tmp_path):
     path = tmp_path / "engine.yaml"
     path.write_text("""

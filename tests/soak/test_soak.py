@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from alh.errors import NotReadyError
+from alh.errors import NotReadyError, UsageError
 from alh.launch.command import free_port
 from alh.launch.target import Target
 from alh.soak import run
@@ -114,7 +114,7 @@ def test_a_server_that_is_down_leaves_no_empty_run(tmp_path):
         ("--rate 0", "--rate must be above 0"),
         ("--fault stale", "stale-lookahead"),
         ("--engine vlm", "`embedded`, `vllm` or a YAML file"),
-        ("--vllm nowhere", "neither a program nor"),
+        ("--vllm nowhere", "--vllm nowhere does not exist"),
         ("--baseline nowhere", "does not exist"),
         ("--resume a --out b", "not both"),
     ],
@@ -122,8 +122,18 @@ def test_a_server_that_is_down_leaves_no_empty_run(tmp_path):
 def test_wrong_usage_is_one_line(tmp_path, arguments, message):
     done = alh("soak", *arguments.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
-    assert message in done.stderr.splitlines()[-1]
-    assert "Traceback" not in done.stderr
+    [line] = done.stderr.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("name", ["missing", "folder", "notes.txt"])
+def test_a_baseline_that_is_no_run_is_refused_before_an_engine_is_looked_for(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "notes.txt").write_text("no log")
+    target = Target(vllm=tmp_path / "nowhere")
+    with pytest.raises(UsageError, match=f"{name}.*For --baseline, give the folder"):
+        run.soak(SoakOptions(target=target, duration_s=1, baseline=tmp_path / name, out=tmp_path / "run"))
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.slow
