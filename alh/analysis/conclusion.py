@@ -73,20 +73,17 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
         return f"{' '.join(judges.missing)} There was no regression in the {ok:,.0f} requests that were recorded."
     if judges.interrupted:
         return f"The run was interrupted; until then there was no regression in {ok:,.0f} requests."
-    if watched and not sent and not counters.active_scrapes:
-        return f"No scrape saw any work; a verdict needs {policy.min_active_scrapes} that do."
+    enough_scrapes = watched and counters.active_scrapes >= policy.min_active_scrapes
+    if watched and not sent and not enough_scrapes:
+        return _too_few_scrapes(judges, policy)
     if not watched and not sent:
         return f"No request was recorded; a verdict needs {policy.min_requests:,} successful ones."
-    if watched and (not sent or counters.active_scrapes >= policy.min_active_scrapes):
-        if counters.active_scrapes < policy.min_active_scrapes:
-            return f"Only {counters.active_scrapes} scrapes saw any work; a verdict needs {policy.min_active_scrapes}."
-    elif ok < policy.min_requests:
-        counted = (
-            f"{ok:,.0f} of {sent:,.0f} requests succeeded"
-            if ok < sent
-            else f"{ok:,.0f} requests were recorded"
-        )
-        return f"Only {counted}; a verdict needs {policy.min_requests:,}."
+    if not enough_scrapes and ok < policy.min_requests:
+        if ok < sent:
+            return (
+                f"Only {ok:,.0f} of {sent:,.0f} requests succeeded; a verdict needs {policy.min_requests:,}."
+            )
+        return f"Only {ok:,.0f} requests were recorded; a verdict needs {policy.min_requests:,}, so run for longer."
     if shortfall := judges.backlog.shortfall(sent, tally[Sum.LATE], policy):
         return shortfall
     if Signal.ACCEPTANCE_LENGTH not in policy.warn_only:
@@ -107,6 +104,15 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
         reached = "none" if bound is None else f"only one of {bound:.1%}"
         return f"The policy demands that a {policy.must_rule_out:.1%} loss be ruled out; this run rules out {reached}."
     return None
+
+
+def _too_few_scrapes(judges: Judges, policy: Policy) -> str:
+    if not judges.counters.engines:
+        return "No metrics could be read; check the address, and that the server is up."
+    return (
+        f"Scrapes that saw any work: {judges.counters.active_scrapes}; a verdict needs "
+        f"{policy.min_active_scrapes}, so watch for longer while the server has traffic."
+    )
 
 
 def _what_was_ruled_out(judges: Judges, policy: Policy, bound: float | None) -> str:

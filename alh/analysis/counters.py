@@ -107,7 +107,7 @@ class Counters:
         if preempted and finished and preempted / finished >= self._policy.minimum_effect.preemptions:
             self._journal.note(f"The server preempted {preempted:,.0f} times in {finished:,.0f} requests.")
         if self.failed_scrapes:
-            self._journal.note(f"{self.failed_scrapes:,} readings of /metrics failed.")
+            self._journal.note(f"Failed readings of /metrics: {self.failed_scrapes:,}.")
         unjudged = [e.name or "the engine" for e in self.engines.values() if not e.totals.spec_steps]
         if unjudged and not self.has_pulses:
             self._journal.note(

@@ -56,8 +56,9 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server(address, family=family, backlog=1024)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
+        reason = os.strerror(number) if number > 0 else error
         raise UsageError(
-            f"cannot listen on {host}:{port}: {os.strerror(number) if number > 0 else error}"
+            f"cannot listen on {host}:{port}: {reason}; choose another --port or --host"
         ) from None
 
 

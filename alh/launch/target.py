@@ -39,6 +39,11 @@ class Target:
             _refuse(launching, "is for an engine that alh launches; --url names one that is already up")
         elif self.metrics_urls:
             raise UsageError("--metrics-url goes with --url; in an engine file, set `metrics_url`")
+        elif self.launches in (EMBEDDED, VLLM) and self.engine_args and self.engine_args[0][:1] != "-":
+            raise UsageError(
+                "an argument has no flag. For a server that is up, put --url before its address; "
+                "an engine's own flags go after --"
+            )
         if self.launches != EMBEDDED:
             _refuse(embedded, "is for the embedded engine only")
         else:

@@ -1,5 +1,6 @@
 """Where a server is and how to be let in. Secrets live here and go nowhere but a request's headers."""
 
+import errno
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -118,6 +119,11 @@ def describe_failure(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
         return f"its certificate is not trusted ({reason}); for a private authority, give --ca-bundle"
+    if isinstance(error, aiohttp.ClientSSLError):
+        reason = getattr(error.os_error, "reason", None) or error.os_error
+        return f"the TLS handshake failed ({reason}); if the server speaks plain HTTP, write http://"
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno == errno.ECONNREFUSED:
+        return "the connection was refused"  # which aiohttp's own text leaves out
     return str(error) or type(error).__name__
 
 

@@ -53,7 +53,7 @@ async def find_model(transport: Transport, name: str | None) -> Model:
     served = transport.endpoint.printable(", ".join(model.id for model in models))
     if not models:
         raise NotReadyError(f"{transport.endpoint.url} serves no model yet")
-    raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; it has {served}")
+    raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; for --model it has {served}")
 
 
 async def server_version(transport: Transport) -> str | None:
@@ -74,11 +74,11 @@ async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
             url, headers=transport.endpoint.headers_for(url), **options
         ) as response:
             body = await read_at_most(response, _GET_BYTES)
-    except aiohttp.ClientConnectorCertificateError as error:
+    except aiohttp.ClientSSLError as error:
         raise UsageError(f"{url}: {describe_failure(error)}") from None
     except (aiohttp.ClientError, OSError) as error:
         problem = transport.endpoint.printable(describe_failure(error))
-        raise refusal(transport, path, None, f"{problem}; is the server up?") from None
+        raise refusal(transport, path, None, f"{problem}; is the server up at that address?") from None
     if response.status != 200:
         problem = transport.endpoint.printable(f"HTTP {response.status}: {error_message(body)}")
         raise refusal(transport, path, response.status, problem)

@@ -63,7 +63,5 @@ def print_conclusion(console: Console, verdict: Verdict) -> None:
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
     standing = [finding for finding in verdict.findings if finding.resolved_at_s is None]
     lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(next_step, standing))]
-    if verdict.verdict is Outcome.INCONCLUSIVE:
-        lines.append(Text("Next: Remove the cause above, and try again."))
     for line in lines:
         console.print(line, soft_wrap=True)

@@ -172,3 +172,15 @@ def test_an_engine_that_left_gives_up_its_place(monkeypatch):
     monkeypatch.setattr("alh.analysis.counters.MAX_ENGINES", 1)
     later = [replace(s, observed_at=s.observed_at + 4000) for s in scrapes(10, "b", length=lambda i: 1.0)]
     assert [finding.source for finding in verdict_of([*scrapes(10, "a"), *later]).findings] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("records", "advice"),
+    [
+        ([Scrape(observed_at=START, error="HTTP 404")], "No metrics could be read; check the address"),
+        (scrapes(40, busy=lambda i: False, running=0), "work: 0; a verdict needs 30, so watch for longer"),
+        (traffic()[:40], "a verdict needs 300, so run for longer"),
+    ],
+)
+def test_too_little_evidence_comes_with_the_next_step(records, advice):
+    assert advice in verdict_of(records).summary

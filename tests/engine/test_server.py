@@ -31,7 +31,10 @@ def test_a_busy_port_is_one_line_and_exit_2():
         port = taken.getsockname()[1]
         result = alh("serve", "--port", port)
     assert result.returncode == 2
-    assert result.stderr == f"alh: cannot listen on 127.0.0.1:{port}: Address already in use\n"
+    assert (
+        result.stderr
+        == f"alh: cannot listen on 127.0.0.1:{port}: Address already in use; choose another --port or --host\n"
+    )
 
 
 def test_a_broken_engine_fails_its_request_and_ends_the_process():

@@ -9,6 +9,8 @@ import pytest
 from aiohttp import web
 
 from alh.errors import UsageError
+from alh.launch.server import attach
+from alh.launch.target import Target
 from alh.load.access import Access
 from alh.load.endpoint import Endpoint
 from alh.load.monitor import scrape
@@ -141,3 +143,9 @@ async def test_a_watch_takes_them_too(certificate, tmp_path, monkeypatch):
         options = WatchOptions(urls=(server.url,), access=access, interval_s=0.05, out=tmp_path, duration_s=1)
         await asyncio.to_thread(watch, options)
     assert {headers["X-Key"] for headers in server.headers} == {"Token hunter2"}
+
+
+async def test_https_to_a_plain_server_is_wrong_usage():
+    async with serving() as server:
+        with pytest.raises(UsageError, match=r"TLS handshake failed.*write http://"):
+            await attach(Target(urls=(server.url.replace("http:", "https:"),))).__aenter__()

@@ -103,7 +103,7 @@ def test_an_engine_that_dies_at_start_shows_its_last_words(tmp_path):
 def test_a_server_that_is_down_leaves_no_empty_run(tmp_path):
     done = alh("soak", "--url", f"127.0.0.1:{free_port()}", "--out", tmp_path / "run")
     assert (done.returncode, list(tmp_path.iterdir())) == (3, [])
-    assert "is the server up?" in done.stderr
+    assert "the connection was refused; is the server up at that address?" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -117,6 +117,7 @@ def test_a_server_that_is_down_leaves_no_empty_run(tmp_path):
         ("--vllm nowhere", "--vllm nowhere does not exist"),
         ("--baseline nowhere", "does not exist"),
         ("--resume a --out b", "not both"),
+        ("http://127.0.0.1:1", "put --url before its address"),
     ],
 )
 def test_wrong_usage_is_one_line(tmp_path, arguments, message):

@@ -128,3 +128,9 @@ def test_only_its_holder_removes_a_folder_in_which_no_run_began(tmp_path):
             pass
         assert folder.is_dir()
     assert not folder.exists()
+
+
+def test_a_file_is_no_run_folder(tmp_path):
+    (tmp_path / "run").touch()
+    with pytest.raises(UsageError, match="it is a file; choose another"), claim_folder(tmp_path / "run"):
+        pass
