@@ -46,10 +46,12 @@ class Sentinels:
         self._refused_twins = False
         self._unanswered: dict[int, str] = {}  # the types of which no sentinel was answered, and why
 
-    async def take_baseline(self) -> None:
+    async def take_baseline(self, advance: Callable[[int, int], None] = lambda *_: None) -> None:
         """One request at a time, before any traffic has had a chance to damage the cache."""
-        for index in (*self._cold, *list(self._hot) * _BASELINE_REPEATS):
+        types = (*self._cold, *list(self._hot) * _BASELINE_REPEATS)
+        for done, index in enumerate(types, 1):
             await self._send_sentinels(index)
+            advance(done, len(types))
         await self._send_twin(0)  # shows a cache that is wrong from the start
         self._baseline_tokens = self._spent_tokens
 

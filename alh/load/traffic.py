@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 from alh.errors import UsageError
@@ -23,15 +23,17 @@ _SKIPS_PER_TURN = 1000
 _BACKLOG_PER_TURN = 8
 
 
-async def warm_up(client: Client, plan: Plan) -> None:
-    """Cache every type, one request at a time."""
-    for prompt in plan.warmups():
+async def warm_up(client: Client, plan: Plan, advance: Callable[[int, int], None] = lambda *_: None) -> None:
+    """Cache every type, one request at a time. `advance` is told how many are done, and of how many at most."""
+    most = len(plan.type_names) * plan.spec.warmup.sends_per_type
+    for done, prompt in enumerate(plan.warmups(), 1):
         record = await client.send(prompt, Role.WARMUP)
         if record.error and is_bad_request(record.error):
             raise UsageError(
                 f"the server refuses the prompts of {record.prompt_type!r} ({record.error}); "
                 "if they are too long, shorten them in the workload"
             )
+        advance(done, most)
 
 
 def check_divisible(spec: Spec, shard: Shard) -> None:

@@ -13,6 +13,7 @@ from alh.race import first_to_end
 from alh.records import EventKind
 from alh.soak import starting_line
 from alh.soak.cache_check import check_caches
+from alh.soak.forecast import Forecast
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.watchdog import DRAIN_S, Watchdog
@@ -84,14 +85,17 @@ class Schedule:
             return False
         is_warm = is_new and await self._shard_zero_warmed_up()
         if self._plan.spec.warmup.sends_per_type and not is_warm:
-            self._log.display.phase(f"warming up the prompt types ({len(self._plan.type_names):,})")
-            await warm_up(self._client, self._plan)
+            forecast = self._begin(f"warming up the prompt types ({len(self._plan.type_names):,})")
+            await warm_up(self._client, self._plan, forecast.advance)
         if is_new and self._experiments:
-            self._log.display.phase("taking the sentinels' baseline")
-            await self._sentinels.take_baseline()
+            await self._sentinels.take_baseline(self._begin("taking the sentinels' baseline").advance)
             for note in self._sentinels.baseline_notes():
                 self._log.notice(note)
         return True
+
+    def _begin(self, phase: str) -> Forecast:
+        self._log.display.phase(phase)
+        return Forecast(self._log.display.phase, self._log.clock.now)
 
     async def _shard_zero_warmed_up(self) -> bool:
         if self._experiments or (folder := self._options.wait_for) is None:
