@@ -1,8 +1,10 @@
 """`sampling`: a near-certain answer must survive a temperature above 0."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from alh.analysis.verdict import Signal
+from alh.load.forecast import Forecast
 from alh.probes.certain import certain_prompts
 from alh.probes.lab import Lab
 from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
@@ -19,6 +21,7 @@ _WRONG_SHARE = 1 / 3
 @dataclass(frozen=True)
 class Sampling:
     lab: Lab
+    say: Callable[[str], None]
 
     @property
     def cost_tokens(self) -> int:
@@ -26,12 +29,14 @@ class Sampling:
 
     async def run(self) -> CheckResult:
         answers = []
-        for prompt in certain_prompts(self.lab, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS):
+        forecast = Forecast(self.say, self.lab.client.clock.now)
+        for done, prompt in enumerate(certain_prompts(self.lab, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS), 1):
             # A prompt that greedy decoding gets wrong is not a certain one for this model.
             if (await self.lab.send(prompt)).answer_correct:
                 answers.append(
                     (await self.lab.send(replace(prompt, temperature=_TEMPERATURE))).answer_correct
                 )
+            forecast.advance(done, _PROMPTS)
         if len(answers) < _ENOUGH_PROMPTS:
             raise CannotCheckError(
                 f"even greedy decoding gave the expected text for only {len(answers)} of {_PROMPTS} prompts"

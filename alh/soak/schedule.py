@@ -6,6 +6,7 @@ from typing import NoReturn
 from alh.durations import format_duration
 from alh.fitting import Fit
 from alh.load.expected_hits import ExpectedHits
+from alh.load.forecast import Forecast
 from alh.load.monitor import keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
 from alh.load.traffic import Traffic, warm_up
@@ -13,7 +14,6 @@ from alh.race import first_to_end
 from alh.records import EventKind
 from alh.soak import starting_line
 from alh.soak.cache_check import check_caches
-from alh.soak.forecast import Forecast
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.watchdog import DRAIN_S, Watchdog

@@ -1,13 +1,15 @@
 """Checks against servers whose behaviour the embedded engine does not have."""
 
 import asyncio
+import signal
 from itertools import count, cycle
 
 import pytest
 
+from alh.interruption import restoring_signals
 from alh.launch.target import Target
 from alh.probes.result import CheckName
-from alh.probes.run import ProbeOptions, probe
+from alh.probes.run import ProbeOptions, _probe, probe
 from tests.fake_server import prefix_cache, serving
 
 
@@ -81,3 +83,15 @@ async def test_preemption_fails_when_only_crowded_requests_change_their_text():
 async def test_preemption_tells_a_crash_from_a_limit(then, verdict):
     outcome, said = await check("preemption", metrics=page(), healthy_requests=13, then=then)
     assert (outcome, "a request failed" in said) == (verdict, False)
+
+
+async def test_ctrl_c_keeps_the_finished_checks_and_is_no_pass():
+    def say(text):
+        if text == "checking sampling":
+            signal.raise_signal(signal.SIGINT)
+
+    async with serving(cached_tokens=prefix_cache()) as server:
+        with restoring_signals():
+            verdict = await asyncio.create_task(_probe(ProbeOptions(target=Target(urls=(server.url,))), say))
+    assert (verdict.verdict, verdict.checks["prefix-hits"].status) == ("inconclusive", "pass")
+    assert verdict.checks["sampling"].message == "the probe was interrupted"

@@ -1,6 +1,6 @@
+from alh.load.forecast import Forecast
 from alh.load.sentinels import Sentinels
 from alh.load.traffic import warm_up
-from alh.soak.forecast import Forecast
 from tests.fake_server import serving
 from tests.load.wiring import fitted
 

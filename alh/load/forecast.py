@@ -1,4 +1,4 @@
-"""Says how long a phase before the traffic has left, since on a slow server it can outlast the traffic."""
+"""Says how long a step of many requests has left, since on a slow server it takes minutes."""
 
 from collections.abc import Callable
 
