@@ -17,6 +17,7 @@ async def check_caches(fit: Fit, log: Logbook) -> bool:
     """Of every replica. Returns whether the soak is to go on."""
     if not fit.survey.caching:
         return True
+    log.display.phase("checking that the prefix cache hits")
     replicas = fit.server.replicas
     alone = [replace(fit, server=Server(replica, fit.server.model)) for replica in replicas]
     passed = await asyncio.gather(*(_check(each, log, is_named=len(replicas) > 1) for each in alone))
