@@ -72,7 +72,8 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
     if judges.missing:
         return f"{' '.join(judges.missing)} There was no regression in the {ok:,.0f} requests that were recorded."
     if judges.interrupted:
-        return f"The run was interrupted; until then there was no regression in {ok:,.0f} requests."
+        seen = f"there was no regression in {ok:,.0f} requests" if ok else "no traffic was answered"
+        return f"The run was interrupted; until then {seen}."
     enough_scrapes = watched and counters.active_scrapes >= policy.min_active_scrapes
     if watched and not sent and not enough_scrapes:
         return _too_few_scrapes(judges, policy)

@@ -14,7 +14,9 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](
 
 
 def render_markdown(verdict: Verdict) -> str:
-    blocks = [f"## alh: {verdict.verdict}", _text(verdict.summary), f"{request_counts(verdict)}."]
+    blocks = [f"## alh: {verdict.verdict}", _text(verdict.summary)]
+    if verdict.requests.sent or verdict.requests.unsent:
+        blocks.append(f"{request_counts(verdict)}.")
     if verdict.findings:
         alerts = [(format_duration(f.alerted_at_s), kind(f), f.message) for f in verdict.findings]
         blocks.append(_table(("Alert at", "Signal", "What happened"), alerts))

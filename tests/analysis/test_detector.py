@@ -133,7 +133,8 @@ def test_a_server_that_cannot_keep_up_does_not_pass(in_flight, outcome):
 def test_an_interrupted_run_never_passes():
     verdict = verdict_of([*requests(400), event(EventKind.INTERRUPTED)])
     assert (verdict.verdict, verdict.ruled_out_loss) == ("inconclusive", None)
-    assert "interrupted" in verdict.summary
+    assert "interrupted; until then there was no regression in 400 requests" in verdict.summary
+    assert "no traffic was answered" in verdict_of([event(EventKind.INTERRUPTED)]).summary
 
 
 def test_a_policy_can_demand_a_tighter_bound():

@@ -6,10 +6,12 @@ import subprocess
 from urllib.parse import unquote
 
 import pytest
+from msgspec.structs import replace
 
-from alh.analysis.verdict import Outcome
+from alh.analysis.verdict import Outcome, RequestCounts
 from alh.records import RequestRecord
 from alh.report.html import render_html
+from alh.report.markdown import render_markdown
 from alh.report.wording import printable
 from tests.report.sample_verdicts import full_run, timeline_of, verdict_on
 from tests.store.sample_runs import AWKWARD_NAMES, START, run_info, traffic
@@ -98,3 +100,10 @@ def test_a_run_with_next_to_nothing_has_a_report(records):
     page = render_html(verdict_on(names, outcome=Outcome.INCONCLUSIVE), timeline_of(records), [], {})
     assert "<title>alh: inconclusive</title>" in page
     assert ("Requests per second" in page) == bool(records)
+
+
+def test_a_watch_of_metrics_is_headed_by_its_server_and_by_no_empty_counts():
+    verdict = replace(verdict_on([]), requests=RequestCounts(sent=0, ok=0, failed=0))
+    page = render_html(verdict, timeline_of([]), [run_info(model="", workload_name="", url="gpu-1:8000")], {})
+    assert dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", page)) == {"watched": "gpu-1:8000", "length": "0s"}
+    assert "requests" not in render_markdown(verdict)
