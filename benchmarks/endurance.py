@@ -19,6 +19,7 @@ from urllib.request import urlopen
 import psutil
 
 from alh.launch.command import free_port
+from benchmarks.load.meter import own_mb
 
 _RULES = Path(__file__).resolve().parents[1] / "deploy/prometheus/rules.yml"
 _SAMPLE_S = 300
@@ -71,9 +72,9 @@ def long(options: argparse.Namespace) -> bool:
     ):
         began_at = time.monotonic()
         while _outlasts(harness, _SAMPLE_S):
-            engine_mb = max(child.memory_info().rss for child in harness.children(recursive=True)) / 1e6
-            minutes, own_mb = (time.monotonic() - began_at) / 60, harness.memory_info().rss / 1e6
-            print(f"{minutes:.0f} min: alh {own_mb:.1f} MB, engine {engine_mb:.1f} MB", flush=True)
+            engine_mb = max(map(own_mb, harness.children(recursive=True)))
+            minutes = (time.monotonic() - began_at) / 60
+            print(f"{minutes:.0f} min: alh {own_mb(harness):.1f} MB, engine {engine_mb:.1f} MB", flush=True)
         for query in _QUERIES:
             with urlopen(f"http://{address}/api/v1/query?{urlencode({'query': query})}") as response:
                 found = json.load(response)["data"]["result"]

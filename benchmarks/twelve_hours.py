@@ -29,6 +29,7 @@ from alh.report.files import ReportFiles
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
 from benchmarks import simulated_clock
+from benchmarks.load.meter import own_mb
 from benchmarks.load.mock import Mock
 from benchmarks.watch_replicas import serving
 
@@ -72,7 +73,7 @@ async def _keep_scraping(port: int, seen: Seen) -> None:
             await asyncio.sleep(pause_s)
             async with session.get(f"http://127.0.0.1:{port}/metrics") as response:
                 seen.last_page = await response.text()
-            seen.memory_mb.append(process.memory_info().rss / 1e6)
+            seen.memory_mb.append(own_mb(process))
             pause_s = _SCRAPE_S
 
 

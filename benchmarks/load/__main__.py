@@ -22,11 +22,11 @@ import psutil
 from alh.records import Role
 from alh.store.run import StoredRun
 from benchmarks.load import clients
-from benchmarks.load.meter import Usage, measure, tally
+from benchmarks.load.meter import Usage, measure, own_mb, tally
 
 _ROUNDS = 3
 _RATE, _TIMING_S = 500, 60
-_MEMORY_MARKS = (65_000, 650_000)
+_MEMORY_MARKS = range(65_000, 650_001, 65_000)
 
 
 class _Cost(NamedTuple):
@@ -100,7 +100,8 @@ def memory(_: argparse.Namespace) -> None:
 
     def watch(process: psutil.Process, url: str) -> None:
         if marks and (requests := tally(url).requests) >= marks[0]:
-            print(f"after {requests:,} requests: {process.memory_info().rss / 1e6:.0f} MB", flush=True)
+            resident_mb = process.memory_info().rss / 1e6
+            print(f"{requests:,} requests: {resident_mb:.1f} MB, {own_mb(process):.1f} its own", flush=True)
             if marks.pop(0) == _MEMORY_MARKS[-1]:
                 process.send_signal(signal.SIGINT)
 

@@ -36,6 +36,12 @@ class Usage:
     peak_mb: float
 
 
+def own_mb(process: psutil.Process) -> float:
+    """Resident memory less the mapped libraries, which the kernel drops and reads again as it likes."""
+    memory = process.memory_info()
+    return (memory.rss - memory.shared) / 1e6
+
+
 def tally(url: str) -> Tally:
     with urlopen(f"{url}/tally") as response:
         return Tally(**json.load(response))
