@@ -23,6 +23,7 @@ _LONGEST_BUSY_S = 99.0  # two checks
 _SHARE_OF_RUN = 1 / 20
 _BUSY_REQUESTS = 1000
 _BUSY_SHARE = 1 / 150  # of the requests so far
+_MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets short ones
 _RATE_REQUESTS = 200  # enough to know a rate within 7%
 _RATE_MEMORY_S = 60.0
 _COLUMNS = (
@@ -113,7 +114,10 @@ class Ticker:
     @property
     def _full_length_s(self) -> float:
         assert self._first_at is not None
-        return max(_SHORTEST_S, (self._start_at - self._first_at) * _SHARE_OF_RUN)
+        requests, seconds = self._remembered
+        filled_s = _MOST_REQUESTS * seconds / requests
+        longest_s = filled_s if filled_s < _LONGEST_BUSY_S else math.inf
+        return max(_SHORTEST_S, min((self._start_at - self._first_at) * _SHARE_OF_RUN, longest_s))
 
     def _open(self, at: float) -> None:
         self._first_at = at if self._first_at is None else self._first_at
