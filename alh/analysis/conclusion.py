@@ -142,7 +142,10 @@ def _closing_notes(judges: Judges) -> list[str]:
             f"{unsent:,} requests were due but not sent: too many were in flight, or alh was behind."
         )
     if tally[Sum.ESTIMATED] and not judges.counts_unusable:
-        notes.append("Acceptance length is an estimate from stream chunks, and reads a few percent low.")
+        notes.append(
+            "Acceptance length is an estimate from stream chunks, and reads a few percent low, or far lower with "
+            "n-gram drafts. vLLM 0.29 and later give exact counts with --per-request-spec-decode-metrics summary."
+        )
     if tally[Sum.OK] and not tally[Sum.DRAFTED] and not judges.counts_unusable:
         notes.append("No request shows speculative decoding, so only the other signals were judged.")
     if errors.events and not judges.journal.about(Signal.ERRORS):
