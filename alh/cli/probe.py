@@ -40,7 +40,7 @@ def probe(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a running server in about a minute, with no baseline."""
+    """Check a running server with a few short experiments, and no baseline."""
     from alh.probes.run import ProbeOptions, probe
     from alh.probes.table import print_checks
     from alh.report.live import LiveDisplay
