@@ -1,7 +1,7 @@
 """Healthy soaks of the embedded engine, which must all pass. docs/endurance.md has the results.
 
 python -m benchmarks.endurance long --out DIR [--duration 60m] [--rate 5]     # needs prometheus on PATH
-python -m benchmarks.endurance short --out DIR --seeds 1 2 3 [--together 2]
+python -m benchmarks.endurance short --out DIR --seeds 1 2 3
 """
 
 import argparse
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlencode
@@ -19,7 +18,7 @@ from urllib.request import urlopen
 import psutil
 
 from alh.launch.command import free_port
-from benchmarks.load.meter import own_mb
+from benchmarks.load.meter import memory_text, own_mb
 
 _RULES = Path(__file__).resolve().parents[1] / "deploy/prometheus/rules.yml"
 _SAMPLE_S = 300
@@ -72,9 +71,9 @@ def long(options: argparse.Namespace) -> bool:
     ):
         began_at = time.monotonic()
         while _outlasts(harness, _SAMPLE_S):
-            engine_mb = max(map(own_mb, harness.children(recursive=True)))
+            engine = max(harness.children(recursive=True), key=own_mb)
             minutes = (time.monotonic() - began_at) / 60
-            print(f"{minutes:.0f} min: alh {own_mb(harness):.1f} MB, engine {engine_mb:.1f} MB", flush=True)
+            print(f"{minutes:.0f} min: alh {memory_text(harness)}; engine {memory_text(engine)}", flush=True)
         for query in _QUERIES:
             with urlopen(f"http://{address}/api/v1/query?{urlencode({'query': query})}") as response:
                 found = json.load(response)["data"]["result"]
@@ -97,8 +96,7 @@ def short(options: argparse.Namespace) -> bool:
         subprocess.run(list(map(str, argv)), capture_output=True, check=False)
         return _passed(folder)
 
-    with ThreadPoolExecutor(options.together) as pool:
-        return all(list(pool.map(passes, options.seeds)))
+    return sum(map(passes, options.seeds)) == len(options.seeds)
 
 
 if __name__ == "__main__":
@@ -111,7 +109,6 @@ if __name__ == "__main__":
         own.set_defaults(part=part)
     parts.choices["long"].add_argument("--rate", type=float, default=5)
     parts.choices["short"].add_argument("--seeds", type=int, nargs="+", required=True)
-    parts.choices["short"].add_argument("--together", type=int, default=1, help="2 keeps two cores busy")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     sys.exit(not arguments.part(arguments))

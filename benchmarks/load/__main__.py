@@ -22,7 +22,7 @@ import psutil
 from alh.records import Role
 from alh.store.run import StoredRun
 from benchmarks.load import clients
-from benchmarks.load.meter import Usage, measure, own_mb, tally
+from benchmarks.load.meter import Usage, measure, memory_text, tally
 
 _ROUNDS = 3
 _RATE, _TIMING_S = 500, 60
@@ -100,8 +100,7 @@ def memory(_: argparse.Namespace) -> None:
 
     def watch(process: psutil.Process, url: str) -> None:
         if marks and (requests := tally(url).requests) >= marks[0]:
-            resident_mb = process.memory_info().rss / 1e6
-            print(f"{requests:,} requests: {resident_mb:.1f} MB, {own_mb(process):.1f} its own", flush=True)
+            print(f"{requests:,} requests: {memory_text(process)}", flush=True)
             if marks.pop(0) == _MEMORY_MARKS[-1]:
                 process.send_signal(signal.SIGINT)
 

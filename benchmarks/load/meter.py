@@ -42,6 +42,10 @@ def own_mb(process: psutil.Process) -> float:
     return (memory.rss - memory.shared) / 1e6
 
 
+def memory_text(process: psutil.Process) -> str:
+    return f"{process.memory_info().rss / 1e6:.1f} MB, {own_mb(process):.1f} its own"
+
+
 def tally(url: str) -> Tally:
     with urlopen(f"{url}/tally") as response:
         return Tally(**json.load(response))
