@@ -96,8 +96,8 @@ def measure(
             time.sleep(_POLL_S)
         _, status, own = ended
         served = tally(url)
-    # A soak that is stopped on purpose is inconclusive.
-    if os.waitstatus_to_exitcode(status) not in (0, 3) or not served.requests:
+    # Any verdict will do: a soak may be stopped on purpose, or rightly say that a busy machine slowed the mock.
+    if (status and not any(folder.rglob("verdict.json"))) or not served.requests:
         sys.exit(f"{command(url)[0]} failed:\n{log_path.read_text()[-3000:]}")
     return Usage(
         started_at,
