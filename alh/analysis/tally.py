@@ -64,7 +64,7 @@ class Tally:
         terms: list[tuple[Bools, dict[Sum, Floats | None]]] = [
             (np.ones(len(r), dtype=bool), {Sum.SENT: None}),
             (ok, {Sum.OK: None}),
-            (r.timestamp - r.due_at > _LATE_S, {Sum.LATE: None}),
+            (r.queued_s > _LATE_S, {Sum.LATE: None}),
             (drafted, {Sum.DRAFTED: None, Sum.STEPS: r.spec_steps, Sum.ACCEPTED: r.accepted_tokens}),
             (drafted & (r.counts_estimated == 1), {Sum.ESTIMATED: None}),
             (hit, {Sum.HIT_REQUESTS: None, Sum.HIT_STEPS: r.spec_steps, Sum.HIT_ACCEPTED: r.accepted_tokens}),
