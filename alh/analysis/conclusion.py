@@ -90,6 +90,11 @@ def _what_is_lacking(judges: Judges, policy: Policy, bound: float | None) -> str
     if Signal.ACCEPTANCE_LENGTH not in policy.warn_only:
         if judges.counts_unusable:
             return "Acceptance length could not be judged: its estimate disagrees with the server's counters."
+        if judges.doubts_estimate:
+            return (
+                "Acceptance length could not be judged: its estimate is far too low, "
+                "but the server's counters do not show that every step had a draft."
+            )
         if not watched and counters.totals.spec_steps and tally[Sum.DRAFTED] == 0:
             return "Acceptance length could not be judged: the server speculates, but no response had counts."
         rests_on_sentinels = policy.sentinels_only and judges.sent_sentinels and tally[Sum.DRAFTED]

@@ -67,7 +67,7 @@ class Judges:
         self.trends = {measure.signal: Trend(measure, policy, journal) for measure in followed}
         self.versus = Versus(baseline, followed, policy, journal) if baseline else None
         self.backlog = Backlog()
-        self.counts_unusable = self.interrupted = self.sent_sentinels = False
+        self.counts_unusable = self.doubts_estimate = self.interrupted = self.sent_sentinels = False
         self.missing: list[str] = []  # what the records lack, in sentences
         self._policy = policy
         self._baseline = baseline
@@ -159,9 +159,10 @@ class Judges:
             self.versus.add(tick, samples, self.answers)
 
     def _judge_levels(self, now_s: float, last: bool) -> None:
+        totals = self.counters.totals
         if not self.counts_unusable:
-            levels.judge_acceptance(self.tally, self.journal, now_s)
-        levels.judge_hits(self.tally, self.counters.totals, self.journal, now_s, last)
+            self.doubts_estimate = levels.judge_acceptance(self.tally, totals, self.journal, now_s)
+        levels.judge_hits(self.tally, totals, self.journal, now_s, last)
 
     def _reset(self, at_s: float) -> None:
         self._resets.record(at_s)

@@ -1,5 +1,7 @@
 """What is wrong from the first request, which no trend can show. The limits are far from any healthy server."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from alh.analysis.engines import CounterTotals
@@ -12,6 +14,7 @@ from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 _LEAST_REQUESTS = 100
 _LEAST_OF_A_TYPE = 20
 _HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same types' on uncached ones
+_VERIFIED_SHARE = 0.75  # of the tokens decoded; a short answer's last step may have no draft
 # Rounding to blocks, less the block that EAGLE drops, leaves a third of a prefix or none of it.
 _BROKEN_CACHE = 0.2
 _POOR_CACHE = 0.6
@@ -19,21 +22,41 @@ _DEAD_CACHE = 0.002
 _REQUESTS_FOR_A_HIT = 2000  # within so many, even a tiny cache gets lucky
 
 
-def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
-    def report(name: str | None, baseline: float | None, current: float, message: str) -> None:
-        journal.report(_level(Signal.ACCEPTANCE_LENGTH, name, now_s, baseline, current, message))
+def judge_acceptance(tally: Tally, counters: CounterTotals, journal: Journal, now_s: float) -> bool:
+    """Returns whether an acceptance length that looks wrong was held back, as an estimate that may mislead."""
+    findings = list(_poor_acceptance(tally, not journal.about(Signal.ACCEPTANCE_LENGTH), now_s))
+    if tally[Sum.ESTIMATED] and not _steps_have_drafts(counters):
+        return bool(findings)
+    for finding in findings:
+        journal.report(finding)
+    return False
+
+
+def _steps_have_drafts(counters: CounterTotals) -> bool:
+    """With n-gram most steps have none, and a stream shows each of those as a draft that was rejected."""
+    if counters.spec_steps is None or counters.accepted_tokens is None or not counters.output_tokens:
+        return False
+    decoded = counters.output_tokens - (
+        counters.finished_requests or 0
+    )  # a first token comes from the prefill
+    return counters.spec_steps + counters.accepted_tokens >= _VERIFIED_SHARE * decoded
+
+
+def _poor_acceptance(tally: Tally, untouched: bool, now_s: float) -> Iterator[Finding]:
+    def found(name: str | None, baseline: float | None, current: float, message: str) -> Finding:
+        return _level(Signal.ACCEPTANCE_LENGTH, name, now_s, baseline, current, message)
 
     cells, names = tally.types.cells, tally.types.keys
-    untouched = not journal.about(Signal.ACCEPTANCE_LENGTH)
     overall = 1 + tally[Sum.ACCEPTED] / max(tally[Sum.STEPS], 1)
     if tally[Sum.STEPS] < LEAST_STEPS or tally[Sum.DRAFTED] < _LEAST_OF_A_TYPE:
         return
     if overall < USELESS_LENGTH and untouched:
-        report(None, None, overall, f"All traffic: {describe_useless(overall)}")
+        yield found(None, None, overall, f"All traffic: {describe_useless(overall)}")
     lengths = 1 + ratio(cells[Sum.ACCEPTED], cells[Sum.STEPS])
     judged = (cells[Sum.STEPS] >= LEAST_STEPS) & (cells[Sum.DRAFTED] >= _LEAST_OF_A_TYPE)
     for column in np.flatnonzero(judged & (lengths < USELESS_LENGTH) & (overall >= USELESS_LENGTH)):
-        report(names[column], None, lengths[column], f"{names[column]}: {describe_useless(lengths[column])}")
+        name, length = names[column], lengths[column]
+        yield found(name, None, length, f"{name}: {describe_useless(length)}")
 
     # Only types with both hits and misses, each weighted alike on the two sides.
     weights = np.minimum(cells[Sum.HIT_REQUESTS], cells[Sum.MISS_REQUESTS])
@@ -45,7 +68,7 @@ def judge_acceptance(tally: Tally, journal: Journal, now_s: float) -> None:
                 f"All traffic: acceptance length is {1 + on_hits:.2f} on cached prefixes and "
                 f"{1 + on_misses:.2f} on the same types uncached, so drafting from the cache is broken."
             )
-            report(None, 1 + on_misses, 1 + on_hits, message)
+            yield found(None, 1 + on_misses, 1 + on_hits, message)
 
 
 def judge_hits(tally: Tally, counters: CounterTotals, journal: Journal, now_s: float, last: bool) -> None:

@@ -11,7 +11,7 @@ from alh.analysis.detector import Detector
 from alh.analysis.policy import Policy
 from alh.analysis.table import MAX_KEYS
 from alh.batch import Batch
-from alh.records import Event, EventKind, Pulse, RequestRecord, Role
+from alh.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
 from benchmarks.detector_traffic import EPOCH, Simulation, batches, judge, ramp
 from tests.analysis.soaks import START, DamagedCache, Server, Soak, found, verdict_of
 
@@ -160,6 +160,24 @@ def test_estimated_counts_are_marked_and_unusable_ones_are_void():
     void = verdict_of([*records, event(EventKind.COUNTS_UNUSABLE, "chunks merge")])
     assert (void.verdict, void.types["all"].acceptance_length) == ("inconclusive", None)
     assert "chunks merge" in void.notes
+
+
+@pytest.mark.parametrize("healthy_type", [False, True])
+@pytest.mark.parametrize(
+    ("verify_steps", "outcome"), [(38_000, "regression"), (1500, "inconclusive"), (None, "inconclusive")]
+)
+def test_a_low_estimate_alerts_only_where_steps_have_drafts(verify_steps, outcome, healthy_type):
+    """A drafter that is always wrong; n-gram, which seldom drafts; and a server with no counters."""
+    records = requests(400, prompt_type="low", counts_estimated=True, spec_steps=38, accepted_tokens=1)
+    if healthy_type:
+        records += requests(400, prompt_type="well", counts_estimated=True)
+    if verify_steps:  # with other clients' requests
+        totals = {"spec_steps": verify_steps, "accepted_tokens": 1000, "output_tokens": 40_000}
+        records += [Scrape(observed_at=START + at, **{k: at * v for k, v in totals.items()}) for at in (0, 1)]
+    records.append(Pulse(observed_at=START, in_flight=1, silent_s=0.0))
+    detector = Detector(Policy())
+    alerts = detector.feed(Batch.of(sorted(records, key=lambda record: record.observed_at)))
+    assert (detector.verdict().verdict, bool(alerts)) == (outcome, outcome == "regression")
 
 
 @pytest.mark.parametrize(
