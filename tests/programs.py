@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from alh.launch.command import free_port
-from tests.command import wait_until
+from tests.waiting import wait_until
 
 _CONDA = Path(__file__).parents[1] / ".venv-conda"
 _OTHER_NAMES = {"alertmanager": "prometheus-alertmanager"}  # Debian's

@@ -15,9 +15,10 @@ import yaml
 from alh.launch.command import free_port
 from alh.outlets.grafana import dashboard_path
 from alh.store.run import StoredRun
-from tests.command import ALH, wait_until
+from tests.command import ALH
 from tests.deploy.figures import WINDOW_S, expected_panels
 from tests.programs import alertmanager, get_json, prometheus, query, scrape_job
+from tests.waiting import wait_until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DASHBOARD = json.loads(dashboard_path().read_text())

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.command import wait_until
 from tests.deploy.test_manifests import assert_alh_takes, rendered
+from tests.waiting import wait_until
 
 SOAK = {"url": "http://staging:8000", "shards": 2, "existingClaim": "shared"}
 # Leaves behind what alh does: a store, and resume.json until the run has finished.

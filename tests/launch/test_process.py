@@ -14,8 +14,8 @@ from alh.launch.process import EngineProcess
 from alh.launch.server import open_server
 from alh.launch.target import Target
 from alh.workload.spec import load_spec
-from tests.command import wait_until
 from tests.fake_server import serving
+from tests.waiting import wait_until
 
 # One child in the engine's process group, and one that leaves it and loses its parent.
 TREE = "sleep 600 & echo $!; (setsid sleep 600 & echo $!); echo $$; wait"

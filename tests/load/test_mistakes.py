@@ -19,7 +19,7 @@ from alh.records import Role
 from alh.report.panels import overall_panels
 from alh.store.run import StoredRun, is_run
 from alh.workload.spec import load_spec
-from tests.command import ALH, alh, wait_until
+from tests.command import ALH, alh
 from tests.fake_server import client_of, event, serving
 from tests.load.wiring import (
     CAPTURES,
@@ -35,6 +35,7 @@ from tests.load.wiring import (
 )
 from tests.report.sample_verdicts import timeline_of, verdict_on
 from tests.store.sample_runs import traffic
+from tests.waiting import wait_until
 
 
 @pytest.mark.parametrize(

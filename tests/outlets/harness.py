@@ -32,12 +32,6 @@ def outlets_for(notices=None, **options):
     return Outlets(OutletOptions(**options), command="watch", run="prod", notice=notices.append)
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
-
-
 @dataclass
 class Inbox:
     statuses: list  # of its first answers; None never answers

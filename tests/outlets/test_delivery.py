@@ -12,8 +12,9 @@ from alh.outlets.delivery import alertmanager as alertmanager_courier
 from alh.outlets.delivery import announcer, post
 from alh.outlets.failure import Failure
 from alh.report.next_steps import next_step
-from tests.outlets.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for, until
+from tests.outlets.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for
 from tests.programs import alertmanager, get_json
+from tests.waiting import until
 
 
 def told(inbox):

@@ -20,8 +20,9 @@ from alh.outlets.exporter.findings import MAX_FINDINGS
 from alh.outlets.exporter.type_labels import MAX_TYPES, OTHER
 from alh.outlets.options import Address
 from alh.records import Pulse, RequestRecord, Role, Scrape
-from tests.outlets.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for, until
+from tests.outlets.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for
 from tests.programs import program
+from tests.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
 

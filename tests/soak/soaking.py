@@ -1,6 +1,5 @@
 """Soaks of the scripted server, and what they stored."""
 
-import asyncio
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -11,12 +10,6 @@ from alh.report.files import ReportFiles
 from alh.soak.options import SoakOptions
 
 SMALL = Path(__file__).with_name("small.yaml")
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.02)
 
 
 def options_for(server, folder, **changes):

@@ -27,7 +27,8 @@ from alh.workload.arrivals import offsets_s
 from alh.workload.spec import Arrivals
 from tests.command import ALH
 from tests.fake_server import serving
-from tests.soak.soaking import SMALL, analyzed, options_for, stored, until
+from tests.soak.soaking import SMALL, analyzed, options_for, stored
+from tests.waiting import until
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 

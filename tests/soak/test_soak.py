@@ -15,7 +15,8 @@ from alh.launch.command import free_port
 from alh.launch.target import Target
 from alh.soak import run
 from alh.soak.options import SoakOptions
-from tests.command import ALH, alh, wait_until
+from tests.command import ALH, alh
+from tests.waiting import wait_until
 
 SMALL = Path(__file__).with_name("small.yaml")
 HOT = {f"type-0{index}" for index in range(5)}

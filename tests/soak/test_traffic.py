@@ -14,7 +14,8 @@ from alh.records import Event, EventKind, Pulse, Role, Shard
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
-from tests.soak.soaking import SMALL, until
+from tests.soak.soaking import SMALL
+from tests.waiting import until
 
 LOOPS = pytest.mark.parametrize("arrivals", [{"rate": 500}, {"clients": 5}], ids=["open", "closed"])
 

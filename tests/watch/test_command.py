@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from alh.cli.watch import watch
 from alh.errors import UsageError
-from tests.command import ALH, wait_until
+from tests.command import ALH
+from tests.waiting import wait_until
 from tests.watch.watching import stored
 
 
