@@ -20,7 +20,7 @@ $(foreach name,$(SETTINGS),$(if $($(name)),,$(error $(name) is empty; give it a 
 INSTALLABLE := $(patsubst .venv-vllm/%,%,$(filter .venv-vllm/%,$(VLLM:/=)))
 INSTALL_BUILD := $(if $(INSTALLABLE),$(BIN)/python scripts/install_vllm.py $(INSTALLABLE))
 
-.PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce score-detector vllm
+.PHONY: soak test lint test-slow test-vllm test-patches nightly baseline reproduce score-detector vllm vllm-sources
 
 soak: $(READY)
 	$(BIN)/alh soak --duration 1m
@@ -41,9 +41,8 @@ test-slow: $(READY)
 test-vllm: vllm
 	$(BIN)/pytest -m vllm
 
-test-patches: vllm
-	$(BIN)/python scripts/fetch_vllm_sources.py
-	$(BIN)/pytest -m releases
+test-patches: vllm vllm-sources
+	$(BIN)/pytest -n $(JOBS) --dist loadgroup -m releases tests/plugin
 
 # The gate: fails on `regression` and on `inconclusive`.
 nightly: $(READY)
@@ -70,6 +69,9 @@ score-detector: $(READY)
 
 vllm: $(READY)
 	$(BIN)/python scripts/install_vllm.py $(VLLM_VERSION)
+
+vllm-sources: $(READY)
+	$(BIN)/python scripts/fetch_vllm_sources.py
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("alh needs Python 3.11 or later; name one with PYTHON=PATH")'

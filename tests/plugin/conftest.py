@@ -3,6 +3,14 @@ import pytest
 from tests.plugin.releases import Release
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """All the tests of a release go to one worker, which then imports it once."""
+    for item in items:
+        if "release" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.callspec.params["version"]))
+
+
 @pytest.fixture(scope="session")
 def started_releases():
     """Importing a release takes seconds, so each stays up for the whole session."""
