@@ -26,9 +26,9 @@ class Generation(Struct, kw_only=True):
     temperature: Annotated[float, Meta(ge=0, le=1000)] | None = None
     top_k: Annotated[int, Meta(ge=-1, le=2**31)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
-    seed: int | None = None
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     stop: StopText | Annotated[list[StopText], Meta(max_length=64)] | None = None
-    stop_token_ids: list[int] | None = None
+    stop_token_ids: Annotated[list[int], Meta(max_length=1024)] | None = None
     ignore_eos: bool = False
     skip_special_tokens: bool = True
     cache_salt: Annotated[str, Meta(min_length=1)] | None = None
@@ -80,10 +80,11 @@ class TokenizeBody(Struct):
 class _Unsupported(Struct):
     """Fields that would change the answer. The defaults are the values that do not."""
 
-    logprobs: Any = False
+    logprobs: Any = None
     prompt_logprobs: Any = None
     echo: Any = False
     suffix: Any = ""
+    include_stop_str_in_output: Any = False
     min_tokens: Any = 0
     min_p: Any = 0
     presence_penalty: Any = 0
@@ -106,6 +107,8 @@ def parse_body(raw: bytes, kind: type[_Body]) -> _Body:
         extras = msgspec.json.decode(raw, type=_Unsupported)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ApiError(f"Invalid request body: {error}") from None
+    if extras.logprobs is False:  # but not 0, which asks for the sampled token's
+        extras.logprobs = None
     harmless = _Unsupported()
     for name in _Unsupported.__struct_fields__:
         if getattr(extras, name) not in (None, getattr(harmless, name)):

@@ -182,7 +182,11 @@ async def test_bad_requests_get_vllms_error_shape(client):
         ({"max_tokens": 0}, 400, None, "max_tokens"),
         ({"temperature": -1}, 400, None, "temperature"),
         ({"stream_options": {"include_usage": True}}, 400, "stream_options", "`stream`"),
+        ({"seed": 10**4300 - 1, "n": 2, "temperature": 1}, 400, None, "seed"),
+        ({"stop_token_ids": list(range(1025))}, 400, None, "stop_token_ids"),
         ({"presence_penalty": 0.5}, 400, "presence_penalty", "does not support"),
+        ({"logprobs": 0}, 400, "logprobs", "does not support"),
+        ({"include_stop_str_in_output": True}, 400, "include_stop_str_in_output", "does not support"),
     ]:
         response = await client.post(COMPLETION[0], json=COMPLETION[1] | fields)
         error = (await response.json())["error"]
@@ -198,7 +202,8 @@ async def test_bad_requests_get_vllms_error_shape(client):
         assert (await (await client.post(COMPLETION[0], data=BytesIO(body))).json())["error"][
             "code"
         ] == status
-    assert (await post(client, *COMPLETION, presence_penalty=0.0, user="me"))["choices"][0]["text"] == ANSWER
+    harmless = {"presence_penalty": 0.0, "logprobs": False, "user": "me", "seed": 2**63 - 1}
+    assert (await post(client, *COMPLETION, **harmless))["choices"][0]["text"] == ANSWER
 
 
 async def test_hanging_up_aborts_the_request():
