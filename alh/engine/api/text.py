@@ -16,12 +16,15 @@ from alh.engine.api.errors import ApiError
 from alh.errors import UsageError
 
 _CONTEXT_TOKENS = 4  # how a token reads can depend on those before it, for one in its leading space
+_MOST_CHARACTER_BYTES = 4
 
 
 class Vocabulary:
     def __init__(self, folder: Path) -> None:
         try:
-            tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            saved = json.loads((folder / "tokenizer.json").read_bytes())
+            # Fine-tuning often leaves these set, and they would silently change every prompt.
+            tokenizer: Any = Tokenizer.from_str(json.dumps(saved | {"truncation": None, "padding": None}))
             # From tokenizers 1.0 only a compiled tokenizer encodes; beside vLLM the version may be older.
             self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         except Exception as error:  # the library raises nothing narrower
@@ -69,7 +72,7 @@ class TextStream:
         self._decode = partial(vocabulary.decode, skip_special_tokens=skip_special_tokens)
         self._stop_texts = stop_texts
         self._held_characters = max(map(len, stop_texts), default=1) - 1
-        self._context = list(prompt[-_CONTEXT_TOKENS:])
+        self._context = self._last_characters(prompt)
         self._unread: list[int] = []
         self._text = ""
 
@@ -89,6 +92,11 @@ class TextStream:
         ready = max(0, len(self._text) - self._held_characters)
         text, self._text = self._text[:ready], self._text[ready:]
         return text
+
+    def _last_characters(self, prompt: Sequence[int]) -> list[int]:
+        """Whole ones: with byte fallback, half a character garbles every byte token that follows it."""
+        tails = [list(prompt[-_CONTEXT_TOKENS - more :]) for more in range(_MOST_CHARACTER_BYTES)]
+        return next((tail for tail in tails if not self._decode(tail).startswith("\ufffd")), tails[0])
 
     def _unread_text(self) -> str:
         return self._decode(self._context + self._unread)[len(self._decode(self._context)) :]

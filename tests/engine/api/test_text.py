@@ -19,10 +19,43 @@ def test_a_character_of_several_tokens_is_streamed_whole():
     assert pieces == ["a", "", "", "€", "", "é"]
 
 
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\n\n\n"])
+def test_output_after_a_prompt_that_ends_in_byte_tokens_is_not_garbled(tmp_path, ending):
+    """As in Llama 2, where one broken character spoils its whole run of byte tokens."""
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "decoder": {"type": "Sequence", "decoders": [{"type": "ByteFallback"}, {"type": "Fuse"}]},
+        "model": {"type": "BPE", "byte_fallback": True, "vocab": vocab, "merges": []},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    stream = TextStream(Vocabulary(tmp_path), list(f"🐤🐤{ending}".encode()), [], True)
+    for token in "\né".encode():
+        stream.add(token)
+    assert stream.take(last=True) == "\né"
+
+
 @pytest.fixture
 def folder(tmp_path):
     shutil.copy(pair_paths()[0] / "tokenizer.json", tmp_path)
     return tmp_path
+
+
+def test_truncation_and_padding_saved_with_a_tokenizer_leave_prompts_alone(folder):
+    path = folder / "tokenizer.json"
+    saved = {
+        "truncation": {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0},
+        "padding": {
+            "strategy": {"Fixed": 16},
+            "direction": "Right",
+            "pad_id": 0,
+            "pad_type_id": 0,
+            "pad_token": "x",
+        },
+    }
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | saved))
+    assert Vocabulary(folder).encode("abcdefgh", True) == list(b"abcdefgh")
 
 
 def test_a_template_file_gets_the_special_tokens_and_can_refuse(folder):
