@@ -20,7 +20,9 @@ from alh.canary.training.forward import predict_answers, predict_drafts
 from alh.canary.training.score import DRAFT_TOKENS, report
 from alh.canary.vocabulary import DRAFT_TOKEN_IDS
 from alh.engine.models import EagleHead, Llama, load_target
+from alh.engine.models.checkpoint import check_device
 from alh.engine.models.config import Json, parse_draft, parse_target
+from alh.errors import UsageError
 
 _MIN_EXACT_SHARE = 0.99
 _SCORED_DOCUMENTS = 2000
@@ -58,7 +60,10 @@ def main() -> None:
     if min(options.target_steps, options.draft_steps, options.batch_tokens) < 1 or options.workers < 0:
         parser.error("steps and --batch-tokens must be at least 1, and --workers at least 0")
     try:
+        check_device(options.device)
         options.out.mkdir(parents=True)
+    except UsageError as error:
+        parser.error(str(error))
     except OSError as error:
         parser.error(f"cannot create {options.out}: {error.strerror}")
 

@@ -1,6 +1,7 @@
 """From options to a scheduler and a runner: finds the checkpoints, sizes the cache, joins the parts."""
 
 import math
+import os
 from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,16 +68,20 @@ def _find_checkpoints(options: Options) -> tuple[Path, Path | None]:
     if options.model in PAIR_NAMES:
         target, draft = pair_paths(options.model)
     else:
-        target, draft = Path(options.model).expanduser(), None
+        target, draft = _folder(options.model), None
         if not target.is_dir():
             raise UsageError(
                 f"--model {options.model} is neither a folder nor one of {', '.join(PAIR_NAMES)}"
             )
     if options.draft:
-        draft = Path(options.draft).expanduser()
+        draft = _folder(options.draft)
     if options.draft_tokens and not draft:
         raise UsageError("--draft-tokens needs an EAGLE-3 head; name its folder with --draft")
     return target, None if options.draft_tokens == 0 else draft
+
+
+def _folder(name: str) -> Path:
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _settle_limits(options: Options, target: Llama, head: EagleHead | None) -> Limits:

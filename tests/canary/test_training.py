@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from alh.canary import PAIR_NAMES, pair_paths
+from alh.canary import PAIR_NAMES, pair_paths, train
 from alh.canary.train import train_draft, train_target
-from alh.canary.training import export
+from alh.canary.training import export, score
 from alh.canary.training.fit import Lesson, Schedule, fit
 from alh.canary.training.forward import UNSCORED, predict_answers
 from alh.canary.training.rows import Batches
@@ -43,3 +43,15 @@ def test_training_writes_a_pair_like_the_shipped_one(tmp_path, name):
         assert path.read_bytes() == (shipped / path.relative_to(tmp_path)).read_bytes()
     head = load_draft(tmp_path / "draft", load_target(tmp_path / "target"))
     assert all(tensor.isfinite().all() for tensor in head.parameters())
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "message"),
+    [(score, ["pair"], "cannot read pair/target"), (train, ["--out", "pair", "--device", "cuda:99"], "sees")],
+)
+def test_wrong_usage_exits_2_and_writes_nothing(tmp_path, monkeypatch, capsys, script, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["script", *arguments])
+    with pytest.raises(SystemExit, match="2"):
+        script.main()
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())

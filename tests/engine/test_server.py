@@ -53,6 +53,8 @@ def test_a_broken_engine_fails_its_request_and_ends_the_process():
     ("options", "message"),
     [
         ({"model": "no-such-model"}, "neither a folder nor one of canary"),
+        ({"model": "~no-such-user/model"}, "neither a folder nor one of canary"),
+        ({"draft": "~no-such-user/head"}, "cannot read ~no-such-user/head/config.json"),
         ({"model": ".", "draft_tokens": 3}, "name its folder with --draft"),
         ({"draft_tokens": -1}, "--draft-tokens must be at least 0"),
         ({"max_num_seqs": 0}, "--max-num-seqs must be at least 1"),

@@ -15,6 +15,7 @@ from alh.canary.documents import RARE_SHARE
 from alh.canary.training.forward import predict_answers, predict_drafts
 from alh.canary.training.rows import Batch, Row, add_round, encode, random_document
 from alh.engine.models import EagleHead, Llama, load_draft, load_target
+from alh.errors import UsageError
 
 DRAFT_TOKENS = 5
 _OUTPUT_TOKENS = 40
@@ -80,7 +81,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.documents < 1:
         parser.error("--documents must be at least 1")
-    report(options.folder, options.device, options.documents, options.rare_share)
+    try:
+        report(options.folder, options.device, options.documents, options.rare_share)
+    except UsageError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

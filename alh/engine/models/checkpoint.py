@@ -24,10 +24,10 @@ _DRAFT_PREFIX = re.compile(r"^(model\.)?(midlayer\.|layers\.0\.)?")
 _DERIVED = re.compile(r"(^t2d|rotary_emb\.\w+)$")
 
 
-def load_target(folder: Path, device: str = "cpu", dtype: torch.dtype = torch.float32) -> Llama:
+def load_target(folder: Path, device: str = "cpu") -> Llama:
     config = _read_json(folder / "config.json", parse_target)
-    _check_device(device)
-    tensors = _read_tensors(folder, _TARGET_PREFIX, torch.device(device), dtype)
+    check_device(device)
+    tensors = _read_tensors(folder, _TARGET_PREFIX, torch.device(device))
     if config.tie_word_embeddings and "embed_tokens.weight" in tensors:
         tensors["lm_head.weight"] = tensors["embed_tokens.weight"]
     with torch.device("meta"):
@@ -40,7 +40,7 @@ def load_draft(folder: Path, target: Llama) -> EagleHead:
     """On the target's device, and sharing its embedding and output layer where the head has none."""
     config = _read_json(folder / "config.json", lambda raw: parse_draft(raw, target.config))
     embedding = target.embed_tokens.weight
-    tensors = _read_tensors(folder, _DRAFT_PREFIX, embedding.device, embedding.dtype)
+    tensors = _read_tensors(folder, _DRAFT_PREFIX, embedding.device)
     if "hidden_norm.weight" not in tensors:
         raise UsageError(f"{folder} is not an EAGLE-3 head: it has no `hidden_norm` tensor")
     tensors.setdefault("embed_tokens.weight", embedding)
@@ -64,7 +64,7 @@ def unfused_tensors(model: Llama | EagleHead) -> dict[str, Tensor]:
     return tensors
 
 
-def _check_device(device: str) -> None:
+def check_device(device: str) -> None:
     kind, _, number = device.partition(":")
     if kind == "cuda" and int(number or 0) >= (count := torch.cuda.device_count()):
         seen = f"only {count}, numbered from 0" if count else "no CUDA GPU"
@@ -136,9 +136,7 @@ def _weight_files(folder: Path) -> list[Path]:
     raise UsageError(f"{folder} holds no weights: expected *.safetensors or pytorch_model.bin")
 
 
-def _read_tensors(
-    folder: Path, prefix: re.Pattern[str], device: torch.device, dtype: torch.dtype
-) -> dict[str, Tensor]:
+def _read_tensors(folder: Path, prefix: re.Pattern[str], device: torch.device) -> dict[str, Tensor]:
     tensors = {}
     for path in _weight_files(folder):
         try:
@@ -149,5 +147,6 @@ def _read_tensors(
                 f"cannot read {path}; is it cut short, or a Git LFS pointer? ({reason})"
             ) from error
         for name, tensor in stored.items():
-            tensors[prefix.sub("", name)] = tensor.to(device, dtype if tensor.is_floating_point() else None)
+            dtype = torch.float32 if tensor.is_floating_point() else None
+            tensors[prefix.sub("", name)] = tensor.to(device, dtype)
     return tensors
