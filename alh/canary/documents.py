@@ -40,7 +40,10 @@ class Document:
         return question, "".join(answer[:output_tokens])
 
     def sequel(self, rng: Random, tokens: int) -> str:
-        """What a later turn adds: questions with their answers, as in training, where no record follows one."""
+        """What a later turn adds: questions with their answers, as in training, where no record follows one.
+
+        Up to three tokens short, where the rest would hold a question but no answer.
+        """
         rounds = []
         while tokens > _QUESTION_TOKENS:
             answer_tokens = min(rng.randint(*_ANSWER_TOKENS), tokens - _QUESTION_TOKENS)
