@@ -12,7 +12,11 @@ from alh.errors import UsageError
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     try:
-        if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must not be replaced
+        if descriptor := _standard_stream(path):
+            with open(descriptor, "wb", closefd=False) as stream:
+                yield stream
+            return
+        if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
             with path.open("wb") as stream:
                 yield stream
             return
@@ -28,3 +32,12 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
                 draft.unlink()
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _standard_stream(path: Path) -> int | None:
+    """/dev/stdout may lead to a plain file, such as a job's log, that holds other output too."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
