@@ -1,5 +1,6 @@
 """Lengths of time, as people type and read them."""
 
+import math
 import re
 
 from alh.errors import UsageError
@@ -14,7 +15,7 @@ def parse_duration(text: str) -> float:
         spelled += "s"
     unit_s = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
     seconds = sum(float(number) * unit_s[unit] for number, unit in re.findall(_PART, spelled))
-    if re.sub(_PART, "", spelled) or seconds <= 0:
+    if re.sub(_PART, "", spelled) or not 0 < seconds < math.inf:
         raise UsageError(f"{text!r} is not a positive duration; write it like 90s, 3m or 1h30m")
     return seconds
 

@@ -69,7 +69,10 @@ def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
     except yaml.MarkedYAMLError as error:
         if not (mark := error.problem_mark):
             raise UsageError(f"{path}: {error.problem}") from None
-        raise UsageError(f"{path}, line {mark.line + 1}: {error.problem}{_hint(text, mark.line)}") from None
+        problem = f"{error.problem}{_hint(text, mark.line)}"
+        if (start := error.context_mark) and start.line < mark.line:  # an open quote is noticed much later
+            problem = f"{error.context} that starts on line {start.line + 1}, {problem}"
+        raise UsageError(f"{path}, line {mark.line + 1}: {problem}") from None
     except yaml.YAMLError as error:
         raise UsageError(f"{path} is not YAML: {str(error).splitlines()[0]}") from None
     if document is None:

@@ -12,7 +12,7 @@ def test_reads_a_duration(text, seconds):
     assert parse_duration(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0s", "-5s", "soon", "1h30", "3 months", "nan", "1e9"])
+@pytest.mark.parametrize("text", ["", "0s", "-5s", "soon", "1h30", "3 months", "nan", "1e9", "9" * 310])
 def test_refuses_anything_else(text):
     with pytest.raises(UsageError, match="like 90s"):
         parse_duration(text)

@@ -17,7 +17,7 @@ import pyarrow.json
 from alh.errors import UsageError
 from alh.store.typed_cells import as_text, plain_cells
 from alh.tables.columns import COLUMNS, Chunk, Kind, column_named, locate_columns
-from alh.tables.text_file import TextFile
+from alh.text_file import TextFile
 
 _Row = dict[str, Any]
 

@@ -5,6 +5,7 @@ Rows may come in any order, so the whole log is held in memory: eight bytes a ce
 
 import difflib
 import logging
+import re
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -21,10 +22,11 @@ from alh.store.parquet_log import read_parquet
 from alh.tables.columns import COLUMNS, OWN_PREFIX, Chunk, squash
 from alh.tables.csv_file import read_csv
 from alh.tables.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
-from alh.tables.text_file import TextFile, first_character
+from alh.tables.times import refuse_spreadsheet_days
+from alh.text_file import TextFile, first_characters
 
 MAX_REQUESTS = 50_000_000
-_SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100, as Excel counts
+_COMMENTS = re.compile(r"(?:\s|(?:#|//)[^\r\n]*)*")
 
 
 def read_log(path: Path) -> Requests:
@@ -43,7 +45,7 @@ def read_log(path: Path) -> Requests:
     if not pieces:
         return Requests.from_records([])
     columns = _joined(pieces)
-    _refuse_spreadsheet_days(path, columns["timestamp"])
+    refuse_spreadsheet_days(path, columns["timestamp"])
     for warning in near_misses(path, other_headings, columns):
         logging.getLogger(__name__).warning("%s", warning)
     order = np.lexsort((columns["timestamp"], Requests.from_columns(columns).observed_at))
@@ -59,8 +61,8 @@ def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
     if starts_with(stream, *ARCHIVE_MAGICS):
         raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
     named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
-    start = first_character(stream)
-    is_json = start == "{" or (named_json and start in ("", "[", "#", "/", "`"))
+    start = _COMMENTS.sub("", first_characters(stream), count=1)
+    is_json = re.match(r"\[?\s*\{", start) or (named_json and start[:1] in ("", "[", "`"))
     with closing(TextFile(path, stream)) as file:
         yield from read_jsonl(file) if is_json else read_csv(file)
 
@@ -74,14 +76,6 @@ def _joined(pieces: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
         )
         for name in sorted(set().union(*pieces))
     }
-
-
-def _refuse_spreadsheet_days(path: Path, times: NDArray[Any]) -> None:
-    if _SPREADSHEET_DAYS[0] < times.min() and times.max() < _SPREADSHEET_DAYS[1] and np.ptp(times) < 60:
-        raise UsageError(
-            f"{path}, column `timestamp`: values such as {times[0]} could be seconds or spreadsheet days; "
-            "write times as ISO 8601 or as epoch seconds"
-        )
 
 
 def near_misses(path: Path, headings: Collection[str], found: Collection[str]) -> Iterator[str]:

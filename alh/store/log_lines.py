@@ -16,7 +16,7 @@ from alh.store.jsonl_log import read_jsonl
 from alh.store.log import near_misses
 from alh.tables.columns import OWN_PREFIX
 from alh.tables.csv_file import read_csv
-from alh.tables.text_file import TextFile
+from alh.text_file import TextFile
 
 _HOPELESS_LINES = 50
 _HEADINGS_CHECKED = 100
@@ -53,7 +53,8 @@ def read_rows(path: Path, block: Block, is_first: bool) -> Rows:
 def _records(
     path: Path, header: bytes | None, lines: Sequence[bytes], lines_before: int, warnings: set[str]
 ) -> Iterator[RequestRecord]:
-    file = TextFile(path, io.BytesIO((header or b"") + b"".join(lines)))
+    # The encoding is not guessed from these lines: one that a crash left zeros in would pass for UTF-16.
+    file = TextFile(path, io.BytesIO((header or b"") + b"".join(lines)), "utf-8-sig")
     file.lines_read = lines_before - bool(header)
     cells = CellReader()
     for chunk in read_csv(file) if header else read_jsonl(file):

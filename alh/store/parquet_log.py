@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import pyarrow.compute
 import pyarrow.parquet
 
 from alh.errors import UsageError

@@ -1,1 +1,1 @@
-"""Reads text files and CSV tables as people really save them, for request logs and for traces alike."""
+"""Reads CSV tables, numbers and times as people really save them, for request logs and for traces alike."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from types import MappingProxyType
@@ -89,13 +89,15 @@ class Chunk:
     place_unit: str = "line"
     other_headings: Sequence[str] = ()
     separator: str | None = None  # of a CSV file
+    headings: Mapping[str, str] = field(default_factory=dict)  # where the file has other names for columns
 
     def refuse(self, row: int, column: str, problem: str) -> UsageError:
-        cell = self.cells[column][row].as_py() if column in self.cells else None
+        scalar = self.cells[column][row] if column in self.cells else pa.NA
+        # Python's times hold neither nanoseconds nor the years that a wrong unit gives.
+        cell = (scalar.cast(pa.string()) if pa.types.is_temporal(scalar.type) else scalar).as_py()
         shown = "an empty cell" if cell is None else repr(f"{cell!s:.60}")
-        return UsageError(
-            f"{self.path}, {self.place_unit} {self.places[row]}, column `{column}`: {shown} {problem}"
-        )
+        where = f"{self.place_unit} {self.places[row]}, column `{self.headings.get(column, column)}`"
+        return UsageError(f"{self.path}, {where}: {shown} {problem}")
 
     def refuse_first(self, wrong: NDArray[np.bool_], column: str, problem: str) -> None:
         if wrong.any():

@@ -7,7 +7,7 @@ knows each row's line, and there blank rows, comments and repeated headers are d
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -17,11 +17,12 @@ import pyarrow.csv
 
 from alh.errors import UsageError
 from alh.tables.columns import Chunk, Naming, column_named, locate_columns
-from alh.tables.text_file import MAX_LINE_CHARS, TextFile
+from alh.text_file import MAX_LINE_CHARS, TextFile
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0_]+[!?]|#N/A|###+")  # like #VALUE!, which is no comment
+_PADDED_QUOTE = re.compile(rf'" +(?=[{_SEPARATORS}\r\n]|$)')
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,26 @@ class _Header:
     headings: list[str]
     positions: dict[str, int]
 
+    def time_in(self, row: list[str]) -> str:
+        position = self.positions["timestamp"]
+        return row[position] if position < len(row) else ""
+
+    def missing_from(self, row: list[str]) -> list[str]:
+        """Some programs leave out the empty cells at the end of a row, and `error` is usually empty."""
+        return [self.headings[i] for name, i in self.positions.items() if i >= len(row) and name != "error"]
+
 
 def read_csv(file: TextFile, named: Naming = column_named) -> Iterator[Chunk]:
     csv.field_size_limit(max(MAX_LINE_CHARS, csv.field_size_limit()))
     header = _find_header(file, named)
     others = [heading for heading in header.headings if heading.strip() and not named(heading)]
+    headings = {name: header.headings[position].strip() for name, position in header.positions.items()}
     for lines, block in file.blocks():
         cells = _split_plain_rows(header, block, len(lines))
-        places, cells = (lines, cells) if cells else _split_any_rows(header, block, lines, file)
-        yield Chunk(file.path, cells, places, other_headings=others, separator=header.separator)
+        places, cells = (lines, cells) if cells else _split_any_rows(header, block, lines, file, named)
+        yield Chunk(
+            file.path, cells, places, other_headings=others, separator=header.separator, headings=headings
+        )
 
 
 def _find_header(file: TextFile, named: Naming) -> _Header:
@@ -89,17 +101,19 @@ def _split_plain_rows(header: _Header, block: str, line_count: int) -> dict[str,
 
 
 def _split_any_rows(
-    header: _Header, block: str, lines: range, file: TextFile
+    header: _Header, block: str, lines: range, file: TextFile, named: Naming
 ) -> tuple[list[int], dict[str, pa.Array]]:
     # A quoted cell may run on past the block, so the reader may take further lines from the file.
     source = chain(io.StringIO(block, newline=""), file.lines(), ["\n"])
-    reader = csv.reader(source, delimiter=header.separator, skipinitialspace=True)
+    row_lines: list[str] = []
+    reader = csv.reader(_noted(source, row_lines), delimiter=header.separator, skipinitialspace=True)
     places, rows = [], []
     while (line := lines.start + reader.line_num) < lines.stop:
         try:
+            row_lines.clear()
             row = next(reader)
-            if lines.start + reader.line_num - 1 > file.lines_read:
-                raise csv.Error
+            if len(row_lines) > 1:
+                _check_quotes(row_lines, header.separator)
         except csv.Error:
             raise UsageError(f"{file.path}, line {line}: a quote opens here and is never closed") from None
         if _holds_a_request(header, row):
@@ -107,25 +121,49 @@ def _split_any_rows(
                 row = _fit(header, row, f"{file.path}, line {line}")
             places.append(line)
             rows.append(row)
+        elif len(row) > 1 and _is_header(header, row):
+            _refuse_other_columns(header, row, f"{file.path}, line {line}", named)
     return places, {
         name: pa.array([row[position] or None for row in rows], pa.string())
         for name, position in header.positions.items()
     }
 
 
+def _noted(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
+    for line in lines:
+        taken.append(line)
+        yield line
+
+
+def _check_quotes(row_lines: list[str], separator: str) -> None:
+    """Unless it is strict, `csv` lets any later quote end a cell that was left open, with the rows between in it."""
+    unpadded = (_PADDED_QUOTE.sub('"', line) for line in row_lines)
+    next(csv.reader(unpadded, delimiter=separator, skipinitialspace=True, strict=True))
+
+
 def _holds_a_request(header: _Header, row: list[str]) -> bool:
-    position = header.positions["timestamp"]
-    time = row[position] if position < len(row) else ""
-    if len(row) == len(header.headings) and re.match(r"[^#]*\d", time):
+    time = header.time_in(row)
+    if re.match(r"[^#]*\d", time) and (len(row) == len(header.headings) or not header.missing_from(row)):
         return True
     if row and _SPREADSHEET_ERROR.fullmatch(row[0]) and "".join(row[1:]).strip():
         return True
     is_blank = not "".join(row).strip(" \t\xa0\x1a")
-    return not (is_blank or row[0].startswith("#") or column_named(time) == "timestamp")
+    return not (is_blank or row[0].startswith("#") or _is_header(header, row))
+
+
+def _is_header(header: _Header, row: list[str]) -> bool:
+    return column_named(header.time_in(row)) == "timestamp"
+
+
+def _refuse_other_columns(header: _Header, headings: list[str], where: str, named: Naming) -> None:
+    if locate_columns(headings, where, named) != header.positions:
+        raise UsageError(
+            f"{where}: this header has other columns than the first, or another order; split the file here"
+        )
 
 
 def _fit(header: _Header, row: list[str], where: str) -> list[str]:
-    """Some programs end each row with a separator, and some leave out the empty cells at its end."""
+    """Some programs end each row with a separator."""
     width = len(header.headings)
     # An unquoted decimal comma pushes its digits into an empty `error`, and looks like a closing separator.
     spilled = len(row) > width and header.positions.get("error") == width - 1 and row[width - 1].isdigit()
@@ -134,12 +172,9 @@ def _fit(header: _Header, row: list[str], where: str) -> list[str]:
             f"{where}, column {width + 1}: the row has {len(row)} cells and the header {width}; "
             f"put quotes around cells that contain {header.separator!r}"
         )
-    missing = [
-        name for name, position in header.positions.items() if position >= len(row) and name != "error"
-    ]
-    if missing:
+    if missing := header.missing_from(row):
         raise UsageError(
-            f"{where}, column `{missing[0]}`: the row ends after {len(row)} of {width} cells; "
+            f"{where}, column `{missing[0].strip()}`: the row ends after {len(row)} of {width} cells; "
             "complete it or remove it"
         )
     return row + [""] * (width - len(row))

@@ -4,15 +4,18 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from alh.batch import Floats
+from alh.errors import UsageError
 from alh.tables.columns import Chunk, to_numpy
 from alh.tables.numbers import NUMBER, NumberReader, matches, tidy
 
 _YEAR_2200 = 7_258_118_400
+_SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100, as Excel counts
 _DATE_THEN_TIME = re.compile(
     r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4}),?[T ]+(\d{1,2})(:\d\d\S*?)\s*([AP]M)?\s*(Z|UTC|GMT|[+-][\d:]+)?"
 )
@@ -82,6 +85,14 @@ class TimeReader:
             )
             raise chunk.refuse(row, self._name, f"{problem}; give every time one")
         self._zoned = zoned
+
+
+def refuse_spreadsheet_days(path: Path, times: Floats) -> None:
+    if _SPREADSHEET_DAYS[0] < times.min() and times.max() < _SPREADSHEET_DAYS[1] and np.ptp(times) < 60:
+        raise UsageError(
+            f"{path}, column `timestamp`: values such as {times[0]} could be seconds or spreadsheet days; "
+            f"{_ADVICE}"
+        )
 
 
 def _seconds(times: pa.Array) -> Floats:

@@ -49,8 +49,6 @@ class Extent:
             raise UsageError("give --requests or --duration, not both")
         if self.requests is not None and not 0 < self.requests <= MAX_REQUESTS:
             raise UsageError(f"--requests must be above 0 and at most {MAX_REQUESTS:,}")
-        if self.duration_s is not None and self.duration_s <= 0:
-            raise UsageError("--duration must be above 0")
 
 
 @dataclass(frozen=True, slots=True)

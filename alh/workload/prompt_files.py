@@ -69,7 +69,7 @@ def find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
     """Names count from the workload file's folder. A folder stands for its visible files."""
     files: dict[str, Path] = {}
     for name in names:
-        path = workload.parent / Path(name).expanduser()
+        path = locate(workload.parent, name)
         found = (
             sorted(p for p in path.iterdir() if p.is_file() and is_visible(p)) if path.is_dir() else [path]
         )
@@ -83,6 +83,16 @@ def find_files(workload: Path, names: Sequence[str]) -> tuple[str, ...]:
     if len(files) > MAX_TYPES:
         raise UsageError(f"{workload} names {len(files):,} prompt files; the limit is {MAX_TYPES:,}")
     return tuple(map(str, files.values()))
+
+
+def locate(folder: Path, name: str) -> Path:
+    """A path as a workload file in `folder` gives it."""
+    if "\0" in name:
+        raise UsageError(f"{name!r} cannot name a file; put a path that has backslashes in single quotes")
+    try:
+        return folder / Path(name).expanduser()
+    except RuntimeError:  # `~draft.txt` is nobody's home
+        return folder / name
 
 
 def is_visible(path: Path) -> bool:

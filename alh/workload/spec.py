@@ -14,7 +14,7 @@ from alh.settings_file import read_settings
 from alh.shipped import shipped_folder
 from alh.workload.body_fields import ExtraBody, Sampling
 from alh.workload.lengths import MAX_TOKENS, MAX_TYPES, Length, Lengths, check_length
-from alh.workload.prompt_files import find_files
+from alh.workload.prompt_files import find_files, locate
 from alh.workload.traces.settings import TraceSettings
 
 MAX_TURNS = 1000
@@ -222,7 +222,7 @@ def load_spec(name_or_file: str) -> Spec:
     if spec.trace:
         from alh.workload.traces.source import check_trace
 
-        check_trace(trace := replace(spec.trace, path=str(folder / Path(spec.trace.path).expanduser())))
+        check_trace(trace := replace(spec.trace, path=str(locate(folder, spec.trace.path))))
         return replace(spec, trace=trace)
     if not spec.prompts:
         return spec

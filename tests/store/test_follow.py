@@ -6,6 +6,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.store.follow import BLOCK_BYTES, Position, next_block
+from alh.store.log_lines import read_rows
 
 
 class Follower:
@@ -89,6 +90,15 @@ def test_a_truncation_that_the_writer_missed_leaves_no_zeros(log):
     log.read()
     log.path.write_bytes(b"\0\0\0\0" + b"3\n")
     assert log.read() == b"3\n"
+
+
+@pytest.mark.parametrize("debris", [b"\0\0\0\0", b"x\0", b"\xff\xfe"])
+def test_a_damaged_line_is_left_out_and_not_taken_for_utf_16(log, debris):
+    log.write(b'{"timestamp": 1}\n' + debris + b'{"timestamp": 2}\n{"timestamp": 3}\n')
+    rows = read_rows(log.path, next_block(log.path, log.position), is_first=True)
+    assert [record.timestamp for record in rows.records] == [1, 3]
+    [problem] = rows.problems
+    assert "line 2" in problem
 
 
 def test_older_files_other_logs_and_damaged_archives_are_passed_over(log):

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from alh import text_file
 from alh.errors import UsageError
 from alh.store import log
 from alh.store.log import read_log
-from alh.tables import text_file
 from tests.store.sample_runs import START, as_lists
 
 HEADER = "timestamp,prompt_type,prompt_tokens,latency_s,error\n"
@@ -87,6 +87,8 @@ SAME = {
     "gzip": gzip.compress(CLEAN.encode()),
     "jsonl": JSONL,
     "jsonl as saved": ("\n" + JSONL.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
+    "jsonl joined, the last file empty": "\ufeff" + JSONL.replace("\n", "\r\ufeff"),
+    "jsonl below comments": "# exported\n\n// by the gateway\n" + JSONL,
     "jsonl with NaN": JSONL.replace("null", "NaN"),
     "jsonl with mixed keys and types": JSONL.replace("prompt_type", "Prompt Type", 1).replace("0.5", '"0.5"'),
     "jsonl with false": JSONL.replace('"error": null', '"error": false'),
@@ -131,6 +133,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (CLEAN.replace("1.234", "1,234"), "line 2, column 6: the row has 6 cells"),
         (CLEAN + "1780000003,caf", "line 4, column `prompt_tokens`: the row ends"),
         (CLEAN.replace("HTTP", '"HTTP'), "line 3: a quote opens here"),
+        (HEADER + '1,"caf\n2,a,,,\n3,"b",,,\n', "line 2: a quote opens here"),
+        (CLEAN + "timestamp,prompt_type,latency_s,prompt_tokens,error\n", "line 4: this header has other"),
+        ("# timestamp,ttft_s\n1,1\n# timestamp,latency_s\n2,9\n", "line 3: this header has other"),
         (with_times("1780000000", ""), "line 3, column `timestamp`: an empty cell"),
         (with_times("1780000000", "0"), "line 3, column `timestamp`.*400 days"),
         (with_times("01/02/2026 10:00", ""), "line 2, column `timestamp`.*day or its month first"),
@@ -157,6 +162,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (JSONL.replace("29123", "true"), "line 1, column `prompt_tokens`: '[Tt]rue' is not a number"),
         (parquet(latency_s=[1, -1]), "row 2, column `latency_s`"),
         (parquet(latency_s=[True, False]), "row 1, column `latency_s`.*not a number"),
+        (parquet(timestamp=pa.array([1, 10**18 + 1], pa.timestamp("ns"))), "row 2.*400 days"),
+        (parquet(timestamp=pa.array([1, 10**15], pa.timestamp("ms", "UTC"))), "row 2.*400 days"),
+        (parquet(prompt_tokens=pa.array([1, 2], pa.duration("ns"))), "row 1.*not a number"),
+        (json.dumps(ROWS, indent=2), "line 1, column 1: .*not an array"),
         (parquet()[:-20], "cannot read"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
         (b"PK\x03\x04", "workbook or an archive"),
@@ -174,6 +183,16 @@ def test_json_values_of_any_type_can_be_text(read):
         columns = read("".join(f"{json.dumps(row | {'timestamp': 1})}\n" for row in chosen))
         expected = [("7", '{"code":500}') if row is rows[0] else ("?", None) for row in chosen]
         assert list(zip(columns["prompt_type"], columns["error"], strict=True)) == expected
+
+
+@pytest.mark.parametrize("ending", ["", ",", ",,"])
+def test_a_type_that_begins_like_a_comment_is_a_request(read, ending):
+    content = f"prompt_type,timestamp,ttft_s,error\n# part 1, of 2\n#help,1,0.5{ending}\n"
+    assert read(content)["prompt_type"] == ["#help"]
+
+
+def test_a_cell_of_several_lines_may_be_padded(read):
+    assert read('timestamp , error , ttft_s\n1 , "a ""b"" ,\nc" , 2\n')["error"] == ['a "b" ,\nc']
 
 
 def test_a_count_with_a_fraction_can_only_be_grouped(read):

@@ -30,6 +30,11 @@ def test_a_file_is_a_type_and_goes_as_the_system_message(tmp_path, encoding):
     assert b'"messages":[{"role":"system","content":"You are' in Request("m", "chat", prompt).body()
 
 
+def test_one_stray_byte_leaves_the_rest_of_a_file_as_it_is(tmp_path):
+    plan = plan_of(tmp_path, "prompts: {files: [prompts]}", a=TEXT.encode() + "5 €".encode("cp1252"))
+    assert plan.sentinels(0)[0].system == f"{TEXT}5 €"
+
+
 def test_completions_get_the_text_and_the_question_together(tmp_path):
     plan = plan_of(tmp_path, "{api: completions, prompts: {files: [prompts/a.txt]}}", a=TEXT.encode())
     prompts = plan.questions(0, 96)
@@ -48,6 +53,9 @@ def test_an_edited_file_is_another_workload(tmp_path):
         ("prompts: {files: [b.txt]}", b"x", r"cannot read .*b\.txt"),
         ("prompts: {files: [prompts]}", b" \n", "is empty"),
         ("prompts: {files: [prompts]}", b"PK\x03\x04\0\0", "is not text"),
+        ("prompts: {files: [prompts]}", "こんにちは、世界".encode("shift-jis"), "is not text"),
+        ("prompts: {files: [~b.txt]}", b"x", r"cannot read .*~b\.txt"),
+        (r'prompts: {files: ["prompts\01.txt"]}', b"x", "cannot name a file"),
         ("prompts: {files: [prompts, a.md]}", b"x", "would both be type `a`"),
         ("{prompts: {files: [prompts]}, types: {weights: [2, 1]}}", b"x", "2 `types.weights` for 1 prompt"),
         ("{prompts: {files: [prompts]}, tokens: {shared: 9}}", b"x", "either `prompts`, or"),

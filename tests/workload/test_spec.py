@@ -10,7 +10,7 @@ MERGE_BOMB = "a0: &a0 {k: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a
 ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(40))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, encoding, line_end):
     path = tmp_path / "my workload.yml"
@@ -35,6 +35,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, encoding, lin
         ("  count: 60", "\tcount: 60", "line 8: .*not tabs"),
         ("content: canary", "content:\xa0canary", "no-break space"),
         (CANARY, f"```yaml\n{CANARY}```", "Markdown fence"),
+        ("content: canary", 'content: "canary', "a quoted scalar that starts on line 4"),
+        (CANARY, f"{CANARY}---\n", "expected a single document"),
+        (CANARY, "trace: {path: ~draft.jsonl}", "cannot read .*~draft.jsonl"),
+        (CANARY, r'trace: {path: "traces\01.jsonl"}', "cannot name a file; .* single quotes"),
         (CANARY, "", "is empty"),
         (CANARY, "#" * 300_000, "limit of 256 KiB"),
         (CANARY, "a: &a [*a, *a]", "expands to more than"),

@@ -9,8 +9,8 @@ from alh.errors import UsageError
 from alh.tables.columns import squash
 from alh.tables.csv_file import read_csv
 from alh.tables.numbers import NumberReader
-from alh.tables.text_file import TextFile
-from alh.tables.times import TimeReader
+from alh.tables.times import TimeReader, refuse_spreadsheet_days
+from alh.text_file import TextFile
 from alh.workload.traces.rows import MAX_TOKENS, Outline
 
 _COLUMNS: Mapping[str, str] = MappingProxyType(
@@ -38,7 +38,7 @@ def table_format(start: str) -> str | None:
 def read_table(file: TextFile) -> Iterator[Outline]:
     numbers = NumberReader()
     times = TimeReader("timestamp", numbers)
-    for chunk in read_csv(file, lambda heading: _COLUMNS.get(squash(heading))):
+    for number, chunk in enumerate(read_csv(file, lambda heading: _COLUMNS.get(squash(heading)))):
         if not chunk.cells.keys() >= set(_LENGTHS):
             raise UsageError(
                 f"{file.path} needs the columns ContextTokens and GeneratedTokens, "
@@ -49,6 +49,8 @@ def read_table(file: TextFile) -> Iterator[Outline]:
         numbers.learn_decimal_marks(chunk)
         seconds = times.read(chunk)
         chunk.refuse_first(np.isnan(seconds), "timestamp", "is not a time")
+        if number == 0:
+            refuse_spreadsheet_days(file.path, seconds)
         inputs, outputs = lengths = [numbers.read(chunk, name) for name in _LENGTHS]
         for name, tokens in zip(_LENGTHS, lengths, strict=True):
             is_length = (tokens == np.floor(tokens)) & (tokens <= MAX_TOKENS)

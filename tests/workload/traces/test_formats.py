@@ -152,13 +152,17 @@ GOOD = json.dumps(outline(900_000, [1]))
         ('{"url": "/v1/embeddings", "body": {"input": "secret"}}', "line 1 .*`url`"),
         ('{"messages": [{"role": "assistant", "content": "secret"}]}', "line 1 .*nothing to answer"),
         ('{"turns": ' + "[" * 100_000, "line 1: "),
-        ("TIMESTAMP,ContextTokens,GeneratedTokens\n1,5,5\n2,,5\n", "line 3, .*whole number"),
+        (
+            "TIMESTAMP,ContextTokens,GeneratedTokens\n1,5,5\n2,,5\n",
+            "line 3, column `ContextTokens`.*whole number",
+        ),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens\n45246.76,5,5\n45246.8,5,5\n", "spreadsheet days"),
         ("TIMESTAMP,ContextTokens,GeneratedTokens\n", "holds no requests"),
         ('{"conversations": [{"from": "hunam", "value": "secret"}]}', "line 1 .*`from` cannot be 'hunam'"),
         ("[]", "holds no requests"),
         ("", "is empty"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_file_is_refused_before_the_run(tmp_path, text, problem):
     (path := tmp_path / "trace.jsonl").write_text(text)
