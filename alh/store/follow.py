@@ -10,6 +10,7 @@ import re
 import zlib
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, cast
 
@@ -22,6 +23,7 @@ BLOCK_BYTES = 1 << 20  # also the longest line
 _MARK_BYTES = 1024
 _HEADER_BYTES = 1 << 16
 _NOT_LINES = (b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
+_NUMBER_CELL = re.compile(rb'(?:^|[,;\t|])[ "]*\d')
 
 
 class Position(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,6 +31,7 @@ class Position(msgspec.Struct, frozen=True, kw_only=True):
     offset: int = 0
     line: int = 0  # lines before the offset
     mark: int = 0  # CRC-32 of the file's first bytes, and of the last before the offset
+    header: bytes | None = None  # the latest, since a writer that restarts may go on with other columns
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,7 @@ def _open(path: Path, stack: ExitStack) -> _File:
 
 def _read(file: _File, position: Position, is_finished: bool = False) -> Block | None:
     header, header_end = _header(file.read(0, _HEADER_BYTES))
-    offset, line = position.offset, position.line
+    offset, line, header = position.offset, position.line, position.header or header
     if offset < header_end:
         offset, line = header_end, len(file.read(0, header_end).splitlines())
     data = file.read(offset, BLOCK_BYTES)
@@ -140,11 +143,17 @@ def _read(file: _File, position: Position, is_finished: bool = False) -> Block |
         return None
     # A writer that did not notice a truncation leaves zeros up to its old place.
     lines = data[:end].lstrip(b"\0").splitlines(keepends=True)
-    lines_after = line + sum(text.endswith((b"\n", b"\r")) for text in lines)
+    rows = list(takewhile(lambda text: not _is_header(text), lines)) if header else lines
+    new_header = lines[len(rows)] if len(rows) < len(lines) else None
+    end -= sum(map(len, lines[len(rows) + 1 :]))
     after = Position(
-        modified_ns=file.modified_ns, offset=offset + end, line=lines_after, mark=file.mark(offset + end)
+        modified_ns=file.modified_ns,
+        offset=offset + end,
+        line=line + sum(text.endswith((b"\n", b"\r")) for text in lines[: len(rows) + 1]),
+        mark=file.mark(offset + end),
+        header=new_header or header,
     )
-    return Block(header, lines, line, after, has_more=is_full)
+    return Block(header, rows, line, after, has_more=is_full or new_header is not None)
 
 
 def _is_whole_object(text: bytes) -> bool:
@@ -161,6 +170,15 @@ def _header(start: bytes) -> tuple[bytes | None, int]:
         end += len(line)
         if line.lstrip().startswith((b"{", b"\xef\xbb\xbf{")) or not line.endswith((b"\n", b"\r")):
             break
-        if "timestamp" in map(column_named, re.split(r"[,;\t|]", line.decode(errors="ignore"))):
+        if _names_the_time(line):
             return line, end
     return None, 0
+
+
+def _is_header(line: bytes) -> bool:
+    """Not a row whose prompt type or error is the word "timestamp"."""
+    return not _NUMBER_CELL.search(line) and not line.startswith(b"#") and _names_the_time(line)
+
+
+def _names_the_time(line: bytes) -> bool:
+    return "timestamp" in map(column_named, re.split(r"[,;\t|]", line.decode(errors="ignore")))

@@ -117,6 +117,24 @@ async def test_the_usual_spellings_give_the_same_result(tmp_path, log, content):
     assert (summary.requests, summary.acceptance_length) == (2, 3)
 
 
+@pytest.mark.parametrize("lines_before_restart", [2, 3, 4, 6])
+async def test_a_second_header_brings_its_own_columns(tmp_path, log, lines_before_restart):
+    lines = [
+        "timestamp,spec_steps,accepted_tokens",
+        "1780000000,10,20",
+        "accepted_tokens,prompt_type,spec_steps,timestamp",
+        "20,all,10,1780000001",
+        "20,timestamp,10,1780000002",
+        "20,all,ten,1780000003",
+    ]
+    for part in (lines[:lines_before_restart], lines[lines_before_restart:]):
+        append(log, *part)
+        verdict = await verdict_of(tmp_path, log=log)
+    seen = {name: (summary.requests, summary.acceptance_length) for name, summary in verdict.types.items()}
+    assert seen == {"all": (2, 3), "timestamp": (1, 3)}
+    assert any("so far: 1" in note and "line 6, column `spec_steps`" in note for note in verdict.notes)
+
+
 async def test_a_misnamed_column_is_pointed_out(tmp_path, log):
     append(log, {"timestamp": START, "ttft_ms": 50})
     assert any("is it `ttft_s`?" in note for note in (await verdict_of(tmp_path, log=log)).notes)
