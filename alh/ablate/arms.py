@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from alh.canary import MODEL_NAME, PAIR_NAMES, pair_paths
 from alh.errors import UsageError
+from alh.home import expand_home
 from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.settings_file import Word, as_word, read_settings
 
@@ -25,7 +26,7 @@ class Arm(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def applied_to(self, target: Target) -> Target:
         if self.vllm or self.engine:
-            vllm = Path(self.vllm).expanduser() if self.vllm else target.vllm if self.engine == VLLM else None
+            vllm = expand_home(self.vllm) if self.vllm else target.vllm if self.engine == VLLM else None
             target = replace(target, engine=self.engine or VLLM, vllm=vllm)
         return replace(
             target,

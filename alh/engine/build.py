@@ -1,7 +1,6 @@
 """From options to a scheduler and a runner: finds the checkpoints, sizes the cache, joins the parts."""
 
 import math
-import os
 from bisect import bisect_right
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from alh.engine.runner import Runner, block_shapes, kv_groups
 from alh.engine.sampling.sampler import Sampler
 from alh.engine.scheduler import Scheduler
 from alh.errors import UsageError
+from alh.home import expand_home
 
 _DEFAULT_DRAFT_TOKENS = 5
 _DEFAULT_CACHE_TOKENS = 131_072
@@ -68,20 +68,16 @@ def _find_checkpoints(options: Options) -> tuple[Path, Path | None]:
     if options.model in PAIR_NAMES:
         target, draft = pair_paths(options.model)
     else:
-        target, draft = _folder(options.model), None
+        target, draft = expand_home(options.model), None
         if not target.is_dir():
             raise UsageError(
                 f"--model {options.model} is neither a folder nor one of {', '.join(PAIR_NAMES)}"
             )
     if options.draft:
-        draft = _folder(options.draft)
+        draft = expand_home(options.draft)
     if options.draft_tokens and not draft:
         raise UsageError("--draft-tokens needs an EAGLE-3 head; name its folder with --draft")
     return target, None if options.draft_tokens == 0 else draft
-
-
-def _folder(name: str) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for an unknown user)
 
 
 def _settle_limits(options: Options, target: Llama, head: EagleHead | None) -> Limits:

@@ -1,6 +1,7 @@
 """What the plugin is asked to do, and the environment variables that say it."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class Settings:
             raise ValueError(f"ALH_KV_AUDIT is {audit!r}; set it to 1 or 0")
         return cls(
             patches=tuple(environment.get("ALH_PATCHES", "").replace(",", " ").split()),
-            request_log=Path(log).expanduser() if log else None,
+            request_log=Path(os.path.expanduser(log)) if log else None,  # noqa: PTH111 (Path's raises on `~x`)
             request_log_mb=_megabytes(environment.get("ALH_REQUEST_LOG_MB")),
             kv_audit=audit in _ON,
             reports=Path(reports) if reports else None,

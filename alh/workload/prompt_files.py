@@ -7,6 +7,7 @@ from pathlib import Path
 from random import Random
 
 from alh.errors import UsageError
+from alh.home import expand_home
 from alh.text_file import read_text
 from alh.workload.lengths import MAX_TYPES
 
@@ -89,10 +90,7 @@ def locate(folder: Path, name: str) -> Path:
     """A path as a workload file in `folder` gives it."""
     if "\0" in name:
         raise UsageError(f"{name!r} cannot name a file; put a path that has backslashes in single quotes")
-    try:
-        return folder / Path(name).expanduser()
-    except RuntimeError:  # `~draft.txt` is nobody's home
-        return folder / name
+    return folder / expand_home(name)
 
 
 def is_visible(path: Path) -> bool:

@@ -49,6 +49,11 @@ def test_only_an_arm_that_passes_counts_as_a_cure():
     ]
 
 
+def test_only_a_real_home_is_expanded():
+    for given, path in (("~/a", Path.home() / "a"), ("~no such user/a", Path("~no such user/a"))):
+        assert Arm(name="other", vllm=given).applied_to(Target()).vllm == path
+
+
 def test_an_arm_that_could_not_be_judged_is_no_pass():
     assert (
         conclude([result("a", Outcome.PASS), result("b", Outcome.INCONCLUSIVE)], []).verdict == "inconclusive"

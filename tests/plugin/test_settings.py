@@ -28,6 +28,11 @@ def test_variables_as_people_write_them():
     assert Settings.from_environment(expected.variables()) == expected
 
 
+def test_only_a_real_home_is_expanded():
+    for given, path in (("~/a", Path.home() / "a"), ("~no such user/a", Path("~no such user/a"))):
+        assert Settings.from_environment({"ALH_REQUEST_LOG": given}).request_log == path
+
+
 @pytest.mark.parametrize(
     "name, value",
     [
