@@ -27,9 +27,10 @@ class _PolicySection(msgspec.Struct, frozen=True):
 
 
 def analyze(
-    paths: Sequence[Path], baseline_path: Path | None, policy: Policy | None, files: ReportFiles
+    paths: Sequence[Path], baseline_path: Path | None, policy_name: str | None, files: ReportFiles
 ) -> Verdict:
     """The policy and the baseline default to those that the first stored run had."""
+    policy = load_policy(policy_name) if policy_name else None
     inputs = [open_input(path) for path in paths]
     refuse_repeats(paths)
     shards = shards_among(inputs)
@@ -43,7 +44,7 @@ def analyze(
     outputs = [path for path in (files.html, files.junit, files.markdown) if path]
     refuse_repeats(outputs)
     for output in outputs:
-        refuse_overwriting(output, [*paths, baseline_path] if baseline_path else paths)
+        refuse_overwriting(output, [Path(name) for name in (*paths, baseline_path, policy_name) if name])
 
     baseline = load_baseline(baseline_path, run.info if run else None) if baseline_path else None
     detector, timeline = Detector(policy, baseline), Timeline()

@@ -119,7 +119,7 @@ def analyze(
     return _analyze.analyze(
         [Path(run) for run in runs],
         _path(baseline),
-        None if policy is None else _analyze.load_policy(fspath(policy)),
+        _name(policy),
         ReportFiles(_path(html), _path(junit), _path(markdown)),
     )
 

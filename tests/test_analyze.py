@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.analysis.verdict import Outcome
-from alh.analyze import analyze, load_policy
+from alh.analyze import analyze
 from alh.errors import UsageError
 from alh.records import Role
 from alh.report.files import ReportFiles, write_reports
@@ -55,8 +55,8 @@ def test_a_run_is_judged_by_its_own_policy_unless_given_another(tmp_path):
     run = store(tmp_path, HEALTHY, workload={"policy": {"min_requests": 5000}})
     (tmp_path / "policy.yaml").write_text("policy: {min_requests: 1000}")
     assert judge(run).verdict is Outcome.INCONCLUSIVE
-    assert judge(run, policy=load_policy(str(tmp_path / "policy.yaml"))).verdict is Outcome.PASS
-    assert judge(run, policy=load_policy("canary")).verdict is Outcome.PASS
+    assert judge(run, policy=str(tmp_path / "policy.yaml")).verdict is Outcome.PASS
+    assert judge(run, policy="canary").verdict is Outcome.PASS
 
 
 @pytest.mark.parametrize("as_log", [False, True])
@@ -80,9 +80,11 @@ def test_a_run_folder_gets_all_four_reports(tmp_path):
     assert {"report.html", "junit.xml", "summary.md"} < {path.name for path in run.iterdir()}
 
 
-def test_a_report_never_replaces_an_input(tmp_path):
+@pytest.mark.parametrize("name", ["run.sqlite", "strict.yaml"])
+def test_a_report_never_replaces_an_input(tmp_path, name):
+    (policy := tmp_path / "strict.yaml").write_text("policy: {}")
     with pytest.raises(UsageError, match="would destroy the input"):
-        analyze([store(tmp_path, HEALTHY)], None, None, ReportFiles(junit=tmp_path / "run.sqlite"))
+        analyze([store(tmp_path, HEALTHY)], None, str(policy), ReportFiles(junit=tmp_path / name))
 
 
 def test_an_empty_log_is_inconclusive_and_a_bad_one_is_a_usage_error(tmp_path):

@@ -33,11 +33,8 @@ def analyze(
     ] = None,
 ) -> None:
     """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive."""
-    from alh.analyze import analyze, load_policy
+    from alh.analyze import analyze
     from alh.report.files import ReportFiles
-    from alh.store.inputs import refuse_overwriting
 
-    for output in filter(None, (html, junit, markdown)):
-        refuse_overwriting(output, [Path(policy)] if policy else [])
     files = ReportFiles(html, junit, markdown)
-    finish(analyze(inputs, baseline, load_policy(policy) if policy else None, files), as_json)
+    finish(analyze(inputs, baseline, policy, files), as_json)

@@ -1,6 +1,5 @@
 import pytest
 
-from alh.cli.analyze import analyze
 from alh.errors import UsageError
 from alh.records import Pulse
 from alh.store import inputs, run
@@ -33,9 +32,3 @@ def test_runs_and_logs_merge_by_time(tmp_path, monkeypatch):
 def test_an_input_given_twice_is_refused(tmp_path):
     with pytest.raises(UsageError, match="given twice"):
         refuse_repeats([store(tmp_path, []), tmp_path / "run.sqlite"])
-
-
-def test_a_report_never_replaces_the_policy(tmp_path):
-    (policy := tmp_path / "strict.yaml").write_text("policy: {}")
-    with pytest.raises(UsageError, match="would destroy the input"):
-        analyze([store(tmp_path / "run", traffic(3))], policy=str(policy), markdown=policy)

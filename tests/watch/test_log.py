@@ -6,7 +6,6 @@ import time
 import msgspec
 import pytest
 
-from alh.analysis.policy import Policy
 from alh.analyze import analyze
 from alh.errors import UsageError
 from alh.plugin.log_file import LogFile
@@ -62,7 +61,8 @@ async def test_a_fall_is_found_live_as_analyze_finds_it(tmp_path, log):
         await watch.says("ALERT")
         await watch.until(lambda: count(tmp_path) == len(written))
     assert [finding.prompt_type for finding in watch.verdict.findings] == ["b"]
-    assert watch.verdict.findings == analyze([log], None, Policy(resolve_alerts=True), ReportFiles()).findings
+    (policy := tmp_path / "policy.yaml").write_text("policy: {resolve_alerts: true}")
+    assert watch.verdict.findings == analyze([log], None, str(policy), ReportFiles()).findings
 
 
 async def test_bad_lines_are_left_out_and_named(tmp_path, log):
