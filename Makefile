@@ -8,10 +8,11 @@ VLLM ?= .venv-vllm/$(VLLM_VERSION)
 BASELINE ?= baselines/canary
 OUT ?= runs/nightly-$(shell date +%Y%m%d-%H%M%S)
 NIGHTLY_DURATION ?= 30m
+SEEDS ?= 0 1 2
 JOBS ?= 2
 
 # Make itself says nothing about a setting that is misspelt, or left empty by an unset shell variable.
-SETTINGS := PYTHON VLLM_VERSION VLLM BASELINE OUT NIGHTLY_DURATION JOBS
+SETTINGS := PYTHON VLLM_VERSION VLLM BASELINE OUT NIGHTLY_DURATION SEEDS JOBS
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
 $(foreach name,$(filter-out $(SETTINGS),$(GIVEN)),$(warning $(name) is none of the settings: $(SETTINGS)))
 $(foreach name,$(SETTINGS),$(if $($(name)),,$(error $(name) is empty; give it a value, or leave it out)))
@@ -57,10 +58,10 @@ baseline: $(READY)
 	mkdir -p "$(BASELINE)"
 	cp runs/baseline/run.sqlite "$(BASELINE)"
 
-# The drift on unmodified vLLM 0.22.1, then patched, then on a fixed release: nine soaks of five minutes.
+# The drift on unmodified vLLM 0.22.1, then patched, then on a fixed release: three soaks for each seed.
 reproduce: vllm
 	$(BIN)/python scripts/install_vllm.py 0.22.1
-	$(BIN)/python -m benchmarks.reproduce vllm
+	$(BIN)/python -m benchmarks.reproduce vllm --seeds $(SEEDS)
 	$(BIN)/pytest -m reproduction
 
 # False alarms and delay on simulated twelve-hour runs.

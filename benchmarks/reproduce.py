@@ -3,6 +3,9 @@
     python -m benchmarks.reproduce embedded   # healthy, and with stale-lookahead: 25 minutes
     python -m benchmarks.reproduce vllm       # 0.22.1, patched, and 0.32.0: an hour
 
+Damage grows with requests and not with time. So a seed's healthy soaks go first, and where their pace is too slow for
+ENOUGH_REQUESTS, the soak that must fail is lengthened to match.
+
 Each run is kept under --out. With --resume, one that is already there is judged again instead of refused.
 """
 
@@ -14,13 +17,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HOT = {f"type-0{index}" for index in range(5)}
+ENOUGH_REQUESTS = 3500
 
 
 @dataclass(frozen=True)
 class Arm:
     name: str
     drifts: bool
-    arguments: str
+    duration_s: int
+    arguments: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,30 +35,35 @@ class Suite:
 
 
 def on_vllm(version: str) -> str:
-    return f"--duration 5m --engine vllm --vllm .venv-vllm/{version} --kv-audit"
+    return f"--engine vllm --vllm .venv-vllm/{version} --kv-audit"
 
 
 SUITES = {
     "embedded": Suite(
         5,
         (
-            Arm("stale-lookahead", True, "--duration 3m --fault stale-lookahead"),
-            Arm("healthy", False, "--duration 90s"),
+            Arm("stale-lookahead", True, 180, "--fault stale-lookahead"),
+            Arm("healthy", False, 90),
         ),
     ),
     "vllm": Suite(
         3,
         (
-            Arm("0.22.1", True, on_vllm("0.22.1")),
-            Arm("0.22.1-patched", False, f"{on_vllm('0.22.1')} --patch lookahead"),
-            Arm("0.32.0", False, on_vllm("0.32.0")),
+            Arm("0.22.1", True, 300, on_vllm("0.22.1")),
+            Arm("0.22.1-patched", False, 300, f"{on_vllm('0.22.1')} --patch lookahead"),
+            Arm("0.32.0", False, 300, on_vllm("0.32.0")),
         ),
     ),
 }
 
 
-def verdict_of(arm: Arm, seed: int, folder: Path, resume: bool) -> dict:
-    soak = ["soak", *arm.arguments.split(), "--seed", str(seed), "--out"]
+def duration_of(arm: Arm, healthy_rates: list[float]) -> int:
+    rate = min(healthy_rates, default=0)
+    return max(arm.duration_s, round(ENOUGH_REQUESTS / rate)) if arm.drifts and rate else arm.duration_s
+
+
+def verdict_of(arm: Arm, duration_s: int, seed: int, folder: Path, resume: bool) -> dict:
+    soak = ["soak", *arm.arguments.split(), "--duration", f"{duration_s}s", "--seed", str(seed), "--out"]
     command = ["analyze"] if resume and (folder / "verdict.json").exists() else soak
     done = subprocess.run(
         [sys.executable, "-m", "alh", *command, folder, "--json"], stdout=subprocess.PIPE, check=False
@@ -96,15 +106,20 @@ def main() -> None:
     options = parser.parse_args()
     suite = SUITES[options.suite]
     rows, wrong = [], []
-    for arm in suite.arms:
-        for seed in (options.seeds or range(suite.seeds)) if arm.name in (options.arms or [arm.name]) else ():
-            folder = options.out / f"{arm.name}-{seed}"
-            right, cells = judge(arm, verdict_of(arm, seed, folder, options.resume))
-            rows.append([arm.name, str(seed), *cells])
+    arms = [arm for arm in suite.arms if arm.name in (options.arms or [arm.name])]
+    for seed in options.seeds or range(suite.seeds):
+        healthy_rates: list[float] = []
+        for arm in sorted(arms, key=lambda arm: arm.drifts):
+            folder, duration_s = options.out / f"{arm.name}-{seed}", duration_of(arm, healthy_rates)
+            verdict = verdict_of(arm, duration_s, seed, folder, options.resume)
+            healthy_rates += [] if arm.drifts else [verdict["requests"]["ok"] / duration_s]
+            right, cells = judge(arm, verdict)
+            rows.append([arm.name, str(seed), f"{duration_s} s", *cells])
             wrong += [] if right else [str(folder)]
     header = [
         "Server",
         "Seed",
+        "Traffic",
         "Verdict",
         "Requests",
         "Types named, hot + cold",
@@ -112,7 +127,7 @@ def main() -> None:
         "Hot sentinels",
         "KV audit",
     ]
-    for row in (header, ["---"] * len(header), *rows):
+    for row in (header, ["---"] * len(header), *sorted(rows)):
         print(f"| {' | '.join(row)} |")
     if wrong or not rows:
         sys.exit(f"not as expected: {', '.join(wrong) or 'no arm has that name'}")

@@ -32,7 +32,7 @@ jobs:
   # Too slow for every change: proof that the gate can still fail, and still stay silent.
   proof:
     runs-on: ubuntu-latest
-    timeout-minutes: 120
+    timeout-minutes: 180
     strategy:
       fail-fast: false
       matrix:
