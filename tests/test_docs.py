@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import typer.main
+from typer.testing import CliRunner
 
 from alh.cli import commands
 from tests.conftest import ROOT
@@ -96,6 +97,13 @@ def test_flags_that_stand_alone_exist(page):
 def test_make_targets_exist(page):
     named = {found[1] for line in code(page) if (found := re.match(r"make ([\w-]+)", line))}
     assert named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+
+
+@pytest.mark.parametrize("name", ALH.commands)
+def test_help_shows_every_flag_whole_in_80_columns(name):
+    shown = CliRunner().invoke(commands(), [name, "--help"], env={"COLUMNS": "80"}).output
+    plain = re.sub(r"\x1b\[[\d;]*m", "", shown)  # on GitHub, typer forces colour
+    assert [flag for flag in flags(ALH.commands[name]) if flag[0] == "-" and flag not in plain] == []
 
 
 def test_the_readme_leads_to_every_page():

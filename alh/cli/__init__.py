@@ -41,9 +41,9 @@ def commands() -> typer.Typer:
         analyze.analyze,
         export.export,
         workload.workload,
-        serve.serve,
     ):
         app.command()(command)
+    app.command(cls=serve.PlainHelp)(serve.serve)
     app.add_typer(grafana.commands())
     return app
 

@@ -1,11 +1,20 @@
 """`alh serve`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from alh.canary import PAIR_NAMES
 from alh.engine.options import Fault, Options, parse_faults, parse_retention
+
+
+class PlainHelp(TyperCommand):
+    """The flags have vLLM's long names, which the usual table cuts short in 80 columns."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.rich_markup_mode = None
 
 
 def serve(
