@@ -174,13 +174,6 @@ class StoredRun:
         with self._snapshot() as db:
             return _records(db, Event, -math.inf, math.inf)
 
-    def last_pulse_before(self, moment: float) -> float | None:
-        """A kill leaves no event, so this is when the run was last known to be going."""
-        with self._snapshot() as db:
-            query = "SELECT max(observed_at) FROM pulses WHERE observed_at < ?"
-            at: float | None = db.execute(query, [moment]).fetchone()[0]
-        return at
-
     def is_finished(self) -> bool:
         """False for a soak that was killed or interrupted, or that is still running."""
         return self.info.shard is None or any(event.kind is EventKind.FINISHED for event in self.events())

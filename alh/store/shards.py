@@ -1,14 +1,12 @@
 """The shards of one soak, read as the one run that they are slices of."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from alh.analysis.wording import some_of
-from alh.batch import Batch, Requests
+from alh.batch import Batch
 from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.records import Event, EventKind, Pulse, Scrape, Shard
@@ -31,9 +29,6 @@ class Shards:
         self._pulses: dict[int, Pulse] = {}
         self._scrapers: dict[tuple[str, str], tuple[int, float]] = {}  # who read each last, and when
         self._sending: set[int] = set()
-        # A trace's requests hit what other shards' requests cached, so they miss once one of those stops.
-        stops = (_traffic_broke_off_at(run) for run in self.runs if self.info.workload.get("trace"))
-        self._out_of_step_at = min(stops, default=math.inf)
 
     def batches(self) -> Iterator[Batch]:
         self._pulses, self._scrapers, self._sending = {}, {}, set()
@@ -46,9 +41,7 @@ class Shards:
                     pulses.append(self._pulse_of_all(place, record))
                 else:
                     events.append(self._event_of_all(place, record))
-            requests = _expecting_no_hit_from(
-                self._out_of_step_at, interleaved(list(parts.values())).requests
-            )
+            requests = interleaved(list(parts.values())).requests
             yield Batch(requests, list(filter(None, scrapes)), pulses, list(filter(None, events)))
 
     def remarks(self) -> list[tuple[EventKind, str]]:
@@ -60,10 +53,6 @@ class Shards:
         if len({run.info.url for run in self.runs}) > 1:
             remarks.append(
                 (EventKind.NOTICE, "The shards used different URLs; sentinels cover only shard 0's.")
-            )
-        if self._out_of_step_at < math.inf:
-            remarks.append(
-                (EventKind.NOTICE, "A shard broke off, so the trace's hits are judged only until then.")
             )
         starts = {str(_shard(run)): at for run in self.runs if (at := _traffic_start(run)) is not None}
         if starts and (stagger_s := max(starts.values()) - min(starts.values())) > _MOST_STAGGER_S:
@@ -152,25 +141,9 @@ def _traffic_start(run: StoredRun) -> float | None:
     return next((e.observed_at for e in run.events() if e.kind is EventKind.TRAFFIC_STARTED), None)
 
 
-def _traffic_broke_off_at(run: StoredRun) -> float:
-    """Infinity if it did not."""
-    if (began_at := _traffic_start(run)) is None:
-        return math.inf
-    later = (event for event in run.events() if event.observed_at > began_at)
-    end = next((e for e in later if e.kind in (EventKind.TRAFFIC_ENDED, EventKind.RESUMED)), None)
-    if end and end.kind is EventKind.TRAFFIC_ENDED:
-        return math.inf
-    return run.last_pulse_before(end.observed_at if end else math.inf) or began_at
-
-
 def _in_order(parts: dict[int, Batch]) -> list[tuple[int, Scrape | Pulse | Event]]:
     tagged: list[tuple[int, Scrape | Pulse | Event]] = []
     for place, batch in parts.items():
         for records in (batch.scrapes, batch.pulses, batch.events):
             tagged += ((place, record) for record in records)
     return sorted(tagged, key=lambda pair: pair[1].observed_at)
-
-
-def _expecting_no_hit_from(at: float, requests: Requests) -> Requests:
-    void = (requests.timestamp >= at) & (requests.expected_hit_tokens >= 0)
-    return dataclasses.replace(requests, expected_hit_tokens=np.where(void, 0, requests.expected_hit_tokens))

@@ -1,4 +1,3 @@
-import pytest
 from msgspec.structs import replace
 
 from alh.analyze import analyze
@@ -21,9 +20,8 @@ def shard_of_a_trace(folder, index, until_s):
     )
 
 
-@pytest.mark.parametrize(("other_until_s", "signals"), [(400, set()), (800, {"cache_hit_rate"})])
-def test_a_trace_is_not_expected_to_hit_what_a_dead_shard_never_sent(tmp_path, other_until_s, signals):
-    folders = [shard_of_a_trace(tmp_path / "0", 0, 800), shard_of_a_trace(tmp_path / "1", 1, other_until_s)]
+def test_hits_are_still_judged_after_a_shard_has_died(tmp_path):
+    """Each shard expects hits only on what it sent itself, so the other's death excuses no miss."""
+    folders = [shard_of_a_trace(tmp_path / "0", 0, 800), shard_of_a_trace(tmp_path / "1", 1, 400)]
     verdict = analyze(folders, None, None, ReportFiles())
-    assert {finding.signal for finding in verdict.findings} == signals
-    assert any("judged only until then" in note for note in verdict.notes) == (not signals)
+    assert {finding.signal for finding in verdict.findings} == {"cache_hit_rate"}
