@@ -7,7 +7,7 @@ from tests.plugin.releases import Release
 def pytest_collection_modifyitems(items):
     """All the tests of a release go to one worker, which then imports it once."""
     for item in items:
-        if "release" in item.fixturenames:
+        if item.get_closest_marker("releases"):
             item.add_marker(pytest.mark.xdist_group(item.callspec.params["version"]))
 
 
