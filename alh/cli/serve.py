@@ -54,7 +54,8 @@ def serve(
     device: Annotated[str, Option(metavar="cpu|cuda", help="Where the model runs.")] = Options.device,
     fault: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help=f"Switch on a real bug; repeatable: {', '.join(Fault)}."),
+        # A paragraph that starts with \b is not wrapped, which would break the names at their hyphens.
+        Option(metavar="NAME", help="\n".join(["\b", "Switch on a real bug; repeatable:", *Fault])),
     ] = None,
 ) -> None:
     """Run the embedded engine: a small inference server that speaks vLLM's API."""
