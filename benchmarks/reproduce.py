@@ -1,6 +1,6 @@
 """Soaks that must fail and soaks that must pass, on several seeds. Exits 1 if any does not.
 
-    python -m benchmarks.reproduce embedded   # healthy, and with stale-lookahead: about 35 minutes
+    python -m benchmarks.reproduce embedded   # healthy, and with stale-lookahead: half an hour or more
     python -m benchmarks.reproduce vllm       # 0.22.1, patched, and 0.32.0: one to two hours
 
 Damage grows with requests and not with time. So a seed's healthy soaks go first, and where their pace is too slow for

@@ -36,9 +36,8 @@ def _steps_have_drafts(counters: CounterTotals) -> bool:
     """With n-gram most steps have none, and a stream shows each of those as a draft that was rejected."""
     if counters.spec_steps is None or counters.accepted_tokens is None or not counters.output_tokens:
         return False
-    decoded = counters.output_tokens - (
-        counters.finished_requests or 0
-    )  # a first token comes from the prefill
+    from_prefills = counters.finished_requests or 0
+    decoded = counters.output_tokens - from_prefills
     return counters.spec_steps + counters.accepted_tokens >= _VERIFIED_SHARE * decoded
 
 
