@@ -37,7 +37,7 @@ lint: $(READY)
 
 # Whole soaks of the embedded engine, and installs from a wheel and from git.
 test-slow: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m slow
+	$(BIN)/pytest -n $(JOBS) --maxschedchunk 1 -m slow
 
 test-vllm: vllm
 	$(BIN)/pytest -m vllm

@@ -16,6 +16,10 @@ ROOT = Path(__file__).parents[1]
 VLLM = Path(os.environ.get("ALH_TEST_VLLM", ROOT / ".venv-vllm" / "0.32.0"))
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("longest"))
+
+
 @contextmanager
 def launched(target, folder):
     """The URL of `target`, running with the canary workload's settings."""

@@ -32,9 +32,16 @@ def test_an_install_soaks_from_another_folder(tmp_path, source):
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    argv = [home / "bin/alh", "soak", "--duration", "3s", "--out", "run", "--json"]
-    done = subprocess.run(argv, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=False)
-    verdict = json.loads(done.stdout)
+
+    def installed_alh(*arguments):
+        argv = [home / "bin/alh", *arguments, "--json"]
+        done = subprocess.run(argv, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=False)
+        return json.loads(done.stdout)
+
+    # Warming up all the types of a shipped workload would take a minute.
+    assert len(installed_alh("workload", "canary")["types"]) > 50
+    small = ROOT / "tests/soak/small.yaml"
+    verdict = installed_alh("soak", "--workload", small, "--duration", "3s", "--out", "run")
     assert (verdict["findings"], verdict["requests"]["failed"]) == ([], 0)
     assert verdict["types"]["type-00"]["acceptance_length"] > 2
     assert (tmp_path / "run/report.html").exists()

@@ -139,6 +139,7 @@ def test_a_baseline_that_is_no_run_is_refused_before_an_engine_is_looked_for(tmp
 
 
 @pytest.mark.slow
+@pytest.mark.longest
 def test_stale_lookahead_is_caught_live_and_a_replay_agrees_to_the_instant(tmp_path):
     argv = [*ALH, "soak", "--duration", "7m", "--fault", "stale-lookahead", "--out", tmp_path, "--json"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as soak:
