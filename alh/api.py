@@ -10,6 +10,8 @@ from pathlib import Path
 
 from alh import analyze as _analyze
 from alh.analysis.verdict import (
+    Coverage,
+    CoverageState,
     Evidence,
     Finding,
     Outcome,
@@ -29,6 +31,8 @@ from alh.soak import run as _soak
 from alh.soak.options import SoakOptions
 
 __all__ = [
+    "Coverage",
+    "CoverageState",
     "Evidence",
     "Finding",
     "NotReadyError",

@@ -71,9 +71,14 @@ class Scrape(Struct, frozen=True, kw_only=True):
     accepted_tokens: float | None = None
     cache_queried_tokens: float | None = None
     cache_hit_tokens: float | None = None
+    external_hit_tokens: float | None = None  # that missed the cache above, and came from another tier
     prompt_tokens: float | None = None
     output_tokens: float | None = None
     finished_requests: float | None = None
+    failed_requests: float | None = None  # of those, the ones that the engine ended with an error
+    # Answers on the inference routes. A replica with several engines has them on its first.
+    http_responses: float | None = None
+    http_server_errors: float | None = None  # of those, the 5xx
     preemptions: float | None = None
     ttft_sum_s: float | None = None
     ttft_count: float | None = None
@@ -83,6 +88,7 @@ class Scrape(Struct, frozen=True, kw_only=True):
     waiting: float | None = None
     kv_cache_usage: float | None = None  # 0 to 1
     memory_bytes: float | None = None  # of the process that serves `/metrics`
+    pod_memory_bytes: float | None = None  # the working set of all its pod's containers
     engine_started_at: float | None = None
 
 
@@ -112,6 +118,9 @@ class EventKind(StrEnum):
     KV_DAMAGED = "kv_damaged"  # the KV audit saw cached blocks change
     LOG_UNREADABLE = "log_unreadable"  # too many lines of a followed log were left out to pass it
     LOG_READABLE = "log_readable"  # and no longer are
+    SOURCE_QUIET = "source_quiet"  # a watch's log or Prometheus gives nothing, and may only be idle
+    SOURCE_DRY = "source_dry"  # it has given nothing for too long to be idle
+    SOURCE_BACK = "source_back"  # ends either
     NOTICE = "notice"  # anything else that the reader should know; it becomes a note
 
 

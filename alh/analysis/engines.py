@@ -33,6 +33,11 @@ class CounterTotals:
     ttft_count: float | None = None
     tpot_sum_s: float | None = None
     tpot_count: float | None = None
+    prompt_tokens: float | None = None
+    external_hit_tokens: float | None = None
+    failed_requests: float | None = None
+    http_responses: float | None = None
+    http_server_errors: float | None = None
 
     def add(self, rises: dict[str, float]) -> None:
         for name, rise in rises.items():
@@ -132,7 +137,13 @@ class Engine:
         requests = rises.get(
             "finished_requests", rises.get("ttft_count", rises.get("output_tokens", 0) / 100)
         )
-        span = Span(now_s - seconds, now_s, max(requests, 1) / seconds)
+        span = Span(
+            now_s - seconds,
+            now_s,
+            max(requests, 1) / seconds,
+            prompt_rate=rises.get("prompt_tokens", rises.get("cache_queried_tokens", 0)) / seconds,
+            output_rate=rises.get("output_tokens", 0) / seconds,
+        )
         for signal, trend in self.trends.items():
             if sample := self._ratios[signal].take():
                 trend.add(span, sample, rivals)

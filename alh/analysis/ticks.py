@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +40,9 @@ class Span:
     start_s: float
     end_s: float
     load: float  # requests a second
+    # Tokens a second, cached or not; 0 where they are unknown.
+    prompt_rate: float = field(default=0.0, kw_only=True)
+    output_rate: float = field(default=0.0, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Trend:
         """`source` names the engine, where the samples come from its metrics and not from traffic."""
         self.measure = measure
         self.ruled_out: dict[str, float] = {}  # for each hot type, the drift that would have been caught
+        # Losses that neither alerted nor were explained, by type (None for all), each with what to do.
+        self.unexplained: dict[str | None, str] = {}
         self._history = History(MOMENTS)
         self._policy = policy
         self._journal = journal

@@ -21,6 +21,8 @@ class Signal(StrEnum):
     OUTPUT = "output"
     MEMORY = "memory"
     PREEMPTIONS = "preemptions"
+    KV_CACHE_USAGE = "kv_cache_usage"
+    AVAILABILITY = "availability"
 
 
 class Shape(StrEnum):
@@ -59,6 +61,24 @@ class Finding(Struct, frozen=True, kw_only=True):
     resolved_at_s: float | None = None  # only where the policy lets alerts resolve
 
 
+class CoverageState(StrEnum):
+    CHECKED = "checked"
+    NOT_APPLICABLE = "not_applicable"  # there is evidence that the signal does not exist here
+    UNCHECKED = "unchecked"  # its evidence is missing, has stopped, or shows a loss that can't be explained
+
+
+class Coverage(Struct, frozen=True, kw_only=True):
+    """How far one signal was judged: on a hot type, on a replica, or with neither on the whole run."""
+
+    signal: Signal
+    prompt_type: str | None = None
+    source: str | None = None
+    state: CoverageState
+    detail: str  # whole sentences; where it is unchecked, they say what to do
+    smallest_change: float | None = None  # that would have been caught, in the unit of its minimum effect
+    gates: bool = True  # whether being unchecked forbids a pass
+
+
 class RequestCounts(Struct, frozen=True, kw_only=True):
     sent: int
     ok: int
@@ -83,5 +103,6 @@ class Verdict(Struct, frozen=True, kw_only=True):
     types: dict[str, TypeSummary]
     findings: list[Finding]
     notes: list[str]
+    coverage: list[Coverage] = []
     started_at: float | None = None  # epoch seconds: the moment that the findings' times count from
     ruled_out_loss: float | None = None  # the share of a hot type's AL whose loss would have been caught

@@ -1,0 +1,53 @@
+"""The fold from findings and coverage to a verdict. A pass is earned: it is what is left when all was checked."""
+
+from collections.abc import Sequence
+
+from alh.analysis.verdict import Coverage, CoverageState, Finding, Outcome, Signal
+
+# That a server is up and answers says nothing of how well it does, so these earn no pass by themselves.
+_SIGNS_OF_LIFE = (Signal.AVAILABILITY, Signal.STALL)
+
+
+def checked(
+    signal: Signal,
+    detail: str,
+    *,
+    prompt_type: str | None = None,
+    source: str | None = None,
+    smallest_change: float | None = None,
+) -> Coverage:
+    return Coverage(
+        signal=signal,
+        prompt_type=prompt_type,
+        source=source or None,
+        state=CoverageState.CHECKED,
+        detail=detail,
+        smallest_change=smallest_change,
+    )
+
+
+def not_applicable(
+    signal: Signal, detail: str, *, prompt_type: str | None = None, source: str | None = None
+) -> Coverage:
+    state = CoverageState.NOT_APPLICABLE
+    return Coverage(signal=signal, prompt_type=prompt_type, source=source or None, state=state, detail=detail)
+
+
+def unchecked(
+    signal: Signal, detail: str, *, prompt_type: str | None = None, source: str | None = None
+) -> Coverage:
+    """`detail` ends with what to do about it."""
+    state = CoverageState.UNCHECKED
+    return Coverage(signal=signal, prompt_type=prompt_type, source=source or None, state=state, detail=detail)
+
+
+def gaps(coverage: Sequence[Coverage]) -> list[Coverage]:
+    """The entries that forbid a pass."""
+    return [entry for entry in coverage if entry.state is CoverageState.UNCHECKED and entry.gates]
+
+
+def fold(findings: Sequence[Finding], coverage: Sequence[Coverage]) -> Outcome:
+    if findings:
+        return Outcome.REGRESSION
+    judged = any(c.state is CoverageState.CHECKED and c.signal not in _SIGNS_OF_LIFE for c in coverage)
+    return Outcome.PASS if judged and not gaps(coverage) else Outcome.INCONCLUSIVE
