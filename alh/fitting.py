@@ -53,6 +53,8 @@ class Fit:
 
 
 async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
+    if spec.holds_users_text():
+        server.withhold_messages()
     if spec.content == "auto":
         spec = replace(spec, content="canary" if is_canary(server.model.id) else "prose")
     sample = sample_text(spec.content, server.model.max_model_len)

@@ -37,7 +37,7 @@ def no_real_settings():
     """A developer's keys and alert receivers are not for tests."""
     with pytest.MonkeyPatch.context() as patch:
         ours = [name for name in os.environ if name.startswith("ALH_") and name != "ALH_TEST_VLLM"]
-        for name in (*ours, "OPENAI_API_KEY", "GITHUB_STEP_SUMMARY"):
+        for name in (*ours, "OPENAI_API_KEY", "OPENAI_BASE_URL", "GITHUB_STEP_SUMMARY"):
             patch.delenv(name, raising=False)
         yield
 

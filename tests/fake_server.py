@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os.path import commonprefix
 
 from aiohttp import web
@@ -155,7 +155,7 @@ async def serving(tls=None, **settings):
 @asynccontextmanager
 async def client_of(server, records, key=None, timeout_s=60, estimator=None):
     async with open_session() as session:
-        transport = Transport(session, Endpoint.parse(server.url, key), Clock())
+        transport = Transport(session, replace(Endpoint.parse(server.url), api_key=key), Clock())
         yield Client(
             transport,
             records.append,

@@ -1,13 +1,12 @@
 """What to run for an engine and where it will answer, with a form of it that is safe to store."""
 
-import os
 import re
 import socket
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from alh.load.endpoint import Endpoint, api_key_from
+from alh.load.endpoint import Endpoint
 from alh.redaction import redact
 
 LOOPBACK = "127.0.0.1"
@@ -32,7 +31,8 @@ class EngineCommand:
     def endpoint(self) -> Endpoint:
         """With the key that the engine was told to require, or else the user's."""
         keys = [value for name, value in self._settings() if re.fullmatch("--api[-_]key|VLLM_API_KEY", name)]
-        return Endpoint.parse(self.url, keys[0] if keys else api_key_from(os.environ), self.metrics_url)
+        endpoint = Endpoint.parse(self.url, metrics_url=self.metrics_url)
+        return replace(endpoint, api_key=keys[0]) if keys else endpoint
 
     @property
     def secrets(self) -> list[str]:

@@ -1,6 +1,7 @@
 """A small process between alh and an engine, so that the engine never outlives alh.
 
-It reads the engine's command as a line of JSON, runs it, and copies its output with secrets taken out. When
+It reads the engine's command as a line of JSON, runs it, and copies its output with secrets taken out. Once
+alh closes the pipe `whole_log`, it copies lines without their messages, which may quote a user's prompt. When
 standard input closes, which happens however alh ends, or when the engine exits, it ends every process that
 the engine started. It exits with the engine's status.
 """
@@ -19,6 +20,7 @@ from typing import IO
 
 import psutil
 
+from alh.launch.log_lines import WITHHOLDING, without_message
 from alh.redaction import redact
 
 GRACE_S = 10.0
@@ -45,7 +47,9 @@ def main() -> int:
     except (OSError, ValueError) as error:
         print(f"cannot run {orders['argv'][0]}: {getattr(error, 'strerror', error)}")
         return _CANNOT_RUN
-    copier = threading.Thread(target=_copy_log, args=(engine.stdout, orders["secrets"]), daemon=True)
+    copier = threading.Thread(
+        target=_copy_log, args=(engine.stdout, orders["secrets"], orders["whole_log"]), daemon=True
+    )
     copier.start()
     try:
         while (status := engine.poll()) is None and not select.select([sys.stdin], [], [], _POLL_S)[0]:
@@ -57,10 +61,20 @@ def main() -> int:
     return 128 - status if status and status < 0 else status or 0
 
 
-def _copy_log(output: IO[bytes], secrets: Sequence[str]) -> None:
-    for line in output:
-        with suppress(OSError):  # a full disk must not block the engine on its pipe
-            os.write(sys.stdout.fileno(), os.fsencode(redact(os.fsdecode(line), secrets)))
+def _copy_log(output: IO[bytes], secrets: Sequence[str], whole_log: int) -> None:
+    closed, is_whole = select.poll(), True
+    closed.register(whole_log, select.POLLIN)
+    for line in map(os.fsdecode, output):
+        # Asked after the line is read, so that one about a request that followed the closing is never whole.
+        if is_whole and closed.poll(0):
+            is_whole = False
+            _write(WITHHOLDING)
+        _write(redact(line if is_whole else without_message(line), secrets))
+
+
+def _write(text: str) -> None:
+    with suppress(OSError):  # a full disk must not block the engine on its pipe
+        os.write(sys.stdout.fileno(), os.fsencode(text))
 
 
 def _end_tree(process_group: int) -> None:

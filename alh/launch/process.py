@@ -1,6 +1,7 @@
 """A running engine: its guard, its log and its memory."""
 
 import json
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +22,16 @@ class EngineProcess:
     def __init__(self, command: EngineCommand, log_path: Path) -> None:
         self.command = command
         self.log_path = log_path
-        orders = {"argv": command.argv, "environment": dict(command.environment), "secrets": command.secrets}
-        with log_path.open("ab") as log:  # a restart keeps the last words of the engine before it
+        guards_end, own_end = os.pipe()
+        self._whole_log = os.fdopen(own_end, "wb")  # the guard copies whole lines while this is open
+        orders = {
+            "argv": command.argv,
+            "environment": dict(command.environment),
+            "secrets": command.secrets,
+            "whole_log": guards_end,
+        }
+        # A restart keeps the last words of the engine before it.
+        with os.fdopen(guards_end, "rb"), log_path.open("ab") as log:
             self._log_start = log.tell()
             # A session of its own, so that Ctrl-C reaches alh alone and the run can end in order.
             self._guard = subprocess.Popen(
@@ -31,6 +40,7 @@ class EngineProcess:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                pass_fds=[guards_end],
             )
         assert self._guard.stdin
         self._lifeline = self._guard.stdin
@@ -43,6 +53,11 @@ class EngineProcess:
     def __exit__(self, *_: object) -> None:
         self._lifeline.close()
         self._guard.wait()
+        self._whole_log.close()
+
+    def withhold_messages(self) -> None:
+        """From now on the log keeps only what cannot quote a prompt."""
+        self._whole_log.close()
 
     @property
     def exit_status(self) -> int | None:

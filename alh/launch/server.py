@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from alh.launch.process import EngineProcess
 from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.launch.vllm import vllm_command
 from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, api_key_from, checked_url, open_session, origin
+from alh.load.endpoint import Endpoint, checked_url, open_session, origin
 from alh.load.inquiry import Model, find_model
 from alh.load.survey import greet
 from alh.load.transport import Transport
@@ -42,11 +41,18 @@ class Server:
     def replicas(self) -> tuple[Transport, ...]:
         return (self.transport, *self.other_replicas)
 
+    def withhold_messages(self) -> None:
+        """Call it before a user's own text is sent, which any later error or line of the log may quote."""
+        for replica in self.replicas:
+            replica.withhold_messages()
+        if self.process:
+            self.process.withhold_messages()
+
 
 @asynccontextmanager
 async def attach(target: Target) -> AsyncIterator[Server]:
-    key, clock = api_key_from(os.environ), Clock()
-    endpoints = [target.access.applied_to(Endpoint.parse(url, key)) for url in target.urls]
+    clock = Clock()
+    endpoints = [target.access.applied_to(Endpoint.parse(url)) for url in target.urls]
     workers = [_worker(checked_url(url), endpoints) for url in target.metrics_urls]
     _refuse_repeats("--url", [endpoint.url for endpoint in endpoints])
     _refuse_repeats("--metrics-url", [worker.metrics_url for worker in workers])

@@ -1,5 +1,6 @@
 """Reads one streamed completion, from either API, into its text and counts."""
 
+import re
 from dataclasses import dataclass
 
 import msgspec
@@ -11,6 +12,7 @@ MAX_STREAM_BYTES = 256 * 1024 * 1024
 # A gateway may send a token a character at a time, and a model's reasoning may not count towards `max_tokens`.
 _CHUNKS_PER_TOKEN, _SPARE_CHUNKS = 16, 2**16
 _FAILED = ("abort", "error", "cancelled")
+_ERROR_TYPE = re.compile(r"[A-Z][A-Za-z]{0,40}(Error|Exception)|[a-z_]{1,40}_error")
 _decode_chunk = msgspec.json.Decoder(Chunk).decode
 
 
@@ -32,6 +34,18 @@ def error_message(body: bytes) -> str:
         if isinstance(message, dict):
             message = message.get(key, message)
     return str(message)
+
+
+def error_type(body: bytes) -> str | None:
+    """The `type` in an error body, if it reads like one, such as `BadRequestError`."""
+    try:
+        error = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    match error:
+        case {"error": {"type": str(name)}} | {"type": str(name)} if _ERROR_TYPE.fullmatch(name):
+            return name
+    return None
 
 
 class Completion:

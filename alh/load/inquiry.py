@@ -7,7 +7,7 @@ import msgspec
 
 from alh.errors import NotReadyError, UsageError
 from alh.load.completion import error_message
-from alh.load.endpoint import KEY_VARIABLES, describe_failure, read_at_most
+from alh.load.endpoint import UNAUTHORIZED, describe_failure, read_at_most
 from alh.load.transport import Transport
 
 _GET_TIMEOUT_S = 10
@@ -90,12 +90,8 @@ async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
 
 def refusal(transport: Transport, path: str, status: int | None, problem: str) -> UsageError | NotReadyError:
     url = transport.endpoint.url + path
-    if status in (401, 403) and transport.endpoint.headers:
-        names = ", ".join(transport.endpoint.headers_for(url))
-        return UsageError(f"{url} refused the request (HTTP {status}); check the headers {names}")
-    if status in (401, 403):
-        wanted = "refused the API key" if transport.endpoint.api_key else "needs an API key"
-        return UsageError(f"{url} {wanted} (HTTP {status}); set {KEY_VARIABLES[0]}")
+    if status in UNAUTHORIZED:
+        return UsageError(f"{url}: HTTP {status}; {transport.endpoint.advice_on_refusal(url)}")
     if status is not None and 300 <= status < 500 and status not in (408, 429):
         return UsageError(f"{url}: {problem}" + ("; check --url" if status < 400 or status == 404 else ""))
     return NotReadyError(f"{url}: {problem}")

@@ -9,7 +9,7 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, describe_failure, read_at_most
+from alh.load.endpoint import UNAUTHORIZED, Endpoint, describe_failure, read_at_most
 from alh.load.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
 from alh.records import Scrape
 
@@ -60,7 +60,9 @@ async def read_metrics(
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             status, body = await _get(session, endpoint)
-        if status != 200:
+        if status in UNAUTHORIZED:
+            problem = f"HTTP {status}; {endpoint.advice_on_refusal(endpoint.metrics_url)}"
+        elif status != 200:
             problem = f"HTTP {status}"
         elif len(body) == MAX_BYTES:
             problem = f"it is larger than the limit of {MAX_BYTES // 2**20} MiB"

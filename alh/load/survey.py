@@ -161,5 +161,5 @@ def _successful(transport: Transport, request: Request, response: Response) -> C
     if response.error is None:
         return response.completion
     hint = "; for a model with no chat template, set `api: completions` in the workload"
-    problem = response.error + (hint if "template" in response.error else "")
+    problem = response.error + (hint if response.blames_template else "")
     raise refusal(transport, request.path, response.status, problem)

@@ -3,17 +3,18 @@
 import asyncio
 import errno
 from dataclasses import dataclass
+from http import HTTPStatus
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from alh.load.clock import Clock
-from alh.load.completion import Completion, error_message
+from alh.load.completion import Completion, error_message, error_type
 from alh.load.endpoint import Endpoint, describe_failure, read_at_most
 from alh.load.hang_ups import HangUps
 from alh.load.request import Request
 from alh.load.sse import ReportedError, StreamError
 from alh.records import REFUSED
-from alh.workload.prompt import Prompt
 
 ERROR_BODY_BYTES = 64 * 1024
 BAD_REQUEST = (400, 413, 422)
@@ -21,7 +22,6 @@ _CLOSE_S = 1.0  # after `[DONE]`. Reading to the end lets the connection be used
 # aiohttp's own would be reset at every read, and a keep-alive would pass for progress.
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _OWN_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
-_QUOTE_CHARACTERS = 24
 
 
 def is_bad_request(error: str) -> bool:
@@ -37,6 +37,7 @@ class Response:
     first_token_at: float | None = None
     status: int | None = None  # None when there was no HTTP answer
     error: str | None = None
+    blames_template: bool = False  # all that is kept of the error's words, where they are withheld
     unsent: bool = False  # this machine had no socket or port for it, which says nothing of the server
 
 
@@ -75,6 +76,7 @@ class Transport:
         self._headers = {"Content-Type": "application/json", **endpoint.headers_for(endpoint.url)}
         self._last_progress_at = clock.now()
         self._hang_ups = HangUps()
+        self._keeps_messages = True
 
     @property
     def silent_s(self) -> float:
@@ -83,6 +85,10 @@ class Transport:
 
     def stop_reusing_connections(self) -> None:
         self._headers["Connection"] = "close"
+
+    def withhold_messages(self) -> None:
+        """From now on an error is only its status and type. One request's may quote another's prompt."""
+        self._keeps_messages = False
 
     def hang_up_note(self) -> str | None:
         return self._hang_ups.note(self.endpoint.name)
@@ -110,9 +116,10 @@ class Transport:
                 await self._read(answer, response, patience)
         except ReportedError as failure:
             response.error = self._describe(failure, request, response.status)
+            response.blames_template = b"template" in failure.body
         except StreamError as failure:
             response.error = self.endpoint.printable(str(failure))
-        except (aiohttp.ClientError, OSError) as failure:
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as failure:
             if not response.completion.is_whole:
                 response.error = self.endpoint.printable(describe_failure(failure))
                 response.unsent = (
@@ -133,11 +140,14 @@ class Transport:
         return response
 
     def _describe(self, failure: ReportedError, request: Request, status: int | None) -> str:
-        """A server may quote the request, and neither a user's own prompt nor extra fields are ever stored."""
-        if request.prompt.users_own:
-            return f"{REFUSED} ({failure})" if status in BAD_REQUEST else str(failure)
-        words = self.endpoint.printable(error_message(failure.body), request.fields, request.prompt.body)
-        return f"{failure}: {_before_quote(words, request.prompt) if status in BAD_REQUEST else words}"
+        problem = str(failure)
+        if self._keeps_messages and not request.prompt.users_own:
+            problem += f": {self.endpoint.printable(error_message(failure.body))}"
+        elif kind := error_type(failure.body):
+            problem += f" ({self.endpoint.printable(kind)})"
+        if status == HTTPStatus.UNAUTHORIZED:
+            return f"{problem}; {self.endpoint.advice_on_refusal(self.endpoint.url)}"
+        return f"{REFUSED} ({problem})" if request.prompt.users_own and status in BAD_REQUEST else problem
 
     async def _read(self, answer: aiohttp.ClientResponse, response: Response, patience: _Patience) -> None:
         response.status = answer.status
@@ -152,14 +162,3 @@ class Transport:
             if completion.is_whole and not content.is_eof():
                 patience.shorten(_CLOSE_S)
         completion.close()
-
-
-def _before_quote(words: str, prompt: Prompt) -> str:
-    """vLLM's validation errors repeat the request, whose prefix may be a user's own file."""
-    text = " ".join(f"{prompt.system or ''} {prompt.prefix}".split())
-    for start in range(0, len(words) - _QUOTE_CHARACTERS + 1, _QUOTE_CHARACTERS // 2):
-        if (quote := words[start : start + _QUOTE_CHARACTERS]) in text:
-            while start and words[start - 1] + quote in text:
-                start, quote = start - 1, words[start - 1] + quote
-            return f"{words[:start]}[prompt]"
-    return words

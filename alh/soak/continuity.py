@@ -8,17 +8,13 @@ from msgspec.structs import replace
 
 from alh.analysis.detector import Detector
 from alh.batch import Batch
-from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.launch.target import EMBEDDED, VLLM, Target
-from alh.load.clock import Clock
 from alh.load.progress import Progress
 from alh.outlets.session import Outlets
 from alh.records import Event, Pulse, Role, RunInfo
 from alh.store.run import StoredRun
 from alh.workload.spec import Spec
-
-_MOST_SKEW_S = 60.0
 
 
 def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
@@ -71,12 +67,3 @@ def _advance(progress: Progress, batch: Batch) -> None:
     moments: list[Pulse | Event] = [*batch.pulses, *batch.events]
     for record in sorted(moments, key=lambda record: record.observed_at):
         progress.take(record)
-
-
-async def catch_up(clock: Clock, last_record_at: float) -> None:
-    """Records must stay in order, though this machine's clock may be behind the one that wrote the last."""
-    if (behind_s := last_record_at - clock.now()) > _MOST_SKEW_S:
-        raise UsageError(
-            f"this machine's clock is {format_duration(behind_s)} behind the run's; set it right"
-        )
-    await clock.sleep_until(last_record_at + 0.01)

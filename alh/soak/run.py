@@ -23,7 +23,7 @@ from alh.records import EventKind, RunInfo
 from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
 from alh.soak import saved_options, starting_line
-from alh.soak.continuity import as_first_fitted, catch_up, check_same_plan, replay
+from alh.soak.continuity import as_first_fitted, check_same_plan, replay
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.recorder import Recorder
@@ -123,7 +123,7 @@ class _Soak:
         if earlier:
             self._display.phase("reading the records so far")
             stopped_at = await replay(earlier, detector, progress, outlets) or stopped_at
-            await catch_up(clock, stopped_at)
+            clock.continue_after(stopped_at)
         else:
             saved_options.save(options, info.model)
             if options.shard.count > 1:
@@ -186,10 +186,10 @@ class _Soak:
         await self._engine.aclose()
         try:
             fit, _ = await self._start_server(info)
-            await catch_up(fit.server.transport.clock, log.clock.now())
         except (NotReadyError, UsageError) as error:
             log.notice(f"The engine could not be restarted: {str(error).splitlines()[0]}")
             return None
+        fit.server.transport.clock.continue_after(log.clock.now())
         log.clock = fit.server.transport.clock
         log.event(EventKind.ENGINE_RESTARTED)
         return fit

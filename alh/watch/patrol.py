@@ -90,6 +90,7 @@ class Patrol:
     async def _station(self, replica: Replica, suffix: str) -> Station:
         options, store = self._options, self._recorder.store
         transport = Transport(self._session, replica.endpoints[-1], self._clock)
+        transport.withhold_messages()  # it serves other people's prompts
         server = Server(transport, await find_model(transport, options.model))
         for endpoint in replica.endpoints:
             if endpoint.metrics_url == endpoint.url + server.model.metrics_route:

@@ -30,12 +30,12 @@ class Replica:
     endpoints: tuple[Endpoint, ...]  # one for each place where its metrics may be
 
 
-def parse_replicas(urls: Sequence[str], api_key: str | None, access: Access) -> list[Replica]:
+def parse_replicas(urls: Sequence[str], access: Access) -> list[Replica]:
     """A URL is a server's, with or without /v1, or that of its metrics."""
     replicas: dict[str, Replica] = {}
     for url in map(checked_url, urls):
         route = next((route for route in _ROUTES if url.endswith(route)), "")
-        endpoint = access.applied_to(Endpoint.parse(url.removesuffix(route), api_key))
+        endpoint = access.applied_to(Endpoint.parse(url.removesuffix(route)))
         name = endpoint.name
         if name in replicas:
             raise UsageError(f"the replica {name} is given twice")

@@ -18,7 +18,7 @@ from alh.analyze import load_policy
 from alh.errors import StartInterruptedError, UsageError
 from alh.interruption import interruptible, restoring_signals
 from alh.load.clock import Clock
-from alh.load.endpoint import api_key_from, open_session
+from alh.load.endpoint import open_session
 from alh.outlets.session import Outlets
 from alh.race import first_to_end
 from alh.records import RunInfo
@@ -59,9 +59,7 @@ class Watch:
         self._options = options
         self._display = display
         self._clock = Clock()
-        self._replicas = (
-            parse_replicas(options.urls, api_key_from(os.environ), options.access) if options.urls else []
-        )
+        self._replicas = parse_replicas(options.urls, options.access)
         self._tls = options.access.tls()
         self._spec = _sentinel_spec(options)
         policy = (

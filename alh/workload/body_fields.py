@@ -75,8 +75,19 @@ class ExtraBody(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """A field that alh does not know may change them."""
         return self.traffic.keys() <= _NEUTRAL
 
+    @property
+    def holds_text(self) -> bool:
+        return _holds_text([self.all, self.traffic])
+
     def masked(self) -> "ExtraBody":
         return ExtraBody(all=_masked(self.all), traffic=_masked(self.traffic))
+
+
+def _holds_text(value: object) -> bool:
+    """Token ids are text too, so only a flag is taken to be none."""
+    if isinstance(value, dict | list):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, bool | None)
 
 
 def _masked(fields: Mapping[str, object]) -> dict[str, object]:

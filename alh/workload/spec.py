@@ -184,6 +184,15 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         """Whether traffic still gets the answer that its prompt determines."""
         return self.sampling.is_greedy and self.extra_body.keeps_answers
 
+    def holds_users_text(self) -> bool:
+        if self.prompts or self.extra_body.holds_text:
+            return True
+        if not self.trace:
+            return False
+        from alh.workload.traces.source import holds_prompts  # slow to import
+
+        return holds_prompts(self.trace)
+
     def sentinel_count(self, index: int) -> int:
         return self.sentinels.hot_prompts if index < self.types.hot else self.sentinels.cold_prompts
 

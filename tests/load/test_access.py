@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import ssl
 import subprocess
+from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -64,7 +65,9 @@ def test_a_bad_header_is_refused_without_echoing_it(options, message, monkeypatc
 
 
 def test_an_authorization_header_takes_the_keys_place():
-    endpoint = Access(headers=("authorization: Basic abcd",)).applied_to(Endpoint.parse("127.0.0.1:1", "key"))
+    endpoint = Access(headers=("authorization: Basic abcd",)).applied_to(
+        replace(Endpoint.parse("127.0.0.1:1"), api_key="key")
+    )
     assert endpoint.headers_for(endpoint.url) == {"authorization": "Basic abcd"}
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-from dataclasses import replace
 
 import pytest
 from aiohttp import web
@@ -92,30 +91,3 @@ async def test_a_request_with_no_socket_left_is_unsent_and_no_error_of_the_serve
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         await client.send(PROMPT, Role.TRAFFIC)
     assert [(record.role, record.error) for record in records] == [(Role.UNSENT, None), (Role.TRAFFIC, None)]
-
-
-@pytest.mark.parametrize(
-    ("prompt", "status", "error"),
-    [
-        (replace(PROMPT, users_own=True), 400, "prompt refused (HTTP 400)"),
-        (replace(PROMPT, users_own=True), 500, "HTTP 500"),
-        (replace(PROMPT, body={"auth": {"user": ["hunter2"]}}), 400, "HTTP 400: bad input: a b c [secret]"),
-    ],
-)
-async def test_what_the_server_quotes_of_a_users_own_input_is_not_kept(prompt, status, error):
-    async def quote(_, body):
-        return web.Response(status=status, text=f"bad input:{body['prompt']} hunter2")
-
-    async with serving(answer=quote) as server, client_of(server, []) as client:
-        assert (await client.send(prompt, Role.TRAFFIC)).error == error
-
-
-async def test_a_prompt_file_that_the_server_quotes_is_not_kept():
-    prompt = replace(PROMPT, system="You work for Acme.\nOur merger with Initech is not yet public.")
-
-    async def quote(_, body):
-        return web.Response(status=400, text=f"Input is not valid: {body['messages'][0]['content']}")
-
-    async with serving(answer=quote) as server, client_of(server, []) as client:
-        record = await client.send(replace(prompt, api="chat"), Role.TRAFFIC)
-    assert record.error == "HTTP 400: Input is not valid: [prompt]"

@@ -93,7 +93,7 @@ async def test_tensorrt_llms_queue_of_statistics_is_left_alone(tmp_path):
 
 def test_one_replica_under_two_spellings_is_refused():
     with pytest.raises(UsageError, match="given twice"):
-        parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], None, Access())
+        parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], Access())
 
 
 async def test_a_known_bad_release_is_noted_once_for_the_fleet(tmp_path, policy):

@@ -55,6 +55,11 @@ def check_trace(settings: TraceSettings) -> None:
             return
 
 
+def holds_prompts(settings: TraceSettings) -> bool:
+    """Real ones, and not only their lengths."""
+    return not isinstance(next(Source(settings).requests()), Outline)
+
+
 class Source:
     def __init__(self, settings: TraceSettings) -> None:
         self.path = Path(settings.path)
