@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+from msgspec.structs import replace
+
 from alh.records import Scrape
 
 # Names that start with "=" are worked out below from those that the engine exports.
@@ -17,9 +19,11 @@ _VLLM = {
     "accepted_tokens": ("spec_decode_num_accepted_tokens_total",),
     "cache_queried_tokens": ("prefix_cache_queries_total", "gpu_prefix_cache_queries_total"),
     "cache_hit_tokens": ("prefix_cache_hits_total", "gpu_prefix_cache_hits_total"),
+    "external_hit_tokens": ("external_prefix_cache_hits_total",),
     "prompt_tokens": ("prompt_tokens_total",),
     "output_tokens": ("generation_tokens_total",),
     "finished_requests": ("request_success_total",),
+    "failed_requests": ("=failed",),
     "preemptions": ("num_preemptions_total",),
     "ttft_sum_s": ("time_to_first_token_seconds_sum",),
     "ttft_count": ("time_to_first_token_seconds_count",),
@@ -83,6 +87,13 @@ _SERVERS: Mapping[str, Mapping[str, tuple[str, ...]]] = MappingProxyType(
 _PROCESS: Mapping[str, str] = MappingProxyType(
     {"memory_bytes": "process_resident_memory_bytes", "engine_started_at": "process_start_time_seconds"}
 )
+_HTTP_RESPONSES = "http_requests_total"
+# vLLM's routes that reach the engine. A count of health checks or of /tokenize would dilute their failures.
+_INFERENCE_ROUTE = re.compile(
+    r".*/(?:completions(?:/batch)?|chat|responses|messages|generate|invocations|transcriptions|translations"
+    r"|embeddings|embed|pooling|classify|score|generative_scoring|rerank)"
+)
+_DRAFT_FIELDS = ("spec_steps", "draft_tokens", "accepted_tokens")
 _PREFIXED = re.compile(rf"(?:ray_)?({'|'.join(_SERVERS)})[:_](.*)")
 
 
@@ -93,7 +104,7 @@ def _pattern(server: str) -> str:
 
 # Regular expressions that Python and PromQL read alike. Ray and OpenTelemetry turn the colon into "_".
 ENGINE_NAMES = f"(?:ray_)?(?:{'|'.join(map(_pattern, _SERVERS))})"
-PROCESS_NAMES = "|".join(_PROCESS.values())
+PROCESS_NAMES = "|".join((*_PROCESS.values(), _HTTP_RESPONSES))
 
 
 class ReplicaSamples:
@@ -104,8 +115,15 @@ class ReplicaSamples:
             lambda: defaultdict(float)
         )
         self._process: dict[str, float | None] = {}
+        self._http: defaultdict[str, float] = defaultdict(float)
 
     def add(self, name: str, labels: Mapping[str, str], value: float) -> None:
+        if name == _HTTP_RESPONSES:
+            if _INFERENCE_ROUTE.fullmatch(labels.get("handler", "")):
+                self._http["http_responses"] += value
+                # A status has no series until it is first given.
+                self._http["http_server_errors"] += value if labels.get("status", "")[:1] == "5" else 0
+            return
         if not (match := _PREFIXED.match(name)):
             self._process[name] = _known(value)
             return
@@ -116,15 +134,19 @@ class ReplicaSamples:
         values[metric] = max(value, values[metric]) if is_share else values[metric] + value
         if metric == "spec_decode_drafted_tokens_total" and labels.get("token_position") == "0":
             values["=first_drafts"] += value  # every verify step has one
+        if metric == "request_success_total":
+            values["=failed"] += value if labels.get("finished_reason") == "error" else 0
 
     def scrapes(self, observed_at: float, source: str = "") -> list[Scrape]:
         process: dict[str, Any] = {field: self._process.get(name) for field, name in _PROCESS.items()}
-        return [
+        scrapes = [
             Scrape(
                 observed_at=observed_at, source=source, engine=engine, **process, **_fields(server, values)
             )
             for (engine, server), values in sorted(self._engines.items())
         ]
+        http = {field: _known(value) for field, value in self._http.items()}
+        return [*(replace(first, **http) for first in scrapes[:1]), *scrapes[1:]]
 
 
 def _known(value: float) -> float | None:
@@ -139,7 +161,13 @@ def _fields(server: str, exported: Mapping[str, float]) -> dict[str, Any]:
     if {"prompt_tokens_cached_total", "prompt_tokens_total"} <= values.keys():
         # llama.cpp's prompt counter leaves out what was cached.
         values["=queried"] = values["prompt_tokens_total"] + values["prompt_tokens_cached_total"]
-    return {
+    if server == "sglang" and "prompt_tokens_total" in values:
+        values.setdefault("cached_tokens_total", 0.0)  # it has no series until the first hit
+    fields = {
         field: next((_known(values[name]) for name in names if name in values), None)
         for field, names in _SERVERS[server].items()
     }
+    # Only vLLM exports its counters of drafts just when it is set to speculate. llama.cpp always does.
+    if server != "vllm" and fields["spec_steps"] == 0:
+        return fields | dict.fromkeys(_DRAFT_FIELDS)
+    return fields

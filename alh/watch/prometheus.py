@@ -10,10 +10,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from alh.errors import UsageError
 from alh.load.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
 from alh.records import Scrape
 from alh.watch.options import PrometheusOptions
+from alh.watch.pod_memory import PodMemory, memory_queries
 from alh.watch.prometheus_api import PrometheusApi, QueryError, Series, TooLargeError
 from alh.watch.recorder import Recorder
 
@@ -89,7 +92,11 @@ class PrometheusSource:
         series = []
         for query in _queries(self._options, self._step_ms):
             series += await self._api.query_range(query, start_ms, end_ms, self._step_ms)
-        for at, scrapes in groupby(_scrapes(series, self._options.replica_labels), lambda s: s.observed_at):
+        memory = PodMemory()
+        for query in memory_queries(series, self._step_ms):
+            memory.add(await self._api.query_range(query, start_ms, end_ms, self._step_ms))
+        found = _scrapes(series, self._options.replica_labels, memory)
+        for at, scrapes in groupby(found, lambda s: s.observed_at):
             for scrape in scrapes:
                 self._recorder.add(scrape)
             self._series_seen_ms = round(at * 1000)
@@ -112,7 +119,8 @@ class PrometheusSource:
         return from_ms
 
 
-def _scrapes(series: Iterable[Series], replica_labels: Sequence[str]) -> list[Scrape]:
+def _scrapes(series: Iterable[Series], replica_labels: Sequence[str], memory: PodMemory) -> list[Scrape]:
+    owners = {}
     moments: defaultdict[tuple[float, str], defaultdict[str, ReplicaSamples]] = defaultdict(
         lambda: defaultdict(ReplicaSamples)
     )
@@ -125,7 +133,10 @@ def _scrapes(series: Iterable[Series], replica_labels: Sequence[str]) -> list[Sc
             raise QueryError(problem, is_lasting=True)
         for at, value in each.values:
             moments[at, replica][job].add(name, labels, float(value))
+            owners[at, replica] = labels
     # A replica that two jobs scrape counts once.
     return [
-        s for (at, replica), jobs in sorted(moments.items()) for s in jobs[min(jobs)].scrapes(at, replica)
+        replace(scrape, pod_memory_bytes=memory.bytes_of(owners[at, replica], at))
+        for (at, replica), jobs in sorted(moments.items())
+        for scrape in jobs[min(jobs)].scrapes(at, replica)
     ]

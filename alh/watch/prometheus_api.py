@@ -1,7 +1,9 @@
 """The two calls that a watch makes to Prometheus's HTTP API. Credentials go nowhere but their header."""
 
+import json
+import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -17,6 +19,7 @@ _USER_VARIABLE = "ALH_PROMETHEUS_USER"
 _CREDENTIALS = f"set {_TOKEN_VARIABLE}, and for a password also {_USER_VARIABLE}"
 _TIMEOUT_S = 120
 _MAX_BYTES = 64 * 2**20
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")  # in RE2
 _Result = TypeVar("_Result")
 
 
@@ -42,6 +45,12 @@ class QueryError(Exception):
 class TooLargeError(QueryError):
     def __init__(self, problem: str) -> None:
         super().__init__(f"{problem}; narrow it with --match", is_lasting=True)
+
+
+def one_of(label: str, values: Iterable[str]) -> str:
+    """A matcher in which the values stay text. A JSON string is a PromQL string too."""
+    pattern = "|".join(_SPECIAL.sub(r"\\\g<0>", value) for value in values)
+    return f"{label}=~{json.dumps(pattern, ensure_ascii=False)}"
 
 
 def prometheus_root(url: str) -> str:

@@ -69,7 +69,38 @@ def test_llama_cpp_leaves_cached_tokens_out_of_its_prompt_counter():
 def test_reads_the_whole_page_of_a_newer_vllm():
     [scrape] = parse_metrics((Path(__file__).parent / "captures/0.32.0-metrics.txt").read_text(), 1.0).scrapes
     assert (scrape.spec_steps, scrape.accepted_tokens, scrape.tpot_count) == (101, 32, 30)
-    assert [name for name in scrape.__struct_fields__ if getattr(scrape, name) is None] == ["error"]
+    unknown = [name for name in scrape.__struct_fields__ if getattr(scrape, name) is None]
+    assert unknown == ["error", "pod_memory_bytes"]
+    assert (scrape.http_responses, scrape.http_server_errors) == (35, 0)
+    assert (scrape.failed_requests, scrape.external_hit_tokens) == (0, 0)
+
+
+def test_failures_are_counted_on_inference_routes_and_once_for_a_replica():
+    text = (
+        'vllm:request_success_total{engine="0",finished_reason="stop"} 50\n'
+        'vllm:request_success_total{engine="1",finished_reason="stop"} 40\n'
+        'vllm:request_success_total{engine="1",finished_reason="error"} 3\n'
+        'http_requests_total{handler="/v1/chat/completions",status="2xx"} 90\n'
+        'http_requests_total{handler="/v1/chat/completions",status="5xx"} 3\n'
+        'http_requests_total{handler="/v1/responses",status="500"} 2\n'
+        'http_requests_total{handler="/v1/completions",status="4xx"} 7\n'
+        'http_requests_total{handler="/v1/completions/render",status="2xx"} 1000\n'
+        'http_requests_total{handler="/health",status="5xx"} 1000\n'
+    )
+    seen = [
+        (s.failed_requests, s.http_responses, s.http_server_errors) for s in parse_metrics(text, 1).scrapes
+    ]
+    assert seen == [(0, 102, 5), (3, None, None)]
+
+
+def test_no_drafts_is_a_count_only_where_it_shows_that_the_server_should_speculate():
+    text = "{0}:spec_decode_num_drafts_total 0\n{0}:spec_decode_num_accepted_tokens_total 0\n"
+    [vllm], [llama] = (parse_metrics(text.format(name), 1.0).scrapes for name in ("vllm", "llamacpp"))
+    assert (vllm.spec_steps, llama.spec_steps, llama.accepted_tokens) == (0, None, None)
+
+
+def test_sglang_has_no_hits_until_it_exports_their_counter():
+    assert parse_metrics("sglang:prompt_tokens_total 900\n", 1.0).scrapes[0].cache_hit_tokens == 0
 
 
 def test_a_sum_with_a_nan_in_it_is_unknown_and_not_smaller():
