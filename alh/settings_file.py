@@ -11,11 +11,7 @@ import yaml
 
 from alh.errors import UsageError
 from alh.text_file import read_text
-
-try:
-    from yaml import CSafeLoader as _SafeLoader
-except ImportError:  # PyYAML built without libyaml, which is slower
-    from yaml import SafeLoader as _SafeLoader  # type: ignore[assignment]
+from alh.yaml_scalars import ScalarLoader, as_wanted
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -31,7 +27,7 @@ _SLIPS = (
 
 _Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
-# An argument or a variable's value, which people write without quotes when it is a number or a boolean.
+# An argument or a variable's value. One from a file is always text, as it was written.
 Word = str | int | float | bool
 
 
@@ -39,7 +35,7 @@ def as_word(word: Word) -> str:
     return str(word).lower() if isinstance(word, bool) else str(word)
 
 
-class _Loader(_SafeLoader):
+class _Loader(ScalarLoader):
     """Refuses a repeated key, where plain YAML would silently keep the last."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
@@ -78,7 +74,7 @@ def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
     if document is None:
         raise UsageError(f"{path} is empty")
     try:
-        return msgspec.convert(document, kind, strict=False)
+        return msgspec.convert(as_wanted(document, msgspec.inspect.type_info(kind)), kind, strict=False)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path}: {_explain(str(error), kind)}") from None
 

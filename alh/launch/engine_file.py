@@ -10,12 +10,12 @@ from msgspec import Meta, Struct
 from alh.errors import UsageError
 from alh.launch.command import DEFAULT_READY_TIMEOUT_S, LOOPBACK, EngineCommand, free_port
 from alh.launch.target import EMBEDDED, VLLM, Target
-from alh.settings_file import Word, as_word, read_settings
+from alh.settings_file import read_settings
 
 
 class EngineFile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    command: str | list[Word]
-    environment: dict[str, Word] = {}
+    command: str | list[str]
+    environment: dict[str, str] = {}
     url: str = f"http://{LOOPBACK}:{{port}}"
     metrics_url: str | None = None
     ready_timeout_s: Annotated[float, Meta(gt=0, le=86400)] = DEFAULT_READY_TIMEOUT_S
@@ -27,9 +27,9 @@ def file_command(path: Path, target: Target) -> EngineCommand:
     file = read_settings(path, EngineFile)
     port = str(free_port())
 
-    def fill(word: Word) -> str:
+    def fill(word: str) -> str:
         # Not str.format: arguments are often JSON.
-        return as_word(word).replace("{port}", port)
+        return word.replace("{port}", port)
 
     try:
         words = (

@@ -29,7 +29,7 @@ from alh.soak.options import SoakOptions
 from alh.soak.recorder import Recorder
 from alh.soak.schedule import Schedule
 from alh.store.kept_baseline import keep_baseline, kept_baseline
-from alh.store.run import RunWriter, StoredRun, claim_folder, is_run
+from alh.store.run import RunWriter, StoredRun, claim_folder, has_begun
 from alh.workload.spec import default_workload
 
 
@@ -45,7 +45,7 @@ def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult
     options.check_target()
     if options.baseline and not options.baseline.is_fifo():  # a pipe can be read only once
         load_baseline(options.baseline, None)  # for its errors, since an engine can take minutes to start
-    is_unfinished = is_run(options.out) and (options.out / saved_options.FILE_NAME).exists()
+    is_unfinished = has_begun(options.out) and (options.out / saved_options.FILE_NAME).exists()
     with claim_folder(options.out, resume=is_unfinished):
         if is_unfinished:
             raise UsageError(f"{options.out} holds an unfinished run; --resume it, or choose another --out")

@@ -19,7 +19,7 @@ from alh.outlets.options import OutletOptions
 from alh.records import changed_settings
 from alh.redaction import redact
 from alh.soak.options import SoakOptions
-from alh.store.run import StoredRun, is_run
+from alh.store.run import StoredRun, has_begun
 from alh.store.whole_file import whole_file
 
 FILE_NAME = "resume.json"
@@ -73,7 +73,7 @@ def discard(folder: Path) -> None:
 
 
 def check_resumable(folder: Path) -> None:
-    if not folder.is_dir() or not is_run(folder):
+    if not folder.is_dir() or not has_begun(folder):
         raise UsageError(f"{folder} holds no run to resume; if it never got going, start it again with --out")
     if not (folder / FILE_NAME).exists():
         run = StoredRun(folder)
@@ -109,12 +109,19 @@ def restored(given: SoakOptions, chosen: Collection[str]) -> Iterator[tuple[Soak
     wait_for = given.wait_for.absolute() if given.wait_for else saved.options.wait_for
     options = replace(saved.options, target=target, outlets=outlets, out=folder, wait_for=wait_for)
     with chdir(saved.working_folder) if moves else nullcontext():
-        if changed := changed_settings(saved.workload, options.spec(saved.model).storable()):
+        changed = changed_settings(saved.workload, options.spec(saved.model).storable())
+        if changed and not _is_untouched(options):
             raise UsageError(
                 f"the workload {options.workload or ''} has changed in {changed} since the run began; "
                 "put it back as it was, or start a new run"
             )
         yield options, notices
+
+
+def _is_untouched(options: SoakOptions) -> bool:
+    """Then only alh's reading of the workload's file has changed, and the run goes on as it was stored."""
+    file = Path(options.workload or "")
+    return file.is_file() and file.stat().st_ctime < (options.out / FILE_NAME).stat().st_mtime
 
 
 def _read(path: Path) -> _Saved:

@@ -41,6 +41,22 @@ def is_run(path: Path) -> bool:
     return (path / FILE_NAME).is_file() or (path.name == FILE_NAME and path.is_file())
 
 
+def has_begun(folder: Path) -> bool:
+    """False too where a kill or a full disk came before the first commit, and left a file with no tables."""
+    if not is_run(folder):
+        return False
+    with suppress(sqlite3.DatabaseError), closing(_open_to_read(folder / FILE_NAME)) as db:
+        return bool(db.execute("SELECT * FROM sqlite_master").fetchone())
+    return True  # what cannot be read may still hold records
+
+
+def _open_to_read(path: Path) -> sqlite3.Connection:
+    """A kill while the file enters or leaves WAL mode leaves a journal, which only a writer can roll back."""
+    path = path.resolve()
+    mode = "rw" if path.with_name(f"{path.name}-journal").exists() else "ro"
+    return sqlite3.connect(f"{path.as_uri()}?mode={mode}", uri=True)
+
+
 @contextmanager
 def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
     """Hold `folder` for one run, so that no run is overwritten and no two share a folder."""
@@ -56,7 +72,7 @@ def claim_folder(folder: Path, resume: bool = False) -> Iterator[None]:
         except BlockingIOError:
             advice = "wait for it to end" if resume else "choose another --out"
             raise UsageError(f"another run is using {folder}; {advice}") from None
-        if is_run(folder) and not resume:
+        if not resume and has_begun(folder):
             raise UsageError(f"{folder} already holds a run; choose another --out")
         try:
             yield
@@ -190,7 +206,7 @@ class StoredRun:
     @contextmanager
     def _snapshot(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(f"{self.path.resolve().as_uri()}?mode=ro", uri=True)) as db:
+            with closing(_open_to_read(self.path)) as db:
                 db.execute("BEGIN")
                 yield db
         except (sqlite3.DatabaseError, msgspec.DecodeError, ValueError) as error:
