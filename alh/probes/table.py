@@ -18,4 +18,4 @@ def print_checks(verdict: ProbeVerdict) -> None:
     console = Console(highlight=False)
     console.print(table)
     console.line()
-    print_conclusion(console, verdict)
+    print_conclusion(console, verdict, verdict.notes)

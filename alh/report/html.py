@@ -13,17 +13,19 @@ import yaml
 from msgspec.structs import asdict
 
 from alh import __version__
-from alh.analysis.verdict import Verdict
+from alh.analysis.verdict import CoverageState, Verdict
 from alh.durations import format_duration
 from alh.records import COLD_CACHE_EVENTS, RunInfo
 from alh.report import wording
 from alh.report.charts import Charts, chart_style, position_bars
+from alh.report.coverage import coverage_lines, other_notes, reasons
 from alh.report.panels import Colour, acceptance_by_position, overall_panels, sentinel_panel, type_panel
 from alh.report.timeline import Timeline
 
 _MOST_CHARTS = 6  # of each kind
 _MOST_TILES = 120
 _MOST_MARKS = 50
+_MOST_DETAILS = 30  # for each state of coverage
 
 
 def render_html(
@@ -44,6 +46,13 @@ def render_html(
             run=runs[0] if runs else None,
             started=timeline.started_at and f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC",
             length_s=timeline.bins.end_s,
+            coverage=coverage_lines(verdict),
+            coverage_details=[
+                line
+                for state in (CoverageState.CHECKED, CoverageState.NOT_APPLICABLE)
+                for line in reasons(verdict.coverage, state)[:_MOST_DETAILS]
+            ],
+            notes=other_notes(verdict),
             names=names,
             alerted={finding.prompt_type for finding in verdict.findings},
             charts=Charts(timeline.bins.end_s, marks_s),

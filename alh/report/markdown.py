@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from alh.analysis.verdict import Verdict
 from alh.durations import format_duration
+from alh.report.coverage import coverage_lines, other_notes
 from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
 
 _MOST_ROWS = 60
@@ -20,8 +21,10 @@ def render_markdown(verdict: Verdict) -> str:
     if verdict.findings:
         alerts = [(format_duration(f.alerted_at_s), kind(f), f.message) for f in verdict.findings]
         blocks.append(_table(("Alert at", "Signal", "What happened"), alerts))
-    if verdict.notes:
-        blocks.append(_table(("Notes",), [(note,) for note in verdict.notes]))
+    if coverage := [(line.label, line.text) for line in coverage_lines(verdict)]:
+        blocks.append(_table(("Coverage", "Of"), coverage))
+    if notes := other_notes(verdict):
+        blocks.append(_table(("Notes",), [(note,) for note in notes]))
     if figures := {name: type_figures(verdict.types[name]) for name in ranked_types(verdict)}:
         headings = ("prompt type", *next(iter(figures.values())))
         table = _table(headings, [(name, *row.values()) for name, row in figures.items()])

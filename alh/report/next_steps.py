@@ -1,6 +1,7 @@
 """What to try after each kind of finding. The closing summary and an alert's runbook both say it."""
 
-from alh.analysis.verdict import Finding, Signal
+from alh.analysis.measures import USELESS_LENGTH
+from alh.analysis.verdict import Evidence, Finding, Signal
 
 
 def next_step(finding: Finding) -> str:
@@ -10,6 +11,8 @@ def next_step(finding: Finding) -> str:
             "builds up again. On vLLM 0.10.1 to 0.22.1, upgrade or apply alh's patch `lookahead`."
         )
     match finding.signal:
+        case Signal.ACCEPTANCE_LENGTH if finding.current is None or finding.current < USELESS_LENGTH:
+            return "Speculation gains nothing. Check its settings and the draft model, and read the engine's log."
         case Signal.ACCEPTANCE_LENGTH:
             return "Run `alh probe --workload` with these prompts, to learn whether their cache is damaged."
         case Signal.CACHE_HIT_RATE:
@@ -18,6 +21,8 @@ def next_step(finding: Finding) -> str:
             return "Look at the queue and the hit rate, then for throttling or other load on the machine."
         case Signal.TIME_PER_OUTPUT_TOKEN:
             return "Look at the batch size, then for throttling or other load on the machine."
+        case Signal.ERRORS if finding.evidence is Evidence.SENTINELS:
+            return "Check that alh's API key and the model's name still hold, then read the engine's log."
         case Signal.ERRORS:
             return "Read the engine's log around the time of the alert."
         case Signal.STALL:
@@ -30,3 +35,11 @@ def next_step(finding: Finding) -> str:
             return "Find which of the engine's processes grows, and restart it before it reaches its limit."
         case Signal.PREEMPTIONS:
             return "Give the KV cache more memory, or let fewer sequences run at once."
+        case Signal.KV_CACHE_USAGE:
+            return "KV blocks are not being freed. Restart the replica before its cache fills; suspect a KV connector."
+        case Signal.AVAILABILITY if finding.source:
+            return (
+                "Check that the replica is up and that alh can reach it. If it keeps crashing, read its log."
+            )
+        case Signal.AVAILABILITY:
+            return "Check that the servers are up, and then the /metrics, request log or Prometheus that alh reads."

@@ -84,16 +84,31 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
         "cacheable": bins.ratio(Table.CACHEABLE, 1, 2, noisy=True),
         "sure to hit": bins.ratio(Table.EXPECTED_HITS, 1, 2, noisy=True),
     }
-    load = _load(bins) if Table.REQUESTS in bins else {"per engine": bins.ratio(Table.SCRAPED_REQUESTS, 1, 2)}
+    if Table.HITS not in bins and Table.CACHEABLE not in bins:
+        hits = {"cached": hits["cached"], "from another tier": _if_any(bins, Table.SCRAPED_EXTERNAL_HITS)}
+    load = (
+        _load(bins)
+        if Table.REQUESTS in bins
+        else {
+            "per engine": bins.ratio(Table.SCRAPED_REQUESTS, 1, 2),
+            "failed": _if_any(bins, Table.SCRAPED_FAILURES),
+        }
+    )
     queue = (
         {"in flight": bins.ratio(Table.IN_FLIGHT), "waiting, per engine": bins.ratio(Table.SCRAPED_QUEUE, 2)}
         if Table.IN_FLIGHT in bins
         else {"running": bins.ratio(Table.SCRAPED_QUEUE), "waiting": bins.ratio(Table.SCRAPED_QUEUE, 2)}
     )
-    memory = {"all processes": bins.ratio(Table.TREE_MEMORY), "API process": bins.ratio(Table.SCRAPED_MEMORY)}
+    memory = {
+        "all processes": bins.ratio(Table.TREE_MEMORY) or bins.ratio(Table.POD_MEMORY),
+        "API process": bins.ratio(Table.SCRAPED_MEMORY),
+    }
+    some_failed = Table.SCRAPES in bins and np.not_equal(*bins.table(Table.SCRAPES)).any()
+    readings = {"succeeded": bins.ratio(Table.SCRAPES) if some_failed else None}
     panels = [
         panel("Prefix-cache hit rate", "%", [Signal.CACHE_HIT_RATE], hits),
-        panel("Requests per second", "", [Signal.ERRORS], load),
+        panel("Requests per second", "", [Signal.ERRORS, Signal.AVAILABILITY], load),
+        panel("Readings of /metrics", "%", [Signal.AVAILABILITY], readings),
         panel(
             "Time to first token", "s", [Signal.TIME_TO_FIRST_TOKEN], latency(Table.TTFT, Table.SCRAPED_TTFT)
         ),
@@ -104,7 +119,12 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
             latency(Table.TPOT, Table.SCRAPED_TPOT),
         ),
         panel("Open requests", "", [Signal.STALL], queue),
-        panel("KV cache in use", "%", [Signal.PREEMPTIONS], {"mean": bins.ratio(Table.SCRAPED_KV_USAGE)}),
+        panel(
+            "KV cache in use",
+            "%",
+            [Signal.PREEMPTIONS, Signal.KV_CACHE_USAGE],
+            {"mean": bins.ratio(Table.SCRAPED_KV_USAGE)},
+        ),
         panel("Engine memory", "B", [Signal.MEMORY], memory),
     ]
     return [panel for panel in (acceptance, *panels) if panel and panel.lines]
@@ -165,6 +185,11 @@ def _quantile(bins: Bins, table: Table, share: float) -> Series:
     below = np.cumsum(counts, axis=0)
     values = middles(LATENCY_EDGES_S)[np.argmax(below >= share * below[-1], axis=0)]
     return Series(middles(edges_s), np.where(below[-1] > 0, values, np.nan))
+
+
+def _if_any(bins: Bins, table: Table) -> Series | None:
+    """Its ratio, unless that is zero throughout."""
+    return bins.ratio(table, 1, 2) if table in bins and bins.table(table)[1].any() else None
 
 
 def _load(bins: Bins) -> dict[str, Series | None]:

@@ -1,12 +1,15 @@
 """The closing summary: what happened, and what to try next."""
 
+from collections.abc import Sequence
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from alh.analysis.verdict import Finding, Outcome, Verdict
+from alh.analysis.verdict import CoverageState, Finding, Outcome, Verdict
 from alh.durations import format_duration
+from alh.report.coverage import CoverageLine, coverage_lines, other_notes
 from alh.report.next_steps import next_step
 from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
 
@@ -47,10 +50,12 @@ def print_summary(verdict: Verdict) -> None:
         console.line()
     if verdict.requests.sent:
         console.print(request_counts(verdict))
-    print_conclusion(console, verdict)
+    print_conclusion(console, verdict, other_notes(verdict), coverage_lines(verdict))
 
 
-def print_conclusion(console: Console, verdict: Verdict) -> None:
+def print_conclusion(
+    console: Console, verdict: Verdict, notes: Sequence[str], coverage: Sequence[CoverageLine] = ()
+) -> None:
     colour = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}[
         verdict.verdict
     ]
@@ -59,7 +64,10 @@ def print_conclusion(console: Console, verdict: Verdict) -> None:
         lines.append(
             Text(f"and {len(verdict.findings) - _FINDINGS_SHOWN} more alerts; --json lists them all")
         )
-    lines += [plain(f"note: {note}", "dim") for note in verdict.notes]
+    lines += [plain(f"note: {note}", "dim") for note in notes]
+    for each in coverage:
+        style = "bold yellow" if each.state is CoverageState.UNCHECKED else "bold"
+        lines.append(Text.assemble((f"{each.label}: ", style), plain(each.text)))
     lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
     standing = [finding for finding in verdict.findings if finding.resolved_at_s is None]
     lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(next_step, standing))]

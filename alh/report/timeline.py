@@ -40,12 +40,16 @@ class Table(Enum):
     TPOT = auto()  # the same
     SCRAPED_ACCEPTANCE = auto()  # tokens yielded, steps
     SCRAPED_HITS = auto()  # hit tokens, queried tokens
+    SCRAPED_EXTERNAL_HITS = auto()  # tokens that another tier had, queried tokens
     SCRAPED_TTFT = auto()  # seconds, count
     SCRAPED_TPOT = auto()  # seconds, count
     SCRAPED_REQUESTS = auto()  # finished requests, seconds
+    SCRAPED_FAILURES = auto()  # failed requests, seconds
     SCRAPED_QUEUE = auto()  # running, waiting
     SCRAPED_KV_USAGE = auto()  # share
     SCRAPED_MEMORY = auto()  # bytes
+    POD_MEMORY = auto()  # bytes
+    SCRAPES = auto()  # those that succeeded
 
 
 @dataclass
@@ -87,6 +91,9 @@ class Timeline:
         self.bins.add(Table.UNSENT, requests.timestamp[requests.has_role(Role.UNSENT)] - start)
         self._add_traffic(requests[is_traffic & succeeded], start)
         self._add_sweeps(requests[(requests.sweep >= 0) & (requests.spec_steps > 0) & succeeded], start)
+        scraped = np.array([(s.observed_at - start, s.error is None) for s in batch.scrapes], float)
+        if len(scraped):
+            self.bins.add(Table.SCRAPES, scraped[:, 0], scraped[:, 1])
         self._add_scrapes([scrape for scrape in batch.scrapes if scrape.error is None], start)
         pulses = np.array([(p.observed_at, p.in_flight, p.engine_memory_bytes) for p in batch.pulses], float)
         if len(pulses):
@@ -168,9 +175,19 @@ class Timeline:
         add, times_s, steps = self.bins.add, read("observed_at") - start, growth("spec_steps")
         add(Table.SCRAPED_ACCEPTANCE, times_s, steps + growth("accepted_tokens"), steps)
         add(Table.SCRAPED_HITS, times_s, growth("cache_hit_tokens"), growth("cache_queried_tokens"))
+        add(
+            Table.SCRAPED_EXTERNAL_HITS,
+            times_s,
+            growth("external_hit_tokens"),
+            growth("cache_queried_tokens"),
+        )
         add(Table.SCRAPED_TTFT, times_s, growth("ttft_sum_s"), growth("ttft_count"))
         add(Table.SCRAPED_TPOT, times_s, growth("tpot_sum_s"), growth("tpot_count"))
         add(Table.SCRAPED_REQUESTS, times_s, growth("finished_requests"), growth("observed_at"))
+        # A request that the engine fails may be answered with a 5xx too.
+        failures = np.fmax(growth("failed_requests"), growth("http_server_errors"))
+        add(Table.SCRAPED_FAILURES, times_s, failures, growth("observed_at"))
         add(Table.SCRAPED_QUEUE, times_s, read("running"), read("waiting"))
         add(Table.SCRAPED_KV_USAGE, times_s, read("kv_cache_usage"))
         add(Table.SCRAPED_MEMORY, times_s, read("memory_bytes"))
+        add(Table.POD_MEMORY, times_s, read("pod_memory_bytes"))

@@ -1,6 +1,6 @@
 """The words and numbers that every form of the report shares."""
 
-from alh.analysis.verdict import Finding, TypeSummary, Verdict
+from alh.analysis.verdict import Finding, Signal, TypeSummary, Verdict
 from alh.durations import format_duration
 
 
@@ -9,11 +9,15 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def signal_name(signal: Signal) -> str:
+    return signal.replace("_", " ").replace("kv ", "KV ")
+
+
 def kind(finding: Finding) -> str:
     resolved = (
         "" if finding.resolved_at_s is None else f", resolved at {format_duration(finding.resolved_at_s)}"
     )
-    return f"{finding.signal.replace('_', ' ')}, {finding.shape}{resolved}"
+    return f"{signal_name(finding.signal)}, {finding.shape}{resolved}"
 
 
 def request_counts(verdict: Verdict) -> str:

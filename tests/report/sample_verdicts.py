@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from alh.analysis.coverage import checked
 from alh.analysis.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
 from alh.batch import Batch
 from alh.records import Event, EventKind, Pulse, Role
@@ -30,6 +31,7 @@ def verdict_on(names, alerted=(), outcome=None):
         types={name: TypeSummary(requests=20, acceptance_length=3.0, cache_hit_rate=0.8) for name in names},
         findings=findings,
         notes=[f"A note on {name}." for name in alerted],
+        coverage=[checked(Signal.ACCEPTANCE_LENGTH, f"Of {name}.", prompt_type=name) for name in names],
     )
 
 

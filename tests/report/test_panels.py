@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.analysis.table import MAX_KEYS
-from alh.analysis.verdict import Evidence
+from alh.analysis.verdict import Evidence, Signal
 from alh.records import Event, EventKind, RequestRecord, Role, Scrape
 from alh.report.bins import BINS
 from alh.report.panels import acceptance_by_position, overall_panels, sentinel_panel, type_panel
@@ -81,6 +81,31 @@ def test_scrapes_alone_are_drawn_across_a_counter_reset():
     ]
     values = lines(timeline_of(scrapes[:31], scrapes[31:]))["Acceptance length", "traffic"]
     assert values[np.isfinite(values)] == pytest.approx(2.0)
+
+
+def test_an_outage_and_held_kv_blocks_are_marked_on_their_charts():
+    scrapes = [
+        Scrape(observed_at=START + 15 * i, error="timed out")
+        if i >= 20
+        else Scrape(
+            observed_at=START + 15 * i,
+            kv_cache_usage=0.5,
+            finished_requests=30 * i,
+            http_server_errors=15 * i,
+        )
+        for i in range(40)
+    ]
+    signals = Signal.AVAILABILITY, Signal.KV_CACHE_USAGE
+    findings = [
+        replace(VERDICT.findings[0], signal=signal, baseline=None, current=None) for signal in signals
+    ]
+    panels = overall_panels(timeline_of(scrapes), replace(VERDICT, findings=findings))
+    marked = {panel.title: [alert.signal for alert in panel.alerts] for panel in panels}
+    assert (*marked["Readings of /metrics"], *marked["KV cache in use"]) == signals
+    drawn = lines(timeline_of(scrapes))
+    assert list(drawn["Readings of /metrics", "succeeded"][[0, -1]]) == [1, 0]
+    assert np.nanmean(drawn["Requests per second", "failed"]) == pytest.approx(1)
+    assert ("Readings of /metrics", "succeeded") not in lines(timeline_of(scrapes[:20]))
 
 
 def test_a_long_run_takes_bounded_memory_and_loses_no_request():

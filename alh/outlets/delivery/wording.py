@@ -4,11 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from alh.analysis.wording import some_of
 from alh.outlets.alerts import Alert
+from alh.report.wording import signal_name
 
 
 def headline(run: str, alerts: Sequence[Alert]) -> str:
     subjects = [alert.subject for alert in alerts]
-    signals = _some(subject.signal.replace("_", " ") for subject in subjects)
+    signals = _some(signal_name(alert.finding.signal) for alert in alerts)
     types = _some(subject.prompt_type for subject in subjects)
     sources = _some(subject.source for subject in subjects)
     what = f"regression in {signals}" if alerts[0].is_open else f"{signals} recovered"
