@@ -1,17 +1,21 @@
 """`cache-rot`: the same greedy prompts on the server's aged cache and under a fresh `cache_salt`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec.structs import replace
 
-from alh.analysis.verdict import Finding, Signal
+from alh.analysis.coverage import checked, not_applicable, unchecked
+from alh.analysis.measures import USELESS_LENGTH
+from alh.analysis.verdict import Coverage, Finding, Signal
 from alh.load.client import new_salt
 from alh.probes.lab import Lab, guess_tokens
 from alh.probes.paired import Comparison, compare
-from alh.probes.result import CannotCheckError, CheckResult, Status, fault
+from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, fault
 from alh.records import RequestRecord
 from alh.workload.prompt import Prompt
+from alh.workload.spec import is_canary
 
 _MOST_QUESTIONS = 96
 _PAIRS_PER_LOOK = 16
@@ -27,12 +31,14 @@ _Pair = tuple[RequestRecord, RequestRecord]  # aged, fresh
 @dataclass(frozen=True)
 class CacheRot:
     lab: Lab
-    knows_prompts: bool  # otherwise it would cache its own, and pass them the next time
+    prompts_are_named: bool
 
     @cached_property
     def _questions(self) -> list[list[Prompt]]:
         plan = self.lab.fit.plan
-        hot = range(plan.spec.types.hot if self.knows_prompts else 0)
+        # With prompts of its own it would cache them, and pass them the next time. A canary may have been soaked.
+        knows_prompts = self.prompts_are_named or is_canary(self.lab.fit.server.model.id)
+        hot = range(plan.spec.types.hot if knows_prompts else 0)
         return [plan.questions(index, _MOST_QUESTIONS) for index in hot]
 
     @property
@@ -51,41 +57,37 @@ class CacheRot:
     async def run(self) -> CheckResult:
         survey = self.lab.fit.survey
         if not survey.speculating:
-            raise CannotCheckError("the server is not speculating, so it has no acceptance length")
+            raise NotApplicableError("the server shows no speculation, so it has no acceptance length")
         if not survey.caching:
-            raise CannotCheckError("prefix caching is switched off on this server")
-        if not self.knows_prompts:
-            raise CannotCheckError(
+            raise NotApplicableError("prefix caching is switched off on this server")
+        if not self._questions:
+            raise NotApplicableError(
                 "it needs prompts that the server has been serving; name them with --workload"
             )
         compared: dict[str, Comparison] = {}
-        unchecked: dict[str, list[str]] = {}
+        left_out: dict[str, CannotCheckError] = {}
         cold_pairs: list[_Pair] = []
         for prompts in self._questions:
             try:
                 compared[prompts[0].prompt_type] = await self._compare(prompts, cold_pairs)
             except CannotCheckError as reason:
-                unchecked.setdefault(str(reason), []).append(prompts[0].prompt_type)
-        reasons = [f"{', '.join(names)}: {reason}" for reason, names in unchecked.items()]
+                left_out[prompts[0].prompt_type] = reason
+        gaps = {name: why for name, why in left_out.items() if not isinstance(why, NotApplicableError)}
+        if not compared and not gaps:
+            raise NotApplicableError(_by_reason(left_out))
         findings = [_damage(name, each) for name, each in compared.items() if self._is_damaged(each)]
         findings = findings or _spoiled_by_any_hit(cold_pairs)
-        spec = self.lab.fit.plan.spec
-        if reasons and not findings and (spec.prompts or spec.trace or not compared):
-            raise CannotCheckError("; ".join(reasons))
-        notes = [f"cache-rot could not check {reason}." for reason in reasons]
         if findings:
+            status = Status.FAIL
             message = f"{len(findings)} of {len(compared)} types checked have a damaged cached prefix"
             message = message if findings[0].prompt_type else findings[0].message
-            return CheckResult(status=Status.FAIL, message=message, findings=findings, notes=notes)
-        if unclear := [
-            f"{name} ({each.loss:.1%} lower)" for name, each in compared.items() if self._is_unclear(each)
-        ]:
-            raise CannotCheckError(
-                f"the questions ran out before the answer was clear for {', '.join(unclear)}"
-            )
-        bound = max(each.loss_at_most for each in compared.values())
-        message = f"{', '.join(compared)}: the aged cache loses at most {bound:.1%} against a fresh one"
-        return CheckResult(status=Status.PASS, message=message, notes=notes)
+        elif gaps:
+            status, message = Status.COULD_NOT_CHECK, _by_reason(gaps)
+        else:
+            status, bound = Status.PASS, max(each.loss_at_most for each in compared.values())
+            message = f"{', '.join(compared)}: the aged cache loses at most {bound:.1%} against a fresh one"
+        coverage = _coverage(compared, left_out)
+        return CheckResult(status=status, message=message, findings=findings, coverage=coverage)
 
     async def _compare(self, prompts: list[Prompt], cold_pairs: list[_Pair]) -> Comparison:
         """Stops as soon as the answer is clear."""
@@ -94,26 +96,42 @@ class CacheRot:
         for number, prompt in enumerate(prompts):
             aged = await self.lab.send(prompt)
             if not self._hit(aged):
-                raise CannotCheckError(
+                raise self._cannot_compare(
                     "the prefix was not in the cache; name prompts that are in use with --workload"
                 )
             fresh = await self.lab.send(prompt, salt)
             if number == 0 and fresh.cached_tokens:
-                raise CannotCheckError("a new cache_salt still hit, so the server ignores it")
+                raise self._cannot_compare(
+                    "a new cache_salt still hit, so the server ignores it; soak it instead"
+                )
             if aged.spec_steps and fresh.spec_steps:
                 pairs.append((aged, fresh))
                 cold_pairs += pairs[-1:] if number == 0 else []
                 if len(pairs) % _PAIRS_PER_LOOK == 0:
                     comparison = compare(pairs)
                     if self._is_damaged(comparison) or comparison.loss_at_most < self._least_loss:
-                        return comparison
+                        break
         if len(pairs) < _LEAST_PAIRS:
-            raise CannotCheckError(f"only {len(pairs)} questions gave counts of verify steps")
-        return compare(pairs)
+            raise CannotCheckError(
+                f"only {len(pairs)} questions gave counts of verify steps; check that the server drafts, and start "
+                "vLLM with --per-request-spec-decode-metrics summary"
+            )
+        comparison = compare(pairs)
+        if not self._is_damaged(comparison) and self._is_unclear(comparison):
+            raise CannotCheckError(
+                f"the questions ran out before a loss of {comparison.loss:.1%} was clear; probe again later, or soak it"
+            )
+        if comparison.fresh < USELESS_LENGTH:
+            raise CannotCheckError("a fresh cache accepts next to nothing too; see the check `drafts`")
+        return comparison
+
+    def _cannot_compare(self, reason: str) -> CannotCheckError:
+        """Prompts that were only guessed at promised no evidence."""
+        return CannotCheckError(reason) if self.prompts_are_named else NotApplicableError(reason)
 
     def _hit(self, record: RequestRecord) -> bool:
         if record.cached_tokens is None:
-            raise CannotCheckError(
+            raise self._cannot_compare(
                 "responses have no count of cached tokens; start vLLM with --enable-prompt-tokens-details"
             )
         return record.cached_tokens > max(
@@ -132,6 +150,25 @@ class CacheRot:
     def _is_unclear(self, comparison: Comparison) -> bool:
         suspicious = comparison.loss >= self._least_loss and comparison.p_value < _SUSPICIOUS
         return suspicious or comparison.loss_at_most > _LOOSEST_PASS
+
+
+def _by_reason(left_out: Mapping[str, CannotCheckError]) -> str:
+    names: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        names.setdefault(str(reason), []).append(name)
+    return "; ".join(f"{', '.join(alike)}: {reason}" for reason, alike in names.items())
+
+
+def _coverage(compared: Mapping[str, Comparison], left_out: Mapping[str, CannotCheckError]) -> list[Coverage]:
+    signal, detail = Signal.ACCEPTANCE_LENGTH, "cache-rot compared the aged cache with a fresh one."
+    entries = [
+        checked(signal, detail, prompt_type=name, smallest_change=each.loss_at_most)
+        for name, each in compared.items()
+    ]
+    for name, reason in left_out.items():
+        entry = not_applicable if isinstance(reason, NotApplicableError) else unchecked
+        entries.append(entry(signal, f"cache-rot could not check {name}: {reason}.", prompt_type=name))
+    return entries
 
 
 def _damage(name: str, comparison: Comparison) -> Finding:

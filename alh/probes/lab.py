@@ -23,13 +23,17 @@ def guess_tokens(prompt: Prompt, fit: Fit) -> int:
     return round(text.count(" ") * fit.tokens_per_word)
 
 
+def _failure(error: str) -> CannotCheckError:
+    return CannotCheckError(f"a request failed ({error}); read the server's log, and probe again")
+
+
 class Check(Protocol):
     @property
     def cost_tokens(self) -> int:
         """About the most that it makes the server compute."""
 
     async def run(self) -> CheckResult:
-        """Raises `CannotCheckError` when the experiment cannot be carried out."""
+        """Raises `CannotCheckError` when the experiment cannot be carried out, or `NotApplicableError`."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +53,13 @@ class Lab:
     async def send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
         record = await self.try_send(prompt, salt)
         if record.error:
-            raise CannotCheckError(f"a request failed ({record.error})")
+            raise _failure(record.error)
         return record
 
     async def send_together(self, prompts: Sequence[Prompt]) -> list[RequestRecord]:
         records = await asyncio.gather(*map(self.try_send, prompts))
         if error := next((record.error for record in records if record.error), None):
-            raise CannotCheckError(f"a request failed ({error})")
+            raise _failure(error)
         return records
 
     async def counters(self, *names: str) -> list[float] | None:

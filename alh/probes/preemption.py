@@ -52,14 +52,16 @@ class Preemption:
                 return result
         raise CannotCheckError(
             f"{shape[0]} requests at once caused no preemption; "
-            "the server may run too few sequences to fill its cache"
+            "start the server with a larger --max-num-seqs, or a smaller cache"
         )
 
     async def _overfill(self, prompts: list[Prompt]) -> CheckResult | None:
         """None if nothing was preempted."""
         before = await self.lab.counters("preemptions")
         if before is None or not self.lab.fit.survey.cache_tokens:
-            raise CannotCheckError("/metrics does not give the cache's size and the count of preemptions")
+            raise CannotCheckError(
+                "/metrics does not give the cache's size and the count of preemptions; name a worker's --metrics-url"
+            )
         alone = [(await self.lab.send(prompt)).text_crc for prompt in prompts]
         crowded: list[bool] = []
         roomy: list[bool] = []
@@ -68,7 +70,8 @@ class Preemption:
             errors = [record.error for record in records if record.error]
             if errors and all(error.startswith(_TURNED_AWAY) for error in errors):
                 raise CannotCheckError(
-                    f"the server would not take {len(prompts)} requests at once ({errors[0]})"
+                    f"the server would not take {len(prompts)} requests at once ({errors[0]}); "
+                    "probe the replica itself, past any gateway"
                 )
             if errors:
                 message = (
@@ -102,5 +105,7 @@ def _judge(crowded: list[bool], roomy: list[bool]) -> CheckResult:
             fault(Signal.OUTPUT, message, 1 - sum(roomy) / len(roomy), 1 - sum(crowded) / len(crowded))
         )
     if sum(crowded) > sum(roomy) + 1 or sum(roomy) > len(roomy) / 4:
-        raise CannotCheckError(f"{message}; that does not tell damage from chance")
+        raise CannotCheckError(
+            f"{message}; that does not tell damage from chance, so probe again when the server is idle"
+        )
     return CheckResult(status=Status.PASS, message=message)

@@ -6,7 +6,7 @@ from random import Random
 from alh.analysis.verdict import Signal
 from alh.load.client import new_salt
 from alh.probes.lab import Lab
-from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
+from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, failed, fault
 from alh.workload.prompt import Prompt
 from alh.workload.sizing import filler_text
 
@@ -49,7 +49,7 @@ class PrefixHits:
 
     async def run(self) -> CheckResult:
         if not self.lab.fit.survey.caching:
-            raise CannotCheckError("prefix caching is switched off on this server")
+            raise NotApplicableError("prefix caching is switched off on this server")
         experiments = await self._round(self._length(_SHORT_TOKENS))
         if any(sends.missed for sends in experiments):
             # Again, and longer: an eviction is chance, and some releases report smaller blocks than they use.

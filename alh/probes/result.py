@@ -4,18 +4,31 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from alh.analysis.verdict import Evidence, Finding, Shape, Signal, Verdict
+from alh.analysis.verdict import Coverage, Evidence, Finding, Shape, Signal, Verdict
 
 
 class CheckName(StrEnum):
     CACHE_ROT = "cache-rot"
+    DRAFTS = "drafts"
     PREFIX_HITS = "prefix-hits"
     PREEMPTION = "preemption"
     SAMPLING = "sampling"
     STEP_TIME = "step-time"
 
+    @property
+    def signal(self) -> Signal:
+        match self:
+            case CheckName.CACHE_ROT | CheckName.DRAFTS:
+                return Signal.ACCEPTANCE_LENGTH
+            case CheckName.PREFIX_HITS:
+                return Signal.CACHE_HIT_RATE
+            case CheckName.PREEMPTION | CheckName.SAMPLING:
+                return Signal.OUTPUT
+            case CheckName.STEP_TIME:
+                return Signal.TIME_PER_OUTPUT_TOKEN
 
-SAFE_IN_PRODUCTION = (CheckName.CACHE_ROT, CheckName.PREFIX_HITS, CheckName.SAMPLING)
+
+SAFE_IN_PRODUCTION = (CheckName.CACHE_ROT, CheckName.DRAFTS, CheckName.PREFIX_HITS, CheckName.SAMPLING)
 
 
 class Status(StrEnum):
@@ -30,6 +43,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     findings: list[Finding] = []
     notes: list[str] = []
     figures: dict[str, float] = {}
+    coverage: list[Coverage] = []  # where a check gives none, the runner fills in one entry from its status
 
 
 class ProbeVerdict(Verdict, frozen=True, kw_only=True):
@@ -38,11 +52,15 @@ class ProbeVerdict(Verdict, frozen=True, kw_only=True):
 
 
 class CannotCheckError(Exception):
-    """The experiment could not be carried out. The message says why."""
+    """The experiment could not be carried out. The message says why, and then what to do."""
+
+
+class NotApplicableError(CannotCheckError):
+    """There is evidence that this server has nothing for the check to look at."""
 
 
 def fault(
-    signal: Signal, message: str, expected: float, seen: float, prompt_type: str | None = None
+    signal: Signal, message: str, expected: float | None, seen: float, prompt_type: str | None = None
 ) -> Finding:
     """A probe sees one moment, so its shape is always a level. The runner fills in the time."""
     return Finding(

@@ -1,7 +1,7 @@
 """Runs checks against a server that is already up, and sums them up in one verdict."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,14 @@ from pathlib import Path
 import uvloop
 from msgspec.structs import replace
 
-from alh.analysis.verdict import Outcome, RequestCounts
 from alh.errors import UsageError
-from alh.fitting import Fit, fit_workload
+from alh.fitting import fit_workload
 from alh.interruption import interruptible, restoring_signals
 from alh.launch.server import attach
 from alh.launch.target import Target
 from alh.probes.cache_rot import CacheRot
+from alh.probes.conclusion import conclude, coverage_of
+from alh.probes.drafts import Drafts
 from alh.probes.lab import Check, Lab
 from alh.probes.preemption import Preemption
 from alh.probes.prefix_hits import PrefixHits
@@ -24,14 +25,15 @@ from alh.probes.result import (
     CannotCheckError,
     CheckName,
     CheckResult,
+    NotApplicableError,
     ProbeVerdict,
     Status,
 )
 from alh.probes.sampling import Sampling
 from alh.probes.step_time import StepBaseline, StepTime
-from alh.workload.spec import default_workload, is_canary, load_spec
+from alh.workload.spec import default_workload, load_spec
 
-_INTERRUPTED = CheckResult(status=Status.COULD_NOT_CHECK, message="the probe was interrupted")
+_INTERRUPTED = CheckResult(status=Status.COULD_NOT_CHECK, message="the probe was interrupted; run it again")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,19 +67,30 @@ async def _probe(options: ProbeOptions, say: Callable[[str], None]) -> ProbeVerd
         costs = ", ".join(f"{name} {check.cost_tokens:,}" for name, check in checks.items())
         say(f"probing {server.model.id}; at most about this many tokens will be computed: {costs}")
         started_at = lab.client.clock.now()
-        results = dict.fromkeys(checks, _INTERRUPTED)
+        results = {name: _covered(name, _INTERRUPTED) for name in checks}
         with suppress(asyncio.CancelledError), interruptible():
             for name, check in checks.items():
                 say(f"checking {name}")
-                try:
-                    result = await check.run()
-                except CannotCheckError as reason:
-                    result = CheckResult(status=Status.COULD_NOT_CHECK, message=str(reason))
+                result = await _run(name, check, is_named=bool(options.checks))
                 elapsed_s = lab.client.clock.now() - started_at
                 results[name] = replace(
                     result, findings=[replace(f, alerted_at_s=elapsed_s) for f in result.findings]
                 )
-    return _verdict(options, fit, results)
+    return conclude(fit, results)
+
+
+async def _run(name: CheckName, check: Check, is_named: bool) -> CheckResult:
+    try:
+        return _covered(name, await check.run())
+    except CannotCheckError as reason:
+        message, applies = str(reason), not isinstance(reason, NotApplicableError)
+        if is_named and not applies:  # what the user asked for by name has to have been checked
+            message, applies = f"{message}; to pass without it, leave out --check {name}", True
+        return _covered(name, CheckResult(status=Status.COULD_NOT_CHECK, message=message), applies)
+
+
+def _covered(name: CheckName, result: CheckResult, applies: bool = True) -> CheckResult:
+    return replace(result, coverage=result.coverage or [coverage_of(name, result, applies)])
 
 
 def _check(
@@ -89,7 +102,9 @@ def _check(
 ) -> Check:
     match name:
         case CheckName.CACHE_ROT:
-            return CacheRot(lab, knows_prompts=bool(options.workload) or is_canary(lab.fit.server.model.id))
+            return CacheRot(lab, prompts_are_named=bool(options.workload))
+        case CheckName.DRAFTS:
+            return Drafts(lab)
         case CheckName.PREFIX_HITS:
             return PrefixHits(lab)
         case CheckName.PREEMPTION:
@@ -98,41 +113,3 @@ def _check(
             return Sampling(lab, say)
         case CheckName.STEP_TIME:
             return StepTime(lab, baseline)
-
-
-def _verdict(options: ProbeOptions, fit: Fit, results: Mapping[CheckName, CheckResult]) -> ProbeVerdict:
-    having = {
-        status: [name for name, result in results.items() if result.status is status] for status in Status
-    }
-    # What the user asked for by name has to have been checked, and naming prompts asks for cache-rot.
-    could_rot = fit.survey.speculating and fit.survey.caching
-    demanded = options.checks or ([CheckName.CACHE_ROT] if options.workload and could_rot else [])
-    interrupted = _INTERRUPTED in results.values()
-    if having[Status.FAIL]:
-        outcome = Outcome.REGRESSION
-    elif interrupted or not having[Status.PASS] or set(demanded) & set(having[Status.COULD_NOT_CHECK]):
-        outcome = Outcome.INCONCLUSIVE
-    else:
-        outcome = Outcome.PASS
-    verbs = {Status.FAIL: "failed", Status.COULD_NOT_CHECK: "could not be checked", Status.PASS: "passed"}
-    summary = "; ".join(
-        f"{', '.join(having[status])} {verb}" for status, verb in verbs.items() if having[status]
-    )
-    unchecked = [
-        f"{name} could not be checked: {results[name].message}." for name in having[Status.COULD_NOT_CHECK]
-    ]
-    return ProbeVerdict(
-        verdict=outcome,
-        summary=f"{summary}.",
-        requests=RequestCounts(sent=0, ok=0, failed=0),  # a probe sends no workload traffic
-        types={},
-        findings=[finding for result in results.values() for finding in result.findings],
-        notes=[
-            *unchecked,
-            *(note for result in results.values() for note in result.notes),
-            *fit.notices,
-            *fit.known_bugs(),
-        ],
-        checks=dict(results),
-        model=fit.server.model.id,
-    )

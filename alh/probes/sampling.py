@@ -7,7 +7,8 @@ from alh.analysis.verdict import Signal
 from alh.load.forecast import Forecast
 from alh.probes.certain import certain_prompts
 from alh.probes.lab import Lab
-from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
+from alh.probes.result import CheckResult, NotApplicableError, Status, failed, fault
+from alh.workload.spec import is_canary
 
 _PROMPTS = 16
 _ENOUGH_PROMPTS = 8
@@ -38,9 +39,12 @@ class Sampling:
                 )
             forecast.advance(done, _PROMPTS)
         if len(answers) < _ENOUGH_PROMPTS:
-            raise CannotCheckError(
+            message = (
                 f"even greedy decoding gave the expected text for only {len(answers)} of {_PROMPTS} prompts"
             )
+            if is_canary(self.lab.fit.server.model.id):  # which is known to be able to
+                return failed(fault(Signal.OUTPUT, message, 1.0, len(answers) / _PROMPTS))
+            raise NotApplicableError(message)
         right = answers.count(True)
         message = f"{right} of {len(answers)} near-certain answers were right at temperature {_TEMPERATURE}"
         if len(answers) - right >= _WRONG_SHARE * len(answers):

@@ -72,7 +72,10 @@ class StepTime:
             if counted and steps > 0 and record.latency_s and record.ttft_s:
                 times.append((record.latency_s - record.ttft_s) / steps)
         if len(times) < len(prompts) / 2:
-            raise CannotCheckError("too few responses say how many steps they took")
+            raise CannotCheckError(
+                "too few responses say how many steps they took; start vLLM with "
+                "--per-request-spec-decode-metrics summary"
+            )
         return median(times)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from alh.canary import PAIR_NAMES
 from alh.launch.target import Target
-from alh.probes.result import CheckName, Status
+from alh.probes.result import SAFE_IN_PRODUCTION, CheckName, Status
 from alh.probes.run import ProbeOptions, probe
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
@@ -52,7 +52,7 @@ def test_a_healthy_engine_passes_every_check(tmp_path, workload, model):
     with engine(tmp_path, model, "--max-num-seqs", "16", "--kv-blocks", "200") as target:
         # Two warm-up sends put each type in the cache.
         soaked = soak(SoakOptions(target=target, workload=workload, duration_s=1, out=tmp_path / "run"))
-        checks = CheckName.CACHE_ROT, CheckName.PREFIX_HITS, CheckName.SAMPLING, CheckName.PREEMPTION
+        checks = *SAFE_IN_PRODUCTION, CheckName.PREEMPTION
         verdict = probe(ProbeOptions(target=target, workload=workload, checks=checks))
     assert soaked.verdict.findings == []
     assert statuses(verdict) == dict.fromkeys(checks, Status.PASS), verdict.checks
@@ -85,7 +85,12 @@ def test_cache_rot_finds_a_damaged_prefix(tmp_path, workload, fault):
             verdict = probe(ProbeOptions(target=target, workload=workload))
             if verdict.findings:
                 break
-    assert statuses(verdict) == {"cache-rot": "fail", "prefix-hits": "pass", "sampling": "pass"}
+    assert statuses(verdict) == {
+        "cache-rot": "fail",
+        "drafts": "pass",
+        "prefix-hits": "pass",
+        "sampling": "pass",
+    }
     assert all(finding.cache_damaged and finding.current < finding.fresh_twin for finding in verdict.findings)
 
 

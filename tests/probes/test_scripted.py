@@ -94,4 +94,4 @@ async def test_ctrl_c_keeps_the_finished_checks_and_is_no_pass():
         with restoring_signals():
             verdict = await asyncio.create_task(_probe(ProbeOptions(target=Target(urls=(server.url,))), say))
     assert (verdict.verdict, verdict.checks["prefix-hits"].status) == ("inconclusive", "pass")
-    assert verdict.checks["sampling"].message == "the probe was interrupted"
+    assert verdict.checks["sampling"].message == "the probe was interrupted; run it again"
