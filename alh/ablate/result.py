@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from alh.analysis.verdict import Finding, Outcome, Signal
+from alh.analysis.verdict import Coverage, CoverageState, Finding, Outcome, Signal
 
 
 class ArmResult(Struct, frozen=True, kw_only=True):
@@ -15,11 +15,17 @@ class ArmResult(Struct, frozen=True, kw_only=True):
     requests: int = 0  # that succeeded
     patches: tuple[str, ...] = ()
     findings: list[Finding] = []
+    coverage: list[Coverage] = []
     points_to: str | None = None  # set where this arm stops what the first one shows
 
     @property
     def signals(self) -> set[Signal]:
         return {finding.signal for finding in self.findings}
+
+    @property
+    def unjudged(self) -> set[Signal]:
+        judged = {entry.signal for entry in self.coverage if entry.state is CoverageState.CHECKED}
+        return {entry.signal for entry in self.coverage} - judged
 
 
 class Ablation(Struct, frozen=True, kw_only=True):
@@ -30,8 +36,8 @@ class Ablation(Struct, frozen=True, kw_only=True):
 
 
 def cures(reference: ArmResult, arm: ArmResult) -> bool:
-    """An arm that fails in some other way proves nothing: it may never have come near the first fault."""
-    return reference.verdict is Outcome.REGRESSION and arm.verdict is Outcome.PASS
+    """An arm proves nothing if it fails in some other way, or has switched off the very signal that regressed."""
+    return arm.verdict is Outcome.PASS and bool(reference.signals - arm.unjudged)
 
 
 def conclude(arms: Sequence[ArmResult], notes: Sequence[str]) -> Ablation:
@@ -64,6 +70,8 @@ def _conclusion(reference: ArmResult, *others: ArmResult) -> str:
         sentences.append("No arm stops it.")
     if same:
         sentences.append(f"It goes on with {_names(same)}.")
+    if blind := [arm for arm in others if arm.verdict is Outcome.PASS and not cures(reference, arm)]:
+        sentences.append(f"With {_names(blind)} there is no such signal to judge.")
     return " ".join(sentences)
 
 

@@ -71,6 +71,7 @@ def _try_arm(
         requests=verdict.requests.ok,
         patches=soaked.info.patches,
         findings=verdict.findings,
+        coverage=verdict.coverage,
     )
     if reference and cures(reference, result):
         # With no patch to apply the arm only repeated the first, and must not take the credit.

@@ -7,6 +7,7 @@ from rich.table import Table
 from alh.ablate.result import Ablation, ArmResult
 from alh.analysis.verdict import Outcome
 from alh.report.terminal import plain
+from alh.report.wording import signal_name
 
 
 def print_ablation(ablation: Ablation) -> None:
@@ -31,5 +32,5 @@ def _showed(arm: ArmResult) -> str:
     for signal in sorted(arm.signals):
         types = {finding.prompt_type for finding in arm.findings if finding.signal == signal} - {None}
         where = f" on {len(types)} type{'s' * (len(types) > 1)}" if types else ""
-        parts.append(signal.replace("_", " ") + where)  # in words, so that a narrow column can wrap it
+        parts.append(signal_name(signal) + where)  # in words, so that a narrow column can wrap it
     return ", ".join(parts)

@@ -2,9 +2,11 @@ import json
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from alh.ablate.arms import Arm, read_arms, usual_arms
 from alh.ablate.result import ArmResult, conclude
+from alh.analysis.coverage import not_applicable
 from alh.analysis.verdict import Finding, Outcome, Shape, Signal
 from alh.errors import UsageError
 from alh.launch.target import Target
@@ -47,6 +49,12 @@ def test_only_an_arm_that_passes_counts_as_a_cure():
     assert ablation.notes == [
         "`no cache` served under half as many requests as `as is`, so it had less chance to drift."
     ]
+
+
+def test_an_arm_that_switches_the_signal_off_is_no_cure():
+    off = replace(result("off", Outcome.PASS), coverage=[not_applicable(Signal.ACCEPTANCE_LENGTH, "None.")])
+    conclusion = conclude([result("as is", Outcome.REGRESSION), off], []).conclusion
+    assert conclusion.endswith("No arm stops it. With `off` there is no such signal to judge.")
 
 
 def test_only_a_real_home_is_expanded():
