@@ -114,7 +114,10 @@ class Outlets:
 
         This method alone may be called from another thread.
         """
-        if not self._metrics or time.monotonic() < self._verdict_due_at:
+        if not self._metrics:
+            return
+        self._metrics.status.mark_judged()
+        if time.monotonic() < self._verdict_due_at:
             return
         cpu_before_s = time.thread_time()
         self._metrics.findings.show(verdict())

@@ -32,8 +32,9 @@ tests:
               summary: "prod: regression in acceptance_length on chat at a"
               runbook: >-
                 alh's log has the finding in words, and the dashboard has its levels. If the cache is shown as damaged,
-                reset the replica's prefix cache or restart it. For a stall, take a stack dump and restart. Otherwise
-                look at what was deployed last, and run `alh probe` on the replica.
+                reset the replica's prefix cache or restart it. For a stall, take a stack dump and restart. For
+                availability, check that the replica is up, and the log or Prometheus that alh reads. Otherwise look at
+                what was deployed last, and run `alh probe` on the replica.
       - { alertname: AlhRegression, eval_time: 10m, exp_alerts: *regression }
       - { alertname: AlhRegression, eval_time: 17m, exp_alerts: [] }
 
@@ -85,7 +86,7 @@ tests:
       - { expr: *firing, eval_time: 3m, exp_samples: [] }
       - { expr: *firing, eval_time: 4m, exp_samples: [{ labels: '{alertname="AlhRestarting", run="prod"}', value: 1 }] }
 
-  - name: one watch never sees anything, and another stops seeing
+  - name: one watch never judges anything, and another stops judging
     interval: 1m
     input_series:
       - { series: 'alh_run_info{run="never", command="watch"}', values: 1x30 }
@@ -93,6 +94,7 @@ tests:
       - { series: 'alh_run_info{run="later", command="watch"}', values: 1x30 }
       - { series: 'alh_start_timestamp_seconds{run="later"}', values: 0x30 }
       - { series: 'alh_last_evidence_timestamp_seconds{run="later"}', values: 0+60x10 600x20 }
+      - { series: 'alh_last_judged_timestamp_seconds{run="later"}', values: 0+60x10 600x20 }
     promql_expr_test:
       - { expr: *firing, eval_time: 15m, exp_samples: [] }
       - { expr: *firing, eval_time: 16m, exp_samples: [{ labels: '{alertname="AlhBlind", run="never"}', value: 1 }] }
@@ -101,6 +103,29 @@ tests:
         exp_samples:
           - { labels: '{alertname="AlhBlind", run="never"}', value: 1 }
           - { labels: '{alertname="AlhBlind", run="later"}', value: 1 }
+
+  - name: an outage pages once, as alh's own finding
+    interval: 1m
+    input_series:
+      - { series: 'alh_run_info{run="prod", command="watch"}', values: 1x60 }
+      - { series: 'alh_last_evidence_timestamp_seconds{run="prod"}', values: 0x60 }
+      - { series: 'alh_last_judged_timestamp_seconds{run="prod"}', values: 0+60x60 }
+      - { series: 'alh_replica_up{run="prod", source="a"}', values: 0x60 }
+      - { series: 'alh_sentinel_failing{run="prod", prompt_type="chat"}', values: 1x60 }
+      - { series: 'alh_finding{run="prod", signal="availability", source="a", evidence="metrics"}', values: _ 1x59 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 1h, exp_samples: [{ labels: '{alertname="AlhRegression", run="prod"}', value: 1 }] }
+
+  - name: a log that is idle for a night pages no one, and for over a day gets a warning
+    interval: 5m
+    input_series:
+      - { series: 'alh_run_info{run="prod", command="watch"}', values: 1x400 }
+      - { series: 'alh_last_evidence_timestamp_seconds{run="prod"}', values: 0x400 }
+      - { series: 'alh_last_judged_timestamp_seconds{run="prod"}', values: 0+300x400 }
+      - { series: 'alh_verdict{run="prod", verdict="inconclusive"}', values: 0 1x399 }
+    promql_expr_test:
+      - { expr: 'count_over_time(ALERTS{alertstate="firing"}[1d])', eval_time: 1d, exp_samples: [] }
+      - { expr: *firing, eval_time: 31h, exp_samples: [{ labels: '{alertname="AlhCannotJudge", run="prod"}', value: 1 }] }
 
   - name: lasting trouble short of blindness
     interval: 1m

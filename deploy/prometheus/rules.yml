@@ -17,8 +17,9 @@ groups:
             {{- with $labels.prompt_type }} on {{ . }}{{ end }}{{ with $labels.source }} at {{ . }}{{ end }}
           runbook: >-
             alh's log has the finding in words, and the dashboard has its levels. If the cache is shown as damaged,
-            reset the replica's prefix cache or restart it. For a stall, take a stack dump and restart. Otherwise
-            look at what was deployed last, and run `alh probe` on the replica.
+            reset the replica's prefix cache or restart it. For a stall, take a stack dump and restart. For
+            availability, check that the replica is up, and the log or Prometheus that alh reads. Otherwise look at
+            what was deployed last, and run `alh probe` on the replica.
 
       - alert: AlhAlertsUndelivered
         expr: |
@@ -79,23 +80,25 @@ groups:
             It may never be up for long enough to judge anything. Read the log of its previous container,
             and check whether it was killed for memory.
 
+      # A watch that works tells an outage from an idle spell itself, and reports the first as `availability`.
       - alert: AlhBlind
         expr: |
-          time() - max by (run) ({__name__=~"alh_(start|last_evidence)_timestamp_seconds"}) > 15 * 60
+          time() - max by (run) ({__name__=~"alh_(start|last_evidence|last_judged)_timestamp_seconds"}) > 15 * 60
           and on (run) alh_run_info{command="watch"}
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.run }}: alh watch has seen nothing of the servers for over 15 minutes"
+          summary: "{{ $labels.run }}: alh watch is up, but has judged nothing for over 15 minutes"
           runbook: >-
-            No replica answers, the Prometheus that it reads has no fresh samples, or its request log has stopped
-            growing. Check that the servers are up, then read alh's log. If a log is often this quiet, or
-            --interval is this long, raise the limit in this rule.
+            It is stuck on a source or on its disk, or is still reading history, so it would not report an outage.
+            Read its log, and restart it with the same --out. If --interval is this long, raise the limit in this rule.
 
+      # This and the next stay quiet while alh has a finding of its own that says the same.
       - alert: AlhReplicaUnreadable
         expr: |
           max by (run, source) (alh_replica_up) == 0
           and on (run) alh_run_info{command="watch"}
+          unless on (run, source) alh_finding{signal="availability"} == 1
         for: 10m
         labels:
           severity: warning
@@ -109,6 +112,7 @@ groups:
         expr: |
           max by (run) (alh_sentinel_failing) == 1
           and on (run) alh_run_info{command="watch"}
+          unless on (run) (alh_finding{signal="errors", evidence="sentinels"} or alh_finding{signal="availability"}) == 1
         for: 30m
         labels:
           severity: warning
@@ -118,15 +122,17 @@ groups:
             Damage to its cache would go unseen, and would not be healed. alh's log has the error.
             The usual causes are a new API key and a new name for the model.
 
+      # Hours in which nothing came at all are an idle spell, for up to a day.
       - alert: AlhCannotJudge
         expr: |
           max by (run) (alh_verdict{verdict="inconclusive"}) == 1
           and on (run) alh_run_info{command="watch"}
+          unless on (run) time() - alh_last_evidence_timestamp_seconds >= 6 * 3600 < 24 * 3600
         for: 6h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.run }}: alh watch has had too little evidence for six hours"
+          summary: "{{ $labels.run }}: alh watch has left something unchecked for six hours"
           runbook: >-
-            Its silence is not a pass. `alh analyze` on its folder says what is lacking. For idle servers, give it
-            --workload, so that it sends sentinels.
+            Its silence is not a pass. The dashboard's Gaps panel shows what is unchecked, and `alh analyze` on its
+            folder says what to do. For idle servers, give it --workload, so that it sends sentinels.

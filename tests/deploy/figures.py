@@ -1,5 +1,6 @@
 """What each panel of the dashboard should show at the end of a soak, worked out from the stored run."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 from msgspec.structs import asdict
 from pytest import approx
 
+from alh.analysis.policy import MinimumEffects
+from alh.analysis.verdict import CoverageState
 from alh.outlets.exporter.levels import EARLY_REQUESTS
 from alh.records import Role
 
@@ -55,6 +58,7 @@ def expected_panels(run, verdict):
     traffic = requests[requests.role == Role.TRAFFIC]
     return {
         **_verdict(verdict, traffic),
+        **_coverage(verdict["coverage"]),
         **_acceptance(traffic, requests),
         **_cache_and_load(traffic, pulse),
         **_replica(scrapes, pulse),
@@ -77,7 +81,11 @@ def _verdict(verdict, traffic):
             "at the alert": f["current"],
             "cache damaged": f["cache_damaged"],
         }
-        cells |= {f"{f['prompt_type']} {column}": value for column, value in row.items() if value is not None}
+        cells |= {
+            f"{f['prompt_type'] or f['signal']} {column}": value
+            for column, value in row.items()
+            if value is not None
+        }
     return {
         "Verdict": {"regression": 1},
         "Newest evidence": {"Newest evidence": Between(0, 60)},
@@ -86,6 +94,17 @@ def _verdict(verdict, traffic):
         "Hit rate": {"Hit rate": pooled(hit_rate(traffic))},
         "Findings": cells,
     }
+
+
+def _coverage(entries):
+    counts = Counter((entry["signal"], entry["state"]) for entry in entries)
+    cells = {f"{signal} {state}": counts[signal, state] for signal, _ in counts for state in CoverageState}
+    for signal in MinimumEffects.__struct_fields__:
+        changes = [e["smallest_change"] for e in entries if (e["signal"], e["state"]) == (signal, "checked")]
+        if changes and None not in changes:
+            cells[f"{signal} smallest change"] = approx(100 * max(changes), abs=0.051)
+    gaps = [entry for entry in entries if entry["state"] == "unchecked" and entry["gates"]]
+    return {"Coverage": cells, "Gaps": {f"{gap['prompt_type'] or gap['signal']} gap": 1 for gap in gaps}}
 
 
 def _acceptance(traffic, requests):

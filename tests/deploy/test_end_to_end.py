@@ -158,5 +158,5 @@ def test_a_type_is_on_its_own_side_of_hot_against_cold(soaked, prompt_type, line
 
 def legend(target, labels):
     if target.get("format") == "table":
-        return f"{labels.get('prompt_type')} {target['legendFormat']}"
+        return f"{labels.get('prompt_type', labels['signal'])} {target['legendFormat']}"
     return re.sub(r"{{(\w+)}}", lambda match: labels.get(match[1], ""), target["legendFormat"]).strip()

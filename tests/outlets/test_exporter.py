@@ -10,12 +10,14 @@ import pytest
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from alh.analysis.verdict import Outcome, RequestCounts, Verdict
+from alh.analysis.coverage import checked, fold, unchecked
+from alh.analysis.verdict import RequestCounts, Signal, Verdict
 from alh.batch import Batch
 from alh.errors import UsageError
 from alh.outlets.alerts import Alert
 from alh.outlets.delivery.receiver import Receiver
 from alh.outlets.exporter.collector import Collector
+from alh.outlets.exporter.coverage import MAX_GAPS_PER_SIGNAL
 from alh.outlets.exporter.findings import MAX_FINDINGS
 from alh.outlets.exporter.type_labels import MAX_TYPES, OTHER
 from alh.outlets.options import Address
@@ -25,6 +27,8 @@ from tests.programs import program
 from tests.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
+CHECKED = checked(Signal.ACCEPTANCE_LENGTH, "Fine.", prompt_type="chat", smallest_change=0.03)
+GAP = unchecked(Signal.CACHE_HIT_RATE, "Look.", source=AWKWARD)
 
 
 def request(prompt_type="chat", **fields):
@@ -52,9 +56,18 @@ def values(collector, name, by="prompt_type"):
     return {s.labels.get(by): s.value for family in families for s in family.samples if s.name == name}
 
 
-def verdict(outcome, *findings):
+def verdict(coverage, *findings):
     counts = RequestCounts(sent=0, ok=0, failed=0)
-    return Verdict(verdict=outcome, summary="", requests=counts, types={}, findings=list(findings), notes=[])
+    outcome = fold(findings, coverage)
+    return Verdict(
+        verdict=outcome,
+        summary="",
+        requests=counts,
+        types={},
+        findings=list(findings),
+        notes=[],
+        coverage=coverage,
+    )
 
 
 def test_both_sides_of_a_ratio_cover_the_same_requests():
@@ -160,15 +173,30 @@ def test_the_verdict_follows_open_alerts():
 
     collector = collecting()
     assert shown() == "inconclusive"
-    collector.findings.show(verdict(Outcome.PASS))
-    collector.findings.show(verdict(Outcome.REGRESSION, finding()))
+    collector.findings.show(verdict([CHECKED]))
+    collector.findings.show(verdict([CHECKED], finding()))
     assert shown() == "pass", "a finding that awaits evidence has not fired"
-    collector.findings.show(verdict(Outcome.INCONCLUSIVE))
+    collector.findings.show(verdict([CHECKED, GAP]))
     collector.findings.take(Alert(finding(), 1))
     assert (shown(), values(collector, "alh_finding")) == ("regression", {"chat": 1})
     collector.findings.take(Alert(finding(), 1, resolved_at=1e10))
-    collector.findings.show(verdict(Outcome.REGRESSION, finding(resolved_at_s=99)))
+    collector.findings.show(verdict([CHECKED], finding(resolved_at_s=99)))
     assert (shown(), values(collector, "alh_finding")) == ("pass", {"chat": 0})
+    collector.findings.show(verdict([CHECKED, GAP], finding(resolved_at_s=99)))
+    assert shown() == "inconclusive", "a recovery earns no pass while there is a gap"
+
+
+def test_coverage_is_counted_whole_and_its_gaps_are_bounded():
+    collector = collecting()
+    fleet = [unchecked(Signal.CACHE_HIT_RATE, "Look.", source=f"pod-{index}") for index in range(1000)]
+    collector.findings.show(verdict([*fleet, unchecked(Signal.MEMORY, "Look.", source="last")]))
+    assert 'alh_coverage{run="prod",signal="cache_hit_rate",state="unchecked"} 1000.0' in text_of(collector)
+    sources = values(collector, "alh_coverage_gap", "source")
+    assert (len(sources), "last" in sources) == (MAX_GAPS_PER_SIGNAL + 1, True)
+    collector.findings.show(verdict([CHECKED]))
+    assert values(collector, "alh_coverage", "state") == {"checked": 1, "not_applicable": 0, "unchecked": 0}
+    assert values(collector, "alh_coverage_gap") == {}
+    assert values(collector, "alh_coverage_smallest_change_ratio", "signal") == {"acceptance_length": 0.03}
 
 
 def test_findings_are_bounded_but_all_are_counted():
@@ -191,6 +219,8 @@ def every_metric():
         [Pulse(observed_at=1, in_flight=1, silent_s=0, engine_memory_bytes=1)],
     )
     collector.findings.take(Alert(finding(AWKWARD, cache_damaged=True), 1))
+    collector.findings.show(verdict([CHECKED, GAP]))
+    collector.status.mark_judged()
     return text_of(collector)
 
 
@@ -215,12 +245,14 @@ async def test_it_serves_metrics_that_hold_no_secret():
         aiohttp.ClientSession(raise_for_status=True) as client,
     ):
         outlets.follow([finding()])
+        outlets.update(lambda: verdict([CHECKED]))
         await until(lambda: not outlets.has_unsent_messages)
         url = notices[0].split()[-1]
         text = await (await client.get(url)).text()
         assert await (await client.get(url.replace("metrics", "healthz"))).text() == "ok\n"
     assert url.startswith("http://127.0.0.1:")
     assert 'alh_deliveries_total{receiver="webhook",result="failed",run="prod"} 1.0' in text
+    assert "alh_last_judged_timestamp_seconds{" in text, "with no record, as in an idle spell"
     assert SECRET not in text
 
 

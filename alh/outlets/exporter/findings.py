@@ -1,13 +1,15 @@
-"""What alh concludes: the verdict, and a series for each finding."""
+"""What alh concludes: the verdict, its coverage, and a series for each finding."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from prometheus_client.core import Metric
 
-from alh.analysis.verdict import Outcome, Verdict
+from alh.analysis.coverage import fold
+from alh.analysis.verdict import Coverage, Outcome, Verdict
 from alh.outlets.alerts import Alert, Subject
+from alh.outlets.exporter.coverage import coverage_families
 from alh.outlets.exporter.families import family, single
 
 MAX_FINDINGS = 500
@@ -18,7 +20,7 @@ class FindingMetrics:
     def __init__(self) -> None:
         self._open: dict[Subject, Alert] = {}
         self._resolved: dict[Subject, Alert] = {}  # oldest first
-        self._quiet_outcome = Outcome.INCONCLUSIVE  # the verdict while no alert is open
+        self._coverage: Sequence[Coverage] = ()
 
     def take(self, alert: Alert) -> None:
         self._resolved.pop(alert.subject, None)
@@ -31,20 +33,18 @@ class FindingMetrics:
             del self._resolved[next(iter(self._resolved))]
 
     def show(self, verdict: Verdict) -> None:
-        """A verdict also counts findings that have resolved, and ones that await evidence and may never fire."""
-        if verdict.verdict is not Outcome.REGRESSION:
-            self._quiet_outcome = verdict.verdict
-        elif any(finding.resolved_at_s is not None for finding in verdict.findings):
-            self._quiet_outcome = Outcome.PASS
+        """Only its coverage counts: its findings include those that have resolved, or may never fire."""
+        self._coverage = verdict.coverage
 
     def families(self) -> Iterator[Metric]:
-        outcome = Outcome.REGRESSION if self._open else self._quiet_outcome
+        outcome = fold([alert.finding for alert in self._open.values()], self._coverage)
         yield family(
             "alh_verdict",
             "1 for the present verdict.",
             ["verdict"],
             (([each.value], float(each is outcome)) for each in Outcome),
         )
+        yield from coverage_families(self._coverage)
         yield single("alh_open_findings", "Findings that have not resolved.", len(self._open))
         since = time.time() - _RESOLVED_KEPT_S
         shown = [

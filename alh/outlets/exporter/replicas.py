@@ -18,9 +18,13 @@ _FIELDS = {
     "accepted_tokens": ("alh_replica_spec_accepted_tokens_total", "Accepted draft tokens."),
     "cache_queried_tokens": ("alh_replica_cache_queried_tokens_total", "Tokens looked up in the cache."),
     "cache_hit_tokens": ("alh_replica_cache_hit_tokens_total", "Tokens found in the prefix cache."),
+    "external_hit_tokens": ("alh_replica_external_hit_tokens_total", "Tokens found in another cache tier."),
     "output_tokens": ("alh_replica_output_tokens_total", "Output tokens."),
     "preemptions": ("alh_replica_preemptions_total", "Preemptions."),
     "finished_requests": ("alh_replica_requests_total", "Requests that have finished."),
+    "failed_requests": ("alh_replica_failed_requests_total", "Requests that the engine ended with an error."),
+    "http_responses": ("alh_replica_http_responses_total", "Answers on the inference routes."),
+    "http_server_errors": ("alh_replica_http_server_errors_total", "Those of them with a 5xx status."),
     "ttft_sum_s": ("alh_replica_first_token_seconds_total", "The sum of times to the first token."),
     "ttft_count": ("alh_replica_first_token_timings_total", "How many times are in that sum."),
     "tpot_sum_s": ("alh_replica_output_token_seconds_total", "The sum of times per output token."),
@@ -29,6 +33,7 @@ _FIELDS = {
     "waiting": ("alh_replica_waiting_requests", "Requests in the queue."),
     "kv_cache_usage": ("alh_replica_kv_cache_usage_ratio", "The share of the KV cache in use."),
     "memory_bytes": ("alh_replica_memory_bytes", "Resident memory of the process that serves /metrics."),
+    "pod_memory_bytes": ("alh_replica_pod_memory_bytes", "The working set of the replica's pod."),
 }
 
 

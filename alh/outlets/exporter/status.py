@@ -27,6 +27,7 @@ class StatusMetrics:
         self._restarts = self._unsent = 0
         self._pulse: Pulse | None = None
         self._last_evidence_at = 0.0
+        self._last_judged_at: float | None = None
         self._loop_lags_s: deque[float] = deque(maxlen=_BEATS_KEPT)
 
     def describe(self, model: str, workload: str) -> None:
@@ -42,6 +43,9 @@ class StatusMetrics:
         scraped_at = (scrape.observed_at for scrape in batch.scrapes if not scrape.error)
         self._last_evidence_at = max(self._last_evidence_at, float(answered_at.max(initial=0)), *scraped_at)
 
+    def mark_judged(self) -> None:
+        self._last_judged_at = time.time()
+
     async def keep_timing_the_loop(self) -> NoReturn:
         while True:
             due_at = time.monotonic() + _BEAT_S
@@ -55,6 +59,11 @@ class StatusMetrics:
             "alh_last_evidence_timestamp_seconds",
             "The time of the newest request or successful scrape.",
             self._last_evidence_at or None,
+        )
+        yield single(
+            "alh_last_judged_timestamp_seconds",
+            "When alh last judged what its sources gave, even if that was nothing.",
+            self._last_judged_at,
         )
         yield single("alh_restarts_total", "Restarts, exits and cache resets of any engine.", self._restarts)
         yield single("alh_cpu_seconds_total", "CPU time that alh has used.", time.process_time())
