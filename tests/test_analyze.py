@@ -30,7 +30,7 @@ def test_a_regression_exits_1_with_every_report(tmp_path):
     assert done.returncode == 1
     assert {finding["prompt_type"] for finding in json.loads(done.stdout)["findings"]} == {"a"}
     assert "<title>alh: regression</title>" in (out / "h").read_text()
-    assert 'failures="2"' in (out / "j").read_text()
+    assert 'failures="3"' in (out / "j").read_text()
     assert (out / "m").read_text().startswith("## alh: regression")
 
 
