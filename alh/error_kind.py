@@ -24,7 +24,7 @@ _PHRASES = (
     (re.compile(r"connect", re.IGNORECASE), "connection failed"),
     (re.compile(r"ended early", re.IGNORECASE), "the answer ended early"),
 )
-_UNKNOWN = "failed"
+UNKNOWN = "failed"
 _CLIENT_TYPES = ("BadRequestError", "ContextWindowExceededError", "invalid_request_error")
 _SERVER_SIDE = (408, 429)  # a time-out and a shed request are the serving side's doing
 
@@ -53,7 +53,7 @@ def error_kind(error: str) -> str:
     if status:
         return f"HTTP {status} ({kind})" if kind else f"HTTP {status}"
     opening = error[:_HEAD_CHARACTERS].partition(":")[0]
-    return kind or next((words for pattern, words in _PHRASES if pattern.search(opening)), _UNKNOWN)
+    return kind or next((words for pattern, words in _PHRASES if pattern.search(opening)), UNKNOWN)
 
 
 def is_clients_mistake(error: str) -> bool:

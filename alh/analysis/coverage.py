@@ -1,11 +1,14 @@
 """The fold from findings and coverage to a verdict. A pass is earned: it is what is left when all was checked."""
 
+import math
 from collections.abc import Sequence
 
+from alh.analysis.measures import Measure, Scale
 from alh.analysis.verdict import Coverage, CoverageState, Finding, Outcome, Signal
 
 # That a server is up and answers says nothing of how well it does, so these earn no pass by themselves.
 _SIGNS_OF_LIFE = (Signal.AVAILABILITY, Signal.STALL)
+_LARGEST_LOG_LOSS = math.log(10)
 
 
 def checked(
@@ -39,6 +42,13 @@ def unchecked(
     """`detail` ends with what to do about it."""
     state = CoverageState.UNCHECKED
     return Coverage(signal=signal, prompt_type=prompt_type, source=source or None, state=state, detail=detail)
+
+
+def as_change(measure: Measure, loss: float) -> float | None:
+    """A loss in the unit of the policy's minimum effect. None where it is too large to mean anything."""
+    if measure.scale is Scale.LOG:
+        return math.expm1(loss) if loss < _LARGEST_LOG_LOSS else None
+    return loss if loss < 1 else None
 
 
 def gaps(coverage: Sequence[Coverage]) -> list[Coverage]:

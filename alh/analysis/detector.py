@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from copy import deepcopy
 
 from alh.analysis.baseline import Baseline
+from alh.analysis.checks import Checks
 from alh.analysis.conclusion import conclude
-from alh.analysis.judges import Judges
 from alh.analysis.policy import Policy
 from alh.analysis.verdict import Finding, Verdict
 from alh.batch import Batch
@@ -19,7 +19,7 @@ class Detector:
     def __init__(self, policy: Policy, baseline: Baseline | None = None) -> None:
         self._policy = policy
         self._baseline = baseline
-        self._judges: Judges | None = None
+        self._checks: Checks | None = None
         self._adopted: list[Finding] = []  # until the first record starts the clock
 
     def feed(self, batch: Batch) -> list[Finding]:
@@ -29,38 +29,36 @@ class Detector:
         """
         if batch.is_empty:
             return []
-        if self._judges is None:
-            self._judges = Judges(self._policy, self._baseline, batch.first_moment)
+        if self._checks is None:
+            self._checks = Checks(self._policy, self._baseline, batch.first_moment)
             self.adopt(self._adopted)
-        self._judges.feed(batch)
-        return self._judges.journal.take_unread()
+        self._checks.feed(batch)
+        return self._checks.run.journal.take_unread()
 
     def verdict(self) -> Verdict:
         """The verdict if the run ended here. Asking changes nothing.
 
         It may hold findings that `feed` has not returned, since at the end nothing waits for more evidence.
         """
-        ended = deepcopy(self._judges) if self._judges else Judges(self._policy, None, math.nan)
-        ended.finish()
-        return conclude(ended, self._policy)
+        return conclude(deepcopy(self._checks) if self._checks else Checks(self._policy, None, math.nan))
 
     def wants_twins(self) -> list[str]:
         """The types whose sentinels fell and that await a fresh twin, the worst first."""
-        return self._judges.sentinels.wants_twins() if self._judges else []
+        return self._checks.run.sentinels.wants_twins() if self._checks else []
 
     def open_alerts(self) -> list[Finding]:
         """The alerts that `feed` has raised and that have not resolved. Unlike `verdict`, it costs nothing."""
-        return self._judges.journal.open_alerts if self._judges else list(self._adopted)
+        return self._checks.run.journal.open_alerts if self._checks else list(self._adopted)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Make these, the alerts from before a restart, the only open ones. None of them is raised again.
 
         Any other that the records so far raised is withdrawn, and needs fresh evidence to come back.
         """
-        if self._judges is None:
+        if self._checks is None:
             self._adopted = list(findings)
             return
-        journal = self._judges.journal
+        journal = self._checks.run.journal
         for finding in journal.open_alerts:
             journal.withdraw(finding)
         for finding in findings:

@@ -11,10 +11,11 @@ from alh.analysis.policy import Policy
 from alh.analysis.recovery import Recovery
 from alh.analysis.samples import Sample
 from alh.analysis.table import ratio
-from alh.analysis.ticks import Tick
+from alh.analysis.ticks import Span, Tick
 from alh.analysis.verdict import Evidence, Finding, Shape, Signal
 from alh.batch import Bools, Floats
 from alh.durations import format_duration
+from alh.error_kind import UNKNOWN
 
 _TESTS_PER_TICK = 4  # the windows overlap
 _MAX_TYPES_TESTED = 16
@@ -32,37 +33,46 @@ def at_least(events: Floats, trials: Floats, chance: Floats | float) -> Floats:
 class Failures:
     """Errors are judged against the policy's limit, wrong answers against the run's own earlier rate."""
 
-    def __init__(self, signal: Signal, policy: Policy, journal: Journal) -> None:
+    def __init__(self, signal: Signal, policy: Policy, journal: Journal, source: str | None = None) -> None:
+        """`source` names the engine, where the counts come from its metrics and not from traffic."""
         self.trials = self.events = 0
         self.example = ""
         self._signal = signal
         self._policy = policy
         self._journal = journal
         self._history = History(2)
-        self._recovery = Recovery(journal, self._history)
+        self._recovery = Recovery(journal, self._history, source)
+        self._source = source
+        self._evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
         self._measure = failure_rate(signal, getattr(policy.minimum_effect, signal))
         self._ticks = 0
 
-    def add(self, tick: Tick, tried: Bools, failed: Bools) -> None:
-        if not tried.any():
-            return
-        keys, trials, events = [(name, 0) for name in tick.names], tick.by_type(tried), tick.by_type(failed)
-        self._recovery.add(
-            tick, Sample(keys, np.array([trials, trials, events, trials, events, events])), self._measure
-        )
-        self._history.add(tick, keys, np.array([trials, events]))
-        self._ticks += 1
-        self.trials += int(tried.sum())
-        self.events += int(failed.sum())
-        if failed.any():
-            self.example = str(tick.requests.error[failed][-1] or "")[:_MESSAGE_CHARACTERS]
-            self._judge(tick)
+    @property
+    def last(self) -> str:
+        return f" The last: {self.example[:_MESSAGE_CHARACTERS]}" if self.example not in ("", UNKNOWN) else ""
 
-    def _judge(self, tick: Tick) -> None:
+    def add_requests(self, tick: Tick, tried: Bools, failed: Bools) -> None:
+        if tried.any():
+            self.add(tick, tick.names, tick.by_type(tried), tick.by_type(failed))
+
+    def add(self, span: Span, names: list[str], trials: Floats, events: Floats, rivals: int = 1) -> None:
+        """Counts for each of `names`. `rivals` is how many tests like this one share the false-alarm rate."""
+        keys = [(name, 0) for name in names]
+        self._recovery.add(
+            span, Sample(keys, np.array([trials, trials, events, trials, events, events])), self._measure
+        )
+        self._history.add(span, keys, np.array([trials, events]))
+        self._ticks += 1
+        self.trials += int(trials.sum())
+        self.events += int(events.sum())
+        if events.any():
+            self._judge(span.end_s, rivals)
+
+    def _judge(self, now_s: float, rivals: int) -> None:
         named = {
             finding.prompt_type
-            for finding in self._journal.about(self._signal)
-            if finding.evidence is Evidence.TRAFFIC
+            for finding in self._journal.about(self._signal, self._source or None)
+            if finding.evidence is self._evidence
         }
         if None in named:
             return
@@ -83,7 +93,7 @@ class Failures:
             chances = at_least(events, events[:1], ratio(trials, trials[:1]))
             chances[rates - earlier < self._measure.min_effect] = 1
             chances[0] = at_least(events[0], trials[0], _MOST_WRONG)
-        allowed = alpha.at_look(self._policy, alpha.FAILURES, self._ticks) / _TESTS_PER_TICK / 2
+        allowed = alpha.at_look(self._policy, alpha.FAILURES, self._ticks) / _TESTS_PER_TICK / 2 / rivals
         other_trials = trials[:, -1:] - trials
         others = ratio(events[:, -1:] - events + 1, other_trials, 1.0)
         alone = (chances < allowed / len(keys)) & (rates > _CONCENTRATED * others)
@@ -95,13 +105,14 @@ class Failures:
             start = int(np.lexsort((-events[:, column] * rates[:, column], chances[:, column]))[0])
             name = None if column < 0 else keys[tested[column]][0]
             self._report(
-                name, tick, start, earlier[start, column], events[start, column], trials[start, column]
+                name, now_s, start, earlier[start, column], events[start, column], trials[start, column]
             )
 
     def _report(
-        self, name: str | None, tick: Tick, start: int, before: float, events: float, trials: float
+        self, name: str | None, now_s: float, start: int, before: float, events: float, trials: float
     ) -> None:
         onset_s = float(self._history.timeline().start_s[start])
+        subject = name or ("All traffic" if self._source is None else self._source or "The engine")
         is_error = self._signal is Signal.ERRORS
         is_level = start == 0 or (is_error and before >= events / trials / 2)
         since = (
@@ -112,15 +123,13 @@ class Failures:
                 signal=self._signal,
                 prompt_type=name,
                 shape=Shape.LEVEL if is_level else Shape.STEP,
-                alerted_at_s=tick.end_s,
+                alerted_at_s=now_s,
                 baseline=float(before) if start else None,
                 current=float(events / trials),
-                message=f"{'All traffic' if name is None else name}: {events:,.0f} of {trials:,.0f} "
-                + (
-                    f"requests failed {since}. The last: {self.example}"
-                    if is_error
-                    else f"answers were wrong {since}."
-                ),
+                message=f"{subject}: {events:,.0f} of {trials:,.0f} "
+                + (f"requests failed {since}.{self.last}" if is_error else f"answers were wrong {since}."),
+                evidence=self._evidence,
                 onset_s=onset_s,
+                source=self._source or None,
             )
         )

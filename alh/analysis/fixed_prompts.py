@@ -7,7 +7,7 @@ from alh.records import RequestRecord, Role
 
 
 def fixed_prompts(requests: Requests) -> list[RequestRecord]:
-    """The sentinels and twins that were answered, with the fields that are judged."""
+    """The sentinels, twins and warm-ups, with the fields that are judged."""
 
     def whole(value: float) -> int | None:
         return int(value) if math.isfinite(value) and value >= 0 else None
@@ -23,7 +23,8 @@ def fixed_prompts(requests: Requests) -> list[RequestRecord]:
             spec_steps=whole(r.spec_steps[i]) if r.accepted_tokens[i] >= 0 else None,
             accepted_tokens=whole(r.accepted_tokens[i]),
             text_crc=whole(r.text_crc[i]),
+            error=r.error[i],
         )
         for i, observed_at in enumerate(r.observed_at)
-        if r.role[i] in (Role.SENTINEL, Role.TWIN) and r.error[i] is None
+        if r.role[i] in (Role.SENTINEL, Role.TWIN, Role.WARMUP)
     ]

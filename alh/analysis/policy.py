@@ -20,11 +20,12 @@ class MinimumEffects(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     time_to_first_token: Growth = 0.10
     time_per_output_token: Growth = 0.10
     memory: Growth = 0.05
-    # Absolute: of the cacheable tokens, or of the requests.
+    # Absolute: of the cacheable tokens, the requests or the KV cache.
     cache_hit_rate: Share = 0.05
     errors: Share = 0.01
     output: Share = 0.02
     preemptions: Share = 0.05
+    kv_cache_usage: Share = 0.10
 
 
 class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

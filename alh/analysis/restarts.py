@@ -16,6 +16,8 @@ COUNTERS = (
 )  # fmt: skip
 _SCRAPED_JITTER_S = 1.0
 _LOGGED_JITTER_S = 2.0  # of a start time that was derived from an uptime
+_CLOCK_SKEW_S = 2.0
+_FRESH_SHARE = 0.25  # of the tokens that the process before it had counted
 _counters = attrgetter(*COUNTERS)
 
 
@@ -26,6 +28,17 @@ def restarted_between(before: Scrape, after: Scrape) -> bool:
         old is not None and new is not None and -math.inf < new - old < 0
         for old, new in zip(_counters(before), _counters(after), strict=True)
     )
+
+
+def is_new_process(before: Scrape, after: Scrape) -> bool:
+    """Whether what looks like a restart is one. A balancer that turns to another worker looks much the same."""
+    was, now = before.engine_started_at, after.engine_started_at
+    if was and now and abs(now - was) > _SCRAPED_JITTER_S:
+        if now < was:
+            return False
+        if now > before.observed_at - _CLOCK_SKEW_S:
+            return True
+    return (after.output_tokens or 0) <= _FRESH_SHARE * (before.output_tokens or 0)
 
 
 class NewestStart:

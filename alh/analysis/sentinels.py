@@ -23,13 +23,14 @@ _STEP_LOSS = 0.15
 class Sentinels:
     def __init__(self, policy: Policy, journal: Journal) -> None:
         self.quiet = True
+        self.were_sent = False
         self.judges_acceptance = True
         self._policy = policy
         self._min_effect = policy.minimum_effect.acceptance_length
         self._journal = journal
         self._types: dict[str, Track] = {}
         self._noise = {True: Noise(0.08), False: Noise(0.2)}  # by whether the text was the same
-        self._texts = Texts(journal)
+        self.texts = Texts(journal)
         self._sweep = self._looks = 0
 
     def add(self, name: str, is_twin: bool, sweep: int, prompt: int, answer: Answer, now_s: float) -> None:
@@ -50,12 +51,17 @@ class Sentinels:
 
     def finish(self, now_s: float) -> None:
         self._judge_overdue(now_s, self._sweep)
-        self._texts.finish()
+        self.texts.finish()
 
     def wants_twins(self) -> list[str]:
         """The worst first, since the budget may not reach them all."""
         waiting = [(-track.loss, name) for name, track in self._types.items() if track.wants_twin]
         return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
+
+    @property
+    def names(self) -> list[str]:
+        """The types that have a baseline."""
+        return list(self._types)
 
     @property
     def were_compared(self) -> bool:
@@ -84,7 +90,7 @@ class Sentinels:
         if not earlier:
             return
         if answer.text_crc is not None:
-            self._texts.add(sweep, answer.text_crc == earlier[-1].text_crc)
+            self.texts.add(sweep, answer.text_crc == earlier[-1].text_crc)
         if answer.steps and earlier[0].steps:
             same_text = answer.text_crc == earlier[0].text_crc
             deviation = answer.log_length - earlier[0].log_length
@@ -116,7 +122,7 @@ class Sentinels:
     def _take_reading(self, name: str, track: Track, reading: Reading, now_s: float) -> None:
         self._looks += 1
         track.add_reading(reading)
-        self._texts.judge(name, track.baseline, track.recent, now_s)
+        self.texts.judge(name, track.baseline, track.recent, now_s)
         if not self.judges_acceptance or not (seen := track.latest):
             return
         track.last_drop, track.loss = max(track.last_drop, seen.loss - track.loss), seen.loss

@@ -7,7 +7,7 @@ import numpy as np
 from alh.analysis.groups import hot_count
 from alh.analysis.table import Table
 from alh.analysis.ticks import Tick
-from alh.batch import Bools, Floats
+from alh.batch import Bools, Floats, Requests
 
 _LATE_S = 1.0
 
@@ -42,6 +42,7 @@ class Tally:
     def __init__(self) -> None:
         self.types: Table[str] = Table(len(Sum))
         self.totals: Floats = np.zeros(len(Sum))
+        self.other_prompt_tokens = self.other_cached_tokens = 0.0  # of alh's requests that are no traffic
 
     def __getitem__(self, which: Sum) -> float:
         return float(self.totals[which])
@@ -50,6 +51,17 @@ class Tally:
         sent = self.types.cells[Sum.SENT]
         ranked = np.argsort(-sent, kind="stable")
         return [self.types.keys[i] for i in ranked[: hot_count(sent[ranked] / max(self[Sum.SENT], 1))]]
+
+    def acceptance_length(self, name: str | None = None) -> float | None:
+        """Of one type, or of all."""
+        if name is not None and name not in self.types.index:
+            return None
+        sums = self.totals if name is None else self.types.cells[:, self.types.index[name]]
+        return float(1 + sums[Sum.ACCEPTED] / sums[Sum.STEPS]) if sums[Sum.STEPS] else None
+
+    def add_others(self, r: Requests) -> None:
+        self.other_prompt_tokens += float(r.prompt_tokens[r.reports_hits].sum())
+        self.other_cached_tokens += float(r.cached_tokens[r.reports_hits].sum())
 
     def add(self, tick: Tick) -> None:
         r, ok = tick.requests, tick.ok

@@ -15,6 +15,11 @@ class Texts:
         self._sweep = self._same = self._compared = 0
         self._good_sweeps = self._bad_sweeps = 0
 
+    @property
+    def are_repeatable(self) -> bool:
+        """In two sweeps at least, so one was under load: a GPU may repeat itself only when it is quiet."""
+        return self._good_sweeps >= max(2, self._bad_sweeps + 1)
+
     def add(self, sweep: int, same_as_last_time: bool) -> None:
         if sweep != self._sweep and self._compared:
             good = self._same >= _REPEATED_SHARE * self._compared
@@ -35,10 +40,12 @@ class Texts:
             )
             for prompt in last.answers
         )
-        # Two sweeps at least, so one of them was under load: a GPU may repeat itself only when it is quiet.
-        repeatable = self._good_sweeps >= max(2, self._bad_sweeps + 1)
         confirmed = last.quiet or len(readings) == 2
-        if confirmed and repeatable and changed >= max(_LEAST_CHANGED, _CHANGED_SHARE * len(last.answers)):
+        if (
+            confirmed
+            and self.are_repeatable
+            and changed >= max(_LEAST_CHANGED, _CHANGED_SHARE * len(last.answers))
+        ):
             self._journal.report(
                 Finding(
                     signal=Signal.OUTPUT,

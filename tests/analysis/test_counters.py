@@ -153,7 +153,7 @@ def test_a_server_that_never_looks_in_its_cache_has_caching_off():
     counters = scrapes(27, cache_queried_tokens=0, cache_hit_tokens=0, spec_steps=None)
     verdict = verdict_of(traffic(cached_tokens=0) + counters)
     assert verdict.verdict == "pass"
-    assert any("caching is off" in note for note in verdict.notes)
+    assert any("caching is off" in entry.detail for entry in verdict.coverage)
 
 
 def test_a_speculating_server_whose_responses_have_no_counts_does_not_pass():
@@ -162,14 +162,14 @@ def test_a_speculating_server_whose_responses_have_no_counts_does_not_pass():
 
 
 def test_past_the_limit_on_engines_the_first_are_still_judged(monkeypatch):
-    monkeypatch.setattr("alh.analysis.counters.MAX_ENGINES", 2)
+    monkeypatch.setattr("alh.analysis.fleet.MAX_ENGINES", 2)
     verdict = verdict_of([*scrapes(10, "a", length=lambda i: 1.0), *scrapes(10, "b"), *scrapes(10, "c")])
     assert [finding.source for finding in verdict.findings] == ["a"]
-    assert any("more than 2 engines" in note for note in verdict.notes)
+    assert any("later ones are not judged" in entry.detail for entry in verdict.coverage)
 
 
 def test_an_engine_that_left_gives_up_its_place(monkeypatch):
-    monkeypatch.setattr("alh.analysis.counters.MAX_ENGINES", 1)
+    monkeypatch.setattr("alh.analysis.fleet.MAX_ENGINES", 1)
     later = [replace(s, observed_at=s.observed_at + 4000) for s in scrapes(10, "b", length=lambda i: 1.0)]
     assert [finding.source for finding in verdict_of([*scrapes(10, "a"), *later]).findings] == ["b"]
 

@@ -85,7 +85,7 @@ def test_a_run_in_which_every_request_fails_never_passes():
     records = requests(400, error="HTTP 500: boom")
     [finding] = verdict_of(records).findings
     assert (finding.signal, finding.shape, finding.current) == ("errors", "level", 1.0)
-    assert "boom" in finding.message
+    assert finding.message.endswith("The last: HTTP 500")
     assert verdict_of(records, Policy(warn_only=(finding.signal,))).verdict == "inconclusive"
 
 
@@ -93,13 +93,13 @@ def test_errors_that_begin_are_a_step_and_a_stray_one_is_a_note():
     verdict = verdict_of(requests(3000, error=lambda i: "reset" if i > 2000 and i % 5 == 0 else None))
     assert found(verdict) == {("errors", None, "step")}
     assert verdict.findings[0].onset_s == pytest.approx(200, abs=15)
-    stray = verdict_of(requests(3000, error=lambda i: "reset" if i % 1000 == 0 else None))
-    assert (stray.verdict, stray.notes) == ("pass", ["3 of 3,000 requests failed. The last: reset"])
+    stray = verdict_of(requests(3000, error=lambda i: "503 reset" if i % 1000 == 0 else None))
+    assert (stray.verdict, stray.notes) == ("pass", ["3 of 3,000 requests failed. The last: HTTP 503"])
 
 
 def test_a_rare_type_that_always_fails_is_named():
     records = requests(
-        3000, prompt_type=lambda i: "b" if i % 200 else "a", error=lambda i: None if i % 200 else "400"
+        3000, prompt_type=lambda i: "b" if i % 200 else "a", error=lambda i: None if i % 200 else "500"
     )
     assert found(verdict_of(records)) == {("errors", "a", "level")}
 
@@ -144,7 +144,7 @@ def test_a_policy_can_demand_a_tighter_bound():
 
 
 def test_a_server_without_speculation_is_judged_on_the_rest_and_says_so():
-    verdict = verdict_of(requests(400, spec_steps=0, accepted_tokens=0))
+    verdict = verdict_of(requests(400, spec_steps=0, accepted_tokens=0, ttft_s=0.01))
     assert (verdict.verdict, verdict.types["all"].acceptance_length, verdict.ruled_out_loss) == (
         "pass",
         None,

@@ -152,7 +152,7 @@ def test_where_only_sentinels_are_followed_a_pass_says_what_they_ruled_out():
         Soak(Server()).verdict.ruled_out_loss,
     )
     traffic = [record for record in soak.records if getattr(record, "sweep", None) is None]
-    assert "too few came to rule out" in verdict_of(traffic, Policy(sentinels_only=True)).summary
+    assert verdict_of(traffic, Policy(sentinels_only=True, must_rule_out=0.1)).verdict == "inconclusive"
 
 
 def test_a_run_that_rests_on_sentinels_which_all_failed_does_not_pass():

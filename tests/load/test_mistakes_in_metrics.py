@@ -2,7 +2,7 @@
 
 import pytest
 
-from alh.analysis.counters import Counters
+from alh.analysis.fleet import Fleet
 from alh.analysis.journal import Journal
 from alh.analysis.policy import Policy
 from alh.load.monitor import scrape
@@ -40,10 +40,10 @@ async def test_counts_are_pooled_over_pods_and_percentages_are_not_summed():
     ):
         for rounds[0] in (1, 2):
             await scrape(client, records.append)
-    counters = Counters(Policy(), Journal(Policy()), records[0].observed_at)
+    fleet = Fleet(Journal(Policy()))
     for record in records:
-        counters.add_scrape(record)
-    assert (counters.totals.cache_hit_tokens, counters.totals.cache_queried_tokens) == (905, 1010)
+        list(fleet.add(record, 0.0))
+    assert (fleet.totals["cache_hit_tokens"], fleet.totals["cache_queried_tokens"]) == (905, 1010)
     assert {f"http://{record.source}": record.kv_cache_usage for record in records} == {
         busy.url: 0.7,
         idle.url: 0.6,

@@ -1,0 +1,98 @@
+"""The one shape of a check. There is one for each signal, and it answers for all evidence of that signal."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from alh.analysis.coverage import unchecked
+from alh.analysis.presence import Presence
+from alh.analysis.run import Observation, Run
+from alh.analysis.ticks import Tick
+from alh.analysis.trend import Trend
+from alh.analysis.verdict import Coverage, Evidence, Finding, Shape, Signal
+from alh.durations import format_duration
+
+
+class Result(NamedTuple):
+    findings: list[Finding]
+    coverage: list[Coverage]
+
+
+class Check(ABC):
+    """A finding goes into the run's journal as soon as it is sure, so that it pages at once and can resolve."""
+
+    signal: Signal
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._policy = run.policy
+        self._journal = run.journal
+
+    def add(self, tick: Tick) -> None:  # noqa: B027
+        """Take a stretch of traffic."""
+
+    def take(self, seen: Observation, now_s: float) -> None:  # noqa: B027
+        """Take anything else."""
+
+    def finish(self, now_s: float) -> Result:
+        coverage = list(self._conclude(now_s))
+        return Result([f for f in self._journal.findings if f.signal is self.signal], coverage)
+
+    @abstractmethod
+    def _conclude(self, now_s: float) -> Iterable[Coverage]:
+        """Judge what was still waiting for evidence, and say what was covered. To say nothing is `unchecked`."""
+
+    def _report(
+        self,
+        now_s: float,
+        message: str,
+        evidence: Evidence,
+        *,
+        onset_s: float,
+        shape: Shape = Shape.STEP,
+        prompt_type: str | None = None,
+        source: str = "",
+        baseline: float | None = None,
+        current: float | None = None,
+        cache_damaged: bool | None = None,
+    ) -> None:
+        self._journal.report(
+            Finding(
+                signal=self.signal,
+                prompt_type=prompt_type,
+                shape=shape,
+                alerted_at_s=now_s,
+                baseline=None if baseline is None else float(baseline),
+                current=None if current is None else float(current),
+                message=message,
+                evidence=evidence,
+                onset_s=onset_s,
+                source=source or None,
+                cache_damaged=cache_damaged,
+            )
+        )
+
+    def _resolve(self, now_s: float, evidence: Evidence, source: str = "", name: str | None = None) -> None:
+        key = self.signal, name, source or None, None
+        if (finding := self._journal.get(key)) and finding.evidence is evidence:
+            self._journal.resolve(key, now_s)
+
+    def _doubts(self, trend: Trend, presence: Presence, columns: str) -> Iterator[Coverage]:
+        """What keeps traffic from a pass: a loss that was not explained, and `columns` that went empty."""
+        for name, detail in trend.unexplained.items():
+            yield unchecked(self.signal, detail, prompt_type=name)
+        for gap in presence.gaps():
+            detail = (
+                f"From {format_duration(gap.since_s)}, about {gap.requests:,} requests lack the {columns} that "
+                "earlier ones had. Check the server's options, and what writes the log."
+            )
+            yield unchecked(self.signal, detail, prompt_type=gap.prompt_type)
+
+    def _withdraw(self) -> None:
+        """Of all that rested on acceptance counts which turned out to be wrong."""
+        if self._run.versus:
+            self._run.versus.drop(self.signal)
+        for finding in self._journal.about(self.signal):
+            if finding.evidence is not Evidence.ENGINE:
+                self._journal.withdraw(finding)
+                self._journal.note(f"Alerts on {self.signal} were withdrawn: they rested on unusable counts.")
