@@ -126,7 +126,7 @@ async def serving(routes: Iterable[web.RouteDef], port: int = 0) -> AsyncIterato
 
 @asynccontextmanager
 async def recording(
-    folder: Path, limits: Limits | None = None, outlets: Outlets | None = None
+    folder: Path, limits: Limits | None = None, outlets: Outlets | None = None, source: str = "--url"
 ) -> AsyncIterator[Recorder]:
     """All of a watch of `folder` but its source, so that records can bear any time."""
     info = RunInfo(
@@ -135,7 +135,7 @@ async def recording(
         duration_s=0,
         seed=0,
         workload_name="",
-        workload={"watch": "--url"},
+        workload={"watch": source},
         prompts_digest="",
         workload_digest="",
         url="",

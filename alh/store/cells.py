@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from alh.error_kind import error_kind
 from alh.records import ALL_TRAFFIC, Role
 from alh.tables.columns import COLUMNS, Chunk, Kind, to_numpy
 from alh.tables.numbers import NumberReader
@@ -19,7 +20,6 @@ MAX_TYPE_CHARS = 1000
 MAX_SPAN_DAYS = 400
 MAX_COUNT = 2**53  # past this a float no longer holds every whole number
 MAX_SECONDS = 86_400
-_KEPT_ERROR_CHARS = 1000
 
 
 class CellReader:
@@ -29,7 +29,6 @@ class CellReader:
         self._numbers = NumberReader()
         self._times = {n: TimeReader(n, self._numbers) for n, kind in COLUMNS.items() if kind is Kind.TIME}
         self._types: dict[str, str] = {}
-        self._first_time: float | None = None
 
     def read(self, chunk: Chunk) -> dict[str, NDArray[Any]]:
         """Only the columns that hold something."""
@@ -39,12 +38,6 @@ class CellReader:
         }
         times = columns.get("timestamp", np.full(len(chunk.places), np.nan))
         chunk.refuse_first(np.isnan(times), "timestamp", "is not a time, and every request needs one")
-        if self._first_time is None:
-            self._first_time = times[0]
-        far = np.abs(times - self._first_time) > MAX_SPAN_DAYS * 86_400
-        chunk.refuse_first(
-            far, "timestamp", f"is over the limit of {MAX_SPAN_DAYS} days from the first row's"
-        )
         return columns
 
     def _column(self, chunk: Chunk, name: str) -> NDArray[Any]:
@@ -98,7 +91,8 @@ def _parse_distinct(chunk: Chunk, name: str, parse: Callable[[str], object]) -> 
 
 
 def _error(text: str) -> str | None:
-    return None if text.strip().lower() in SUCCESS_WORDS else text[:_KEPT_ERROR_CHARS]
+    """The rest of a server's message may quote the prompt."""
+    return None if text.strip().lower() in SUCCESS_WORDS else error_kind(text)
 
 
 def _flag(text: str) -> float:

@@ -26,6 +26,10 @@ _NOT_LINES = (b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
 _NUMBER_CELL = re.compile(rb'(?:^|[,;\t|])[ "]*\d')
 
 
+class UnreadableError(UsageError):
+    """It may be a log, and readable later."""
+
+
 class Position(msgspec.Struct, frozen=True, kw_only=True):
     modified_ns: int  # of the file when it was read; before any was, when the following began
     offset: int = 0
@@ -80,7 +84,7 @@ def next_block(path: Path, position: Position) -> Block | None:
     except FileNotFoundError:
         return None
     except (OSError, EOFError, zlib.error) as error:
-        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        raise UnreadableError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def has_unended_line(path: Path, position: Position) -> bool:

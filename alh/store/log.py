@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from alh.batch import Requests
+from alh.batch import Floats, Requests
 from alh.errors import UsageError
-from alh.store.cells import CellReader
+from alh.store.cells import MAX_SPAN_DAYS, CellReader
 from alh.store.jsonl_log import read_jsonl
 from alh.store.parquet_log import read_parquet
 from alh.tables.columns import COLUMNS, OWN_PREFIX, Chunk, squash
@@ -41,6 +41,7 @@ def read_log(path: Path) -> Requests:
                 raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
             if chunk.places:
                 pieces.append({name.removeprefix(OWN_PREFIX): c for name, c in cells.read(chunk).items()})
+                _refuse_far_times(chunk, pieces[-1]["timestamp"], pieces[0]["timestamp"][0])
                 other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
     if not pieces:
         return Requests.from_records([])
@@ -52,6 +53,11 @@ def read_log(path: Path) -> Requests:
     for name in columns:  # one at a time, so that the log is never in memory twice
         columns[name] = columns[name][order]
     return Requests.from_columns(columns)
+
+
+def _refuse_far_times(chunk: Chunk, times: Floats, first_at: float) -> None:
+    far = np.abs(times - first_at) > MAX_SPAN_DAYS * 86_400
+    chunk.refuse_first(far, "timestamp", f"is over the limit of {MAX_SPAN_DAYS} days from the first row's")
 
 
 def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -59,7 +59,8 @@ def _records(
     cells = CellReader()
     for chunk in read_csv(file) if header else read_jsonl(file):
         if chunk.places:
-            columns = {name.removeprefix(OWN_PREFIX): c.tolist() for name, c in cells.read(chunk).items()}
+            read = cells.read(replace(chunk, shows_words=False))
+            columns = {name.removeprefix(OWN_PREFIX): column.tolist() for name, column in read.items()}
             warnings.update(near_misses(path, chunk.other_headings[:_HEADINGS_CHECKED], columns))
             for values in zip(*columns.values(), strict=True):
                 known = {

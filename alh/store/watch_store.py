@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -45,6 +45,8 @@ class WatchStore(RunWriter):
             self._db.execute("CREATE TABLE IF NOT EXISTS state (key PRIMARY KEY, value)")
 
     def recall(self, key: str, kind: type[_Value]) -> _Value | None:
+        if key in self._unsaved:
+            return cast(_Value, self._unsaved[key])
         row = self._db.execute("SELECT value FROM state WHERE key = ?", [key]).fetchone()
         try:
             return msgspec.json.decode(row[0], type=kind) if row else None

@@ -16,6 +16,10 @@ from alh.errors import UsageError
 
 Naming = Callable[[str], str | None]  # the column that a heading stands for
 
+# What a refusal may quote. Any other cell could be part of a prompt that slipped into the wrong column.
+_FIGURE = re.compile(r"[\W\d]*\d(?:[\W\d]|[TEe](?=[-+\d]))*(?:[mµun]?s|[AP]M|Z|UTC|GMT)?\s*")
+_WORD = re.compile(r"#?[A-Za-z/0-]{1,10}[!?]?")
+
 
 class Kind(Enum):
     TIME = auto()
@@ -90,12 +94,15 @@ class Chunk:
     other_headings: Sequence[str] = ()
     separator: str | None = None  # of a CSV file
     headings: Mapping[str, str] = field(default_factory=dict)  # where the file has other names for columns
+    shows_words: bool = True  # false where a refusal is stored, and not only said to whoever gave the file
 
     def refuse(self, row: int, column: str, problem: str) -> UsageError:
         scalar = self.cells[column][row] if column in self.cells else pa.NA
         # Python's times hold neither nanoseconds nor the years that a wrong unit gives.
         cell = (scalar.cast(pa.string()) if pa.types.is_temporal(scalar.type) else scalar).as_py()
-        shown = "an empty cell" if cell is None else repr(f"{cell!s:.60}")
+        text = f"{cell!s:.60}"
+        is_shown = _FIGURE.fullmatch(text) or (self.shows_words and _WORD.fullmatch(text))
+        shown = "an empty cell" if cell is None else repr(text) if is_shown else "the text there"
         where = f"{self.place_unit} {self.places[row]}, column `{self.headings.get(column, column)}`"
         return UsageError(f"{self.path}, {where}: {shown} {problem}")
 

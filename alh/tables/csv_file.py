@@ -22,6 +22,7 @@ from alh.text_file import MAX_LINE_CHARS, TextFile
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0_]+[!?]|#N/A|###+")  # like #VALUE!, which is no comment
+_NAMES = re.compile(rf'[\w."{_SEPARATORS}]+', re.ASCII)  # unlike a sentence, which may be a prompt
 _PADDED_QUOTE = re.compile(rf'" +(?=[{_SEPARATORS}\r\n]|$)')
 
 
@@ -69,8 +70,8 @@ def _find_header(file: TextFile, named: Naming) -> _Header:
     if not first_line:
         raise UsageError(f"{file.path} is empty")
     raise UsageError(
-        f"{file.path} has no header row with a `timestamp` column in its first {MAX_TITLE_LINES} lines; "
-        f"it begins {first_line[:100]!r}"
+        f"{file.path} has no header row with a `timestamp` column in its first {MAX_TITLE_LINES} lines"
+        + (f"; it begins {first_line[:100]!r}" if _NAMES.fullmatch(first_line[:100]) else "")
     )
 
 

@@ -31,6 +31,10 @@ class BadLines:
         self._recorder = recorder
         self._counts = recorder.store.recall(_KEY, _Counts) or _Counts()
 
+    @property
+    def taken(self) -> int:
+        return self._counts.taken
+
     def add(self, taken: int, problems: Sequence[str]) -> None:
         """Of one block, whose records the recorder has already."""
         recorder, before = self._recorder, self._counts

@@ -1,7 +1,7 @@
 """`--workload`: gives each replica a station, and sweeps it at its own pace, so that a hung one delays no other."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
@@ -14,7 +14,7 @@ from alh.launch.server import Server
 from alh.load.clock import Clock
 from alh.load.inquiry import find_model
 from alh.load.transport import Transport
-from alh.records import Event, EventKind
+from alh.records import Event, EventKind, RequestRecord, Role
 from alh.watch.heal import Healer
 from alh.watch.lines import BASELINE_READINGS, Line, lines_of
 from alh.watch.options import SentinelOptions
@@ -26,6 +26,7 @@ from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 
 _UNNAMED = "replica without a suffix"
+_TRIAL = "(trial)"  # the prompt type of the requests that come before any sentinel
 _LONGEST_RETRY_S = 600.0
 
 
@@ -52,7 +53,8 @@ class Patrol:
         # By their digest. A copy of long prompts for each replica would take gigabytes.
         self._prompts: dict[str, tuple[Plan, list[list[Prompt]]]] = {}
 
-    async def run(self, replicas: Sequence[Replica]) -> None:
+    async def run(self, replicas: Sequence[Replica], unread: Container[str]) -> None:
+        """`unread` names the replicas whose scrapes fail, for as long as they do."""
         store = self._recorder.store
         # A baseline is known by its line's name, which therefore stays when replicas are added later.
         if (unnamed := store.recall(_UNNAMED, str)) is None:
@@ -61,10 +63,11 @@ class Patrol:
             self._recorder.add(Event(observed_at=self._clock.now(), kind=EventKind.TRAFFIC_STARTED))
         async with asyncio.TaskGroup() as tasks:
             for replica in replicas:
-                tasks.create_task(self._serve(replica, "" if replica.name == unnamed else f"@{replica.name}"))
+                suffix = "" if replica.name == unnamed else f"@{replica.name}"
+                tasks.create_task(self._serve(replica, suffix, unread))
 
-    async def _serve(self, replica: Replica, suffix: str) -> NoReturn:
-        station = await self._admit(replica, suffix)
+    async def _serve(self, replica: Replica, suffix: str, unread: Container[str]) -> NoReturn:
+        station = await self._admit(replica, suffix, unread)
         while True:
             began_at = self._clock.now()
             pause_s = await station.sweep()
@@ -72,20 +75,37 @@ class Patrol:
                 await self._healer.tend(station)
             await self._clock.sleep_until(max(began_at + self._interval_s, self._clock.now() + pause_s))
 
-    async def _admit(self, replica: Replica, suffix: str) -> Station:
+    async def _admit(self, replica: Replica, suffix: str, unread: Container[str]) -> Station:
         """Waits for a replica that is down. A wrong setting ends the watch only if it shows at once."""
         said, retry_s = "", self._interval_s
         while True:
             try:
-                return await self._station(replica, suffix)
+                station = await self._station(replica, suffix)
             except (NotReadyError, UsageError) as error:
                 if isinstance(error, UsageError) and not said:
                     raise
                 if said != str(error):
                     said = str(error)
                     self._recorder.note(f"{replica.name} takes no sentinels yet: {said}", self._clock.now())
-            await asyncio.sleep(retry_s)
-            retry_s = min(2 * retry_s, _LONGEST_RETRY_S)
+                if replica.name not in unread:  # one that is down has its own alert
+                    self._record_trial(suffix, said)
+                # A wrong setting shows only after the trial requests, which no budget counts.
+                is_wrong = isinstance(error, UsageError)
+                retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if is_wrong else self._interval_s
+                await asyncio.sleep(retry_s)
+            else:
+                self._record_trial(suffix, None)
+                return station
+
+    def _record_trial(self, suffix: str, error: str | None) -> None:
+        """A success is recorded only after a failure, whose alert it ends, even in a later process."""
+        store, name = self._recorder.store, _TRIAL + suffix
+        key = f"{name} fails"
+        if error or store.recall(key, bool):
+            store.remember(key, error is not None)
+            self._recorder.add(
+                RequestRecord(timestamp=self._clock.now(), role=Role.WARMUP, prompt_type=name, error=error)
+            )
 
     async def _station(self, replica: Replica, suffix: str) -> Station:
         options, store = self._options, self._recorder.store

@@ -58,6 +58,9 @@ class Recorder:
         self.flush()
         self._is_live = True
 
+    def begin_history(self) -> None:
+        self._is_live = False
+
     def add(self, record: Record) -> None:
         self._pending.append(record)
 

@@ -53,6 +53,7 @@ class Scraper:
         self._recorder = recorder
         self._interval_s = interval_s
         self._known_bugs: set[str] = set()
+        self.unread: set[str] = set()  # the replicas whose last scrape failed
 
     async def run(self, replicas: Sequence[Replica]) -> None:
         self._recorder.go_live()
@@ -65,13 +66,13 @@ class Scraper:
                 self._recorder.flush()
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
-        endpoints, was_failing, is_new = replica.endpoints, False, True
+        endpoints, is_new = replica.endpoints, True
         while True:
             await self._clock.sleep_until(due_at)
             endpoint, reading = await self._first_to_answer(endpoints)
             for scrape in reading.scrapes:
                 self._recorder.add(msgspec.structs.replace(scrape, source=replica.name))
-            problem = reading.scrapes[0].error
+            problem, was_failing = reading.scrapes[0].error, replica.name in self.unread
             if problem is None:
                 endpoints = (endpoint,)
                 if is_new:
@@ -82,7 +83,7 @@ class Scraper:
                 self._recorder.note(message, self._clock.now())
             elif was_failing and not problem:
                 self._recorder.display.phase(f"{replica.name} answers again")
-            was_failing = problem is not None
+            (self.unread.add if problem else self.unread.discard)(replica.name)
             # Turns that a slow answer took up are skipped, not made up for.
             due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
 

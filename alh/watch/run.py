@@ -118,22 +118,25 @@ class Watch:
         )
 
     async def _follow(self, session: aiohttp.ClientSession, recorder: Recorder) -> None:
-        options, clock = self._options, self._clock
+        options, clock, stall_s = self._options, self._clock, self._policy.stall_s
         if options.log:
             from alh.watch.log import LogSource
 
-            log = LogSource(options.log, recorder)
+            log = LogSource(options.log, recorder, clock, stall_s)
             await self._poll(log.read, recorder)
             log.finish()
         elif options.prometheus:
             api = PrometheusApi(session, self._subject, os.environ, options.access)
-            source = PrometheusSource(options.prometheus, api, recorder, options.interval_s)
+            source = PrometheusSource(options.prometheus, api, recorder, clock, options.interval_s, stall_s)
             await self._poll(source.read, recorder)
         else:
-            work = [Scraper(session, clock, recorder, options.interval_s).run(self._replicas)]
+            # Budgets and cooldowns go by this clock too, so they last no longer when the host's is put back.
+            clock.continue_after(recorder.newest_at or 0.0)
+            scraper = Scraper(session, clock, recorder, options.interval_s)
+            work = [scraper.run(self._replicas)]
             if options.sentinels and self._spec:
                 patrol = Patrol(options.sentinels, self._spec, session, clock, recorder, options.interval_s)
-                work.append(patrol.run(self._replicas))
+                work.append(patrol.run(self._replicas, scraper.unread))
             await first_to_end(*work, *([asyncio.sleep(options.duration_s)] if options.duration_s else []))
 
     async def _poll(self, read: Callable[[], Awaitable[bool]], recorder: Recorder) -> None:

@@ -18,6 +18,7 @@ from alh.workload.prompt import Prompt
 from alh.workload.spec import WARMUP_SENDS
 
 _SWEEP = "sweep"
+_SLOW_FAILURE_S = 5.0
 
 
 class Progress(msgspec.Struct):
@@ -75,6 +76,7 @@ class Station:
         self._server_tokens = 0
         self._refused: set[str] = set()  # lines whose last prompt the replica would not take
         self._complaints: set[str] = set()
+        self._is_hung = False  # the last request failed slowly, so each further line would cost a time-out
 
     def save(self) -> None:
         self._recorder.store.remember(Progress.key(self.name), self.progress)
@@ -96,11 +98,11 @@ class Station:
         for name in self._recorder.wants_twins():
             if name in readings:
                 await self._send_twin(self._lines[name], self._sweep)
-        for line in self._lines.values():
+        for line in list(self._lines.values()):
             if not (self._has_baseline(line) or await self._take_baseline(line)):
-                if line.name in self._refused:
-                    continue
-                break
+                if self._is_hung:
+                    break
+                continue
             # The cache may have been damaged before the watch began.
             if line.name not in self.progress.twinned and await self._send_twin(line, 0):
                 self.progress.twinned.add(line.name)
@@ -118,8 +120,8 @@ class Station:
                 records = await self._send(line, line.prompts, Role.SENTINEL, self._sweep)
                 if len(records) == len(line.prompts):
                     readings[line.name] = records
-                elif line.name not in self._refused:
-                    break  # a hung replica would cost a time-out for each line
+                elif self._is_hung:
+                    break
         return readings
 
     def can_afford(self, names: Sequence[str], readings: int = 1) -> bool:
@@ -181,12 +183,16 @@ class Station:
         """The answers up to the first failure, or the end of the budget."""
         records = []
         self._refused.discard(line.name)
+        self._is_hung = False
         for prompt in prompts:
             # Where the cache has stopped working, every request costs its whole prompt.
             if not self._has_room(line.prefix_tokens + prompt.max_tokens):
                 break
             record = await self._lab.client.send(prompt, role, sweep=sweep, cache_salt=salt, rank=line.rank)
             if record.error:
+                if (record.latency_s or 0) > _SLOW_FAILURE_S:
+                    self._is_hung = True
+                    self._lines[line.name] = self._lines.pop(line.name)  # it goes last, and holds up no other
                 if record.error.startswith(REFUSED):
                     self._refused.add(line.name)
                     self._complain(f"a sentinel of {line.name} was refused, so that type is not judged")

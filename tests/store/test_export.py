@@ -12,7 +12,9 @@ from tests.store.sample_runs import AWKWARD_NAMES, START, as_lists, store, traff
 
 FORMATS = ["csv", "jsonl", "parquet", "csv.gz", "jsonl.gz", "parquet.gz"]
 TRAFFIC = traffic(len(AWKWARD_NAMES), AWKWARD_NAMES)
-TRAFFIC[0] = replace(TRAFFIC[0], error="@all: HTTP 500\nbody", spec_steps=None, due_at=START - 1 / 3)
+TRAFFIC[0] = replace(
+    TRAFFIC[0], error="HTTP 500 (InternalServerError)", spec_steps=None, due_at=START - 1 / 3
+)
 TRAFFIC[1] = replace(TRAFFIC[1], acceptance_histogram=(3, 0, 5), answer_correct=True, text_crc=2**32 - 1)
 OTHERS = [replace(TRAFFIC[2], role=role, sweep=0) for role in Role if role is not Role.TRAFFIC]
 

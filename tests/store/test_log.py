@@ -181,7 +181,7 @@ def test_json_values_of_any_type_can_be_text(read):
     rows = [{"prompt_type": 7, "error": {"code": 500}}, {"prompt_type": "\udc00", "error": {}}]
     for chosen in (rows, rows[:1], rows[1:]):
         columns = read("".join(f"{json.dumps(row | {'timestamp': 1})}\n" for row in chosen))
-        expected = [("7", '{"code":500}') if row is rows[0] else ("?", None) for row in chosen]
+        expected = [("7", "HTTP 500") if row is rows[0] else ("?", None) for row in chosen]
         assert list(zip(columns["prompt_type"], columns["error"], strict=True)) == expected
 
 
@@ -192,7 +192,7 @@ def test_a_type_that_begins_like_a_comment_is_a_request(read, ending):
 
 
 def test_a_cell_of_several_lines_may_be_padded(read):
-    assert read('timestamp , error , ttft_s\n1 , "a ""b"" ,\nc" , 2\n')["error"] == ['a "b" ,\nc']
+    assert read('timestamp , prompt_type , ttft_s\n1 , "a ""b"" ,\nc" , 2\n')["prompt_type"] == ['a "b" ,\nc']
 
 
 def test_a_count_with_a_fraction_can_only_be_grouped(read):

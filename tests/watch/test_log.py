@@ -99,7 +99,7 @@ async def test_times_that_go_back_are_noted(tmp_path, log):
     append(log, *written[:400])
     verdict = await verdict_of(tmp_path, log=log)
     assert (verdict.requests.sent, verdict.findings) == (800, [])
-    assert any("went back by 1h06m" in note for note in verdict.notes)
+    assert any("went back by 2h13m" in note for note in verdict.notes)
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,8 @@ async def test_a_week_is_read_within_the_limit_on_points_and_a_label_stays_text(
 async def test_no_series_is_inconclusive_and_says_so(url, tmp_path):
     verdict = await verdict_of(tmp_path, prometheus=PrometheusOptions(url=url, match=(("team", "none"),)))
     assert verdict.verdict == "inconclusive"
-    assert "check its targets and --match" in verdict.notes[0]
+    [message] = stored(tmp_path, "SELECT message FROM events WHERE kind = 'source_quiet'")
+    assert "check its targets and --match" in message
 
 
 async def test_a_missing_replica_label_lists_the_labels_that_there_are(url, tmp_path):
@@ -106,6 +107,7 @@ async def test_an_outage_is_made_up_for_and_a_password_is_kept_nowhere(url, tmp_
         source = PrometheusOptions(url=address, since_s=600, match=(("instance", "odd"),))
         async with watching(tmp_path, 0.5, prometheus=source) as watch:
             await watch.says("metrics again")
+            await watch.until(lambda: len(stored(tmp_path, "SELECT 1 FROM scrapes")) >= 5)
     values = stored(tmp_path, "SELECT spec_steps FROM scrapes")
     assert (len(values), set(keys)) == (len(set(values)), {f"Basic {encoded}"})
     assert len(values) >= 5

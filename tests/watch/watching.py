@@ -5,7 +5,7 @@ import io
 import sqlite3
 import time
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rich.console import Console
 
@@ -22,6 +22,20 @@ def stored(folder, query):
             return [row[0] for row in db.execute(query)]
     except sqlite3.OperationalError:
         return []
+
+
+def supply(folder):
+    """What the watch has said of its source, in the order of a replay."""
+    query = "SELECT kind FROM events WHERE kind LIKE 'source%' ORDER BY observed_at, rowid"
+    return [kind.removeprefix("source_") for kind in stored(folder, query)]
+
+
+@dataclass
+class SetClock:
+    at: float = field(default_factory=time.time)
+
+    def now(self):
+        return self.at
 
 
 @dataclass
