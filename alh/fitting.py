@@ -9,6 +9,7 @@ from alh.known_bugs import known_bug_notes
 from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
+from alh.load.endings import Endings
 from alh.load.survey import Survey, survey_replicas
 from alh.workload.conversations import crowding_notices, spacing_notices
 from alh.workload.generated import GeneratedPlan
@@ -18,6 +19,7 @@ from alh.workload.spec import Spec, is_canary
 from alh.workload.traces.room import Room
 
 _USUAL_TOKENS_PER_WORD = 1.3
+_USUAL_CONTEXT_TOKENS = 32_768
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class Fit:
             caching=found.caching,
             speculating=found.speculating,
             body=found.body,
+            endings=Endings(self.server.model.max_model_len)
+            if _honours_ignore_eos(self.server, found)
+            else None,
             replicas=self.server.replicas,
             workers=self.server.workers,
             type_shares=dict(zip(self.plan.type_names, self.plan.type_shares, strict=True)),
@@ -78,7 +83,8 @@ def _generated(
     notices += crowding_notices(spec, found.cache_tokens)
     if spec.content == "canary" and not spec.keeps_answers:
         notices.append("Traffic's answers are not checked, since `sampling` or `extra_body` can change them.")
-    return GeneratedPlan(spec, seed, tokens_per_word, found.cache_tokens), notices
+    least_cache_tokens = server.model.max_model_len or _USUAL_CONTEXT_TOKENS
+    return GeneratedPlan(spec, seed, tokens_per_word, found.cache_tokens, least_cache_tokens), notices
 
 
 def _replayed(
@@ -86,16 +92,22 @@ def _replayed(
 ) -> tuple[Plan, list[str]]:
     from alh.workload.traces.plan import TracePlan  # slow to import, and most runs do without
 
-    is_one_cache = len(found.metrics.scrapes) == 1 and len(server.workers) <= len(server.replicas)
-    room = Room(
-        tokens_per_word, server.model.max_model_len, found.cache_tokens, found.block_tokens, is_one_cache
-    )
+    room = Room(tokens_per_word, server.model.max_model_len, found.cache_tokens, found.block_tokens)
     plan = TracePlan(spec, seed, room)
     return plan, plan.notices
 
 
+def _honours_ignore_eos(server: Server, found: Survey) -> bool:
+    """From an engine that is known to, an early end is a fault even in the first answer."""
+    return server.model.has_known_engine or not found.overlooks_ignore_eos
+
+
 def _blind_spots(server: Server, found: Survey) -> list[str]:
     notices = list(found.notices)
+    if not _honours_ignore_eos(server, found):
+        notices.append(
+            "The server overlooks `ignore_eos`, so its answers may be shorter than the workload asks."
+        )
     if found.tokens_per_word is None:
         notices.append(
             f"The server does not count prompt tokens, so prompts assume {_USUAL_TOKENS_PER_WORD} for each word."

@@ -38,14 +38,14 @@ def streaming(*pieces, then=None):
     return answer
 
 
-def prefix_cache(honours_salt=True, prompts=20):
-    """A `cached_tokens` that remembers the last so many prompts."""
+def prefix_cache(honours_salt=True, prompts=20, sends=1):
+    """A `cached_tokens` that remembers the last so many prompts, and hits what so many of them had."""
     seen = []
 
     def cached_tokens(body, text):
         salt = body.get("cache_salt") if honours_salt else None
         prefixes = [commonprefix([text, old]) for its, old in seen if its == salt]  # noqa: RUF071
-        shared = max(prefixes, key=len, default="")
+        shared = sorted([""] * sends + prefixes, key=len)[-sends]
         seen.append((salt, text))
         del seen[:-prompts]
         return 2 * shared.count(" ")

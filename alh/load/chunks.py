@@ -56,6 +56,7 @@ class Choice(_Part):
     text: str | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    stop_reason: object = None  # vLLM's: the stop string or token, which is never the end-of-sequence one
     speculative_decoding: TensorRtCounts | None = None
     avg_decoded_tokens_per_iter: float | None = None
 

@@ -11,8 +11,10 @@ from typing import Any
 
 from alh.load.completion import Completion, Counts
 from alh.load.counts import ChunkEstimator, server_counts
+from alh.load.endings import Endings
 from alh.load.endpoint import Endpoint
 from alh.load.placement import place_types
+from alh.load.prefills import Prefills
 from alh.load.request import EncodedPrefixes, Request
 from alh.load.transport import Response, Transport
 from alh.records import Record, RequestRecord, Role
@@ -37,6 +39,7 @@ class Client:
         caching: bool,
         speculating: bool = False,
         body: Mapping[str, object] | None = None,
+        endings: Endings | None = None,
         replicas: Sequence[Transport] = (),
         workers: Sequence[Endpoint] = (),
         type_shares: Mapping[str, float] | None = None,
@@ -45,9 +48,11 @@ class Client:
         self.replicas = replicas or (transport,)
         self.workers = workers or [replica.endpoint for replica in self.replicas]  # whose metrics are read
         self.unread_workers: set[str] = set()
+        self.prefills = Prefills()
         self.clock = transport.clock
         self.estimator = estimator
         self.computed_tokens: Counter[Role] = Counter()  # prompt tokens that missed the cache, and output
+        self.answers_of_type: Counter[str] = Counter()  # that left the type's prefix in a cache
         self.engine_started_at: float | None = None
         self._sink = sink
         self._model = model
@@ -57,6 +62,7 @@ class Client:
         self._caching = caching
         self._speculating = speculating
         self._body = body or {}
+        self._endings = endings
         self._placement = place_types(type_shares, len(self.replicas)) if type_shares else {}
         # A watch sends no traffic, and must not keep prefixes for each of its replicas.
         self._prefixes, self._no_prefixes = EncodedPrefixes(), EncodedPrefixes(limit_bytes=0)
@@ -68,13 +74,17 @@ class Client:
         return sum(replica.in_flight for replica in self.replicas)
 
     @property
+    def most_silent(self) -> Transport:
+        """The replica that speaks for all, so that the others' tokens cannot hide its silence."""
+        return max(self.replicas, key=lambda replica: replica.silent_s)
+
+    @property
     def silent_s(self) -> float:
-        """Of the replica that has been silent longest, so that the others' tokens cannot hide it."""
-        return max(replica.silent_s for replica in self.replicas)
+        return self.most_silent.silent_s
 
     @property
     def silent_source(self) -> str:
-        return self._name(max(self.replicas, key=lambda replica: replica.silent_s))
+        return self._name(self.most_silent)
 
     async def send(
         self,
@@ -129,12 +139,15 @@ class Client:
     ) -> RequestRecord:
         replica, prompt = self.replicas[index], request.prompt
         response = await replica.send(request, self._timeout_s)
-        if role is Role.TWIN and request.cache_salt != self._twin_salt:
+        if self._endings and response.error is None:
+            response.error = self._endings.problem(request, response.completion)
+        if role is Role.TWIN and response.error is None and request.cache_salt != self._twin_salt:
             self._twin_salt = request.cache_salt
             if _mostly_hit(response.completion):  # it would seem to clear a damaged cache of the blame
                 response.error = "a new cache_salt still hit, so the server ignores it"
         if response.error is None:
             outcome = self._answer(prompt, response)
+            self.answers_of_type[prompt.prompt_type] += request.cache_salt is None
         else:
             name = self._name(replica)
             outcome = {"error": f"{response.error} (at {name})" if name else response.error}

@@ -61,12 +61,13 @@ class Completion:
         )
         self.has_timings = False  # llama.cpp's, which hold counts whenever there was a draft
         self.chunk_tokens: list[int] = []  # tokens in each chunk, where each chunk carries usage
+        self.finish_reason: str | None = None
+        self.has_stop_reason = False
         self.is_whole = False  # it finished, and the server has said that nothing follows
         self._splitter = EventSplitter()
         self._pieces: list[str] = []  # one for each chunk with a token
         self._most_pieces = _CHUNKS_PER_TOKEN * max_tokens + _SPARE_CHUNKS
         self._bytes = 0
-        self._finished = False
 
     @property
     def text(self) -> str:
@@ -86,7 +87,7 @@ class Completion:
 
     def close(self) -> None:
         self.feed(b"\n\n\n")  # a server may leave out the blank line after its last event
-        if not self._finished:
+        if not self.finish_reason:
             raise StreamError("the stream ended before the completion did")
 
     def _add(self, data: bytes) -> None:
@@ -95,7 +96,7 @@ class Completion:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             if (word := data.strip()) not in (b"", b"[DONE]"):
                 raise StreamError(f"unreadable event: {error}") from None
-            self.is_whole |= self._finished and bool(word)
+            self.is_whole |= bool(self.finish_reason and word)
             return
         if chunk.error or chunk.kind == "error":
             raise ReportedError(data)
@@ -126,7 +127,8 @@ class Completion:
         if choice.finish_reason:
             if choice.finish_reason in _FAILED:
                 raise StreamError(f"the server ended the completion with `{choice.finish_reason}`")
-            self._finished = True
+            self.finish_reason = choice.finish_reason
+            self.has_stop_reason = choice.stop_reason is not None or choice.finish_reason == "tool_calls"
         text, delta = choice.text or "", choice.delta
         if delta:
             # Some releases send the same reasoning under both names.

@@ -1,56 +1,75 @@
-"""A plan expects hits on all that it sent before. Where alh itself breaks that, a miss must be no alarm."""
+"""Which of a plan's hits the server owes.
 
-from dataclasses import replace
+A plan takes all that it holds to have been sent and cached at once. Here a prefix counts only once the server has
+answered it, on this start, and as often as its caches need. So a request that was dropped, shed or is still
+waiting, a gap in the run, a hybrid model and a load balancer are no cause of an alarm.
+"""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, replace
 
 from alh.load.client import Client
+from alh.records import RequestRecord, Role
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned
 from alh.workload.prompt import Prompt
+from alh.workload.traces.prefixes import HeldBlocks
+
+_SENDS_PER_CACHE = 5  # picked at random, a cache has then met the prefix 99 times in 100
+
+
+@dataclass(frozen=True)
+class Warming:
+    """How many answers it takes before a prefix hits."""
+
+    sends: int = 1  # 2 on a hybrid model; with several caches, enough for each if they took turns
+    has_several_caches: bool = False
+
+    @property
+    def sure_sends(self) -> int:
+        return self.sends * (_SENDS_PER_CACHE if self.has_several_caches else 1)
 
 
 class ExpectedHits:
-    """Writes the plan's prompts, less the hits that a gap in the run or a dropped request has taken away."""
+    """Sends the plan's prompts, each with the hit that it is owed as it leaves."""
 
-    def __init__(self, client: Client, plan: Plan, cache_tokens: int) -> None:
+    def __init__(self, client: Client, plan: Plan, cache_tokens: int, warming: Warming) -> None:
         self._client = client
-        self._plan = plan
-        self._cache_tokens = cache_tokens
-        self._cold_lanes: set[int] = set()
-        self._cold_types: set[str] = set()
-        self._refilled_at_tokens = 0  # of those computed; 0 while a trace's expectations hold
+        self._warming = warming
+        self._blocks = HeldBlocks(cache_tokens, settle=0, sends=warming.sure_sends)
+        spec = plan.spec
+        self._lanes = lane_count(spec.conversations, spec.arrivals) if spec.conversations else 1
+        # The numbers of each lane's last answered turns.
+        self._turns: defaultdict[int, deque[int]] = defaultdict(lambda: deque(maxlen=warming.sure_sends))
 
-    def forget_all(self) -> None:
-        """After a restart, and after a gap in which anything may have happened to the server."""
-        spec = self._plan.spec
-        if spec.conversations:
-            self._cold_lanes = set(range(lane_count(spec.conversations, spec.arrivals)))
-        if not spec.warmup.sends_per_type:
-            self._cold_types = set(self._plan.type_names)
-        self._forget_trace()
+    async def send(self, planned: Planned, prompt: Prompt, due_at: float | None = None) -> RequestRecord:
+        record = await self._client.send(
+            self._owed(planned, prompt), Role.TRAFFIC, due_at=due_at, lane=planned.lane
+        )
+        if record.error is None:
+            if planned.chain:
+                self._blocks.add(planned.chain, prompt.max_tokens, now=0)
+            elif planned.lane is not None:
+                self._turns[planned.lane].append(planned.number)
+        return record
 
-    def forget(self, unsent: Planned) -> None:
-        if unsent.lane is not None:
-            self._cold_lanes.add(unsent.lane)
-        self._forget_trace()
+    def _owed(self, planned: Planned, prompt: Prompt) -> Prompt:
+        if chain := planned.chain:
+            held = max(0, chain.length(self._blocks.held(chain, now=0)) - planned.lost_tokens) / chain.size
+            return replace(prompt, expected_hit_share=min(held, prompt.expected_hit_share or 0.0))
+        if (share := self._answered_share(planned, prompt)) >= prompt.cacheable_share:
+            return prompt
+        expected = prompt.expected_hit_share
+        return replace(prompt, cacheable_share=share, expected_hit_share=expected and min(expected, share))
 
-    def write(self, planned: Planned) -> Prompt:
-        prompt = planned.write()
-        if (self._cold_lanes or self._cold_types) and self._is_first_again(planned.lane, prompt.prompt_type):
-            expected = None if prompt.expected_hit_share is None else 0.0
-            return replace(prompt, cacheable_share=0.0, expected_hit_share=expected)
-        if self._refilled_at_tokens:
-            if self._client.computed_tokens.total() < self._refilled_at_tokens:
-                return replace(prompt, expected_hit_share=0.0)
-            self._refilled_at_tokens = 0
-        return prompt
-
-    def _is_first_again(self, lane: int | None, prompt_type: str) -> bool:
-        is_cold = lane in self._cold_lanes or prompt_type in self._cold_types
-        self._cold_lanes.discard(lane)
-        self._cold_types.discard(prompt_type)
-        return is_cold
-
-    def _forget_trace(self) -> None:
-        """Any request may share a prefix with one that is lost, until the cache would have dropped that anyway."""
-        if self._plan.spec.trace:
-            self._refilled_at_tokens = self._client.computed_tokens.total() + self._cache_tokens
+    def _answered_share(self, planned: Planned, prompt: Prompt) -> float:
+        # A generated type's hits only rise as the other caches warm up, so they need not be sure.
+        if self._client.answers_of_type[prompt.prompt_type] < self._warming.sends:
+            return 0.0
+        if planned.lane is None or not (shares := prompt.history_shares):
+            return prompt.cacheable_share
+        turns = self._turns[planned.lane]
+        if len(turns) < self._warming.sure_sends:
+            return shares[-1]
+        turns_ago = (planned.number - turns[0]) // self._lanes
+        return shares[min(max(turns_ago, 1), len(shares)) - 1]

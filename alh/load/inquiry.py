@@ -26,6 +26,10 @@ class Model(msgspec.Struct, frozen=True):
         """TensorRT-LLM's /metrics is a queue of statistics, which a reader takes from everyone else."""
         return "/prometheus/metrics" if self.owned_by == "tensorrt_llm" else "/metrics"
 
+    @property
+    def has_known_engine(self) -> bool:
+        return self.owned_by in ("vllm", "sglang", "tensorrt_llm", "llamacpp")
+
     def with_context(self) -> "Model":
         """llama.cpp gives a slot's context under `meta`."""
         tokens = self.meta.get("n_ctx") if isinstance(self.meta, dict) else None

@@ -25,6 +25,7 @@ async def _scrape_worker(client: Client, worker: Endpoint, sink: Sink) -> list[S
     source = worker.metrics_name if len(client.workers) > 1 else ""
     scrapes = (await read_metrics(client.transport.session, worker, client.clock, source)).scrapes
     for record in scrapes:
+        client.prefills.add(record)
         sink(record)
     if started_at := scrapes[0].engine_started_at:
         # The newest of all, so that it changes when any worker restarts, and only then.

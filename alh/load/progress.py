@@ -1,5 +1,6 @@
 """How far a soak has come. It is a fold over the records, so a stored run gives what the live one knew."""
 
+from alh.load.baselines import Baselines
 from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role
 
 _STOPS_TRAFFIC = (EventKind.TRAFFIC_ENDED, EventKind.INTERRUPTED, EventKind.ENGINE_EXITED)
@@ -11,6 +12,7 @@ class Progress:
         self.traffic_began = self.traffic_ended = self.finished = False
         self.frontier = 0  # no request from this number on has a record
         self.sweep = 0
+        self.baselines = Baselines()  # which the sender of sentinels keeps up
         self.crashes = 0
         self._settled = bytearray()  # a bit for each request that has a record
         self._counted_until: float | None = None

@@ -64,20 +64,28 @@ class Request:
             headers["X-data-parallel-rank"] = str(self.rank)
         return headers
 
-    def body(self) -> bytes:
+    def settings(self) -> dict[str, object]:
+        """The fields that steer the answer."""
         prompt = self.prompt
         stream_options = {"include_usage": True}
         if self.usage_per_chunk:
             stream_options["continuous_usage_stats"] = True
-        body: dict[str, object] = {
+        usual: dict[str, object] = {
             "max_tokens": prompt.max_tokens,
             "temperature": prompt.temperature,
             "ignore_eos": True,
             "stream_options": stream_options,
         }
-        if self.fields or prompt.body:
-            laid_over = {**body, **self.fields, **prompt.body}
-            body = {name: value for name, value in laid_over.items() if value is not None}
+        if not (self.fields or prompt.body):
+            return usual
+        return {
+            name: value
+            for name, value in {**usual, **self.fields, **prompt.body}.items()
+            if value is not None
+        }
+
+    def body(self) -> bytes:
+        prompt, body = self.prompt, self.settings()
         body["model"], body["stream"] = self.model, True
         if self.cache_salt:
             body["cache_salt"] = self.cache_salt

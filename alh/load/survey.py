@@ -1,5 +1,6 @@
 """What alh learns about a server before it sends load, by trying."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +14,7 @@ from alh.workload.prompt import Prompt
 
 _COMPLETION_TIMEOUT_S = 120
 _TRIAL_TOKENS = 16
+_SHORT_TASK, _SHORT_TASK_TOKENS = "Reply with the one word OK.", 256
 # Fields of vLLM's that OpenAI's API lacks, which a strict server refuses, and how to go without each.
 _NO_IGNORE_EOS: Mapping[str, object] = {"ignore_eos": None}
 _NO_CHUNK_USAGE: Mapping[str, object] = {"stream_options": {"include_usage": True}}
@@ -27,6 +29,7 @@ class Survey:
     speculating: bool
     gives_exact_counts: bool
     reports_cached_tokens: bool
+    overlooks_ignore_eos: bool = False  # it takes the field, and ends an answer all the same
     body: Mapping[str, object] = field(default_factory=dict)  # to lay over every request's; None removes
     notices: tuple[str, ...] = ()
 
@@ -73,12 +76,14 @@ async def survey(
     request = trial_request(model, api, sample * 2, _TRIAL_TOKENS, body)
     trial = await complete(transport, request)
     metrics = await read_metrics(transport.session, transport.endpoint, transport.clock)
+    overlooks_ignore_eos = False
     if not (trial.speculation or trial.tokens_per_step or trial.has_timings or metrics.cache_config):
         # Nothing has shown which engine this is, and SGLang gives counts only when it is asked.
         asking = replace(request, fields={**_ASK_SGLANG, **body})
         asked = await transport.send(asking, _COMPLETION_TIMEOUT_S)
         if asked.error is None and asked.completion.speculation:
             trial, body = asked.completion, asking.fields
+        overlooks_ignore_eos = await _ends_by_itself(transport, model, api, body)
     return Survey(
         version=await server_version(transport),
         metrics=metrics,
@@ -86,6 +91,7 @@ async def survey(
         speculating=_is_speculating(trial, metrics),
         gives_exact_counts=bool(trial.speculation or trial.tokens_per_step or trial.has_timings),
         reports_cached_tokens=trial.cached_tokens is not None,
+        overlooks_ignore_eos=overlooks_ignore_eos,
         body=body,
         notices=("The server refuses `ignore_eos`, so its answers may be shorter than the workload asks.",)
         if "ignore_eos" in body.keys() - wanted.keys()
@@ -96,7 +102,7 @@ async def survey(
 async def survey_replicas(
     replicas: Sequence[Transport], model: str, api: str, sample: str, body: Mapping[str, object] | None = None
 ) -> Survey:
-    """The first one's. A replica that tells less than the others would have its types pass unseen."""
+    """That of the smallest cache. A replica that tells less than the others would have its types pass unseen."""
     first, *others = [await survey(replica, model, api, sample, body) for replica in replicas]
     for replica, other in zip(replicas[1:], others, strict=True):
         for what, differs in (
@@ -110,7 +116,7 @@ async def survey_replicas(
                     f"only one of {replicas[0].endpoint.url} and {replica.endpoint.url} {what}; "
                     "start them alike, or soak each by itself"
                 )
-    return first
+    return min((first, *others), key=lambda found: found.cache_tokens or math.inf)
 
 
 async def _first_accepted(
@@ -123,6 +129,14 @@ async def _first_accepted(
         if response.status not in BAD_REQUEST:
             break
     return _successful(transport, request, response), body
+
+
+async def _ends_by_itself(transport: Transport, model: str, api: str, body: Mapping[str, object]) -> bool:
+    request = trial_request(model, api, _SHORT_TASK, _SHORT_TASK_TOKENS, body)
+    if not request.settings().get("ignore_eos"):
+        return False
+    completion = (await transport.send(request, _COMPLETION_TIMEOUT_S)).completion
+    return completion.finish_reason == "stop" and (completion.output_tokens or 0) < _SHORT_TASK_TOKENS - 1
 
 
 def _tokens_per_word(once: Completion, twice: Completion, sample: str) -> float | None:

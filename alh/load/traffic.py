@@ -127,25 +127,21 @@ class Traffic:
                     await asyncio.sleep(_SLOT_POLL_S)
                 due_at = clock.now()
             if clock.now() > due_at + _TOO_LATE_S:
-                self._drop(planned, due_at)
+                self._client.record_unsent(planned.number, due_at)
             else:
-                prompt = self._expected.write(planned)  # while waiting, so that it leaves on time
+                prompt = planned.write()  # while waiting, so that it leaves on time
                 if due_at > clock.now():
                     await clock.sleep_until(due_at)
                 if self._in_flight >= most_in_flight:
-                    self._drop(planned, due_at)
+                    self._client.record_unsent(planned.number, due_at)
                 else:
                     self._in_flight += 1
-                    sending = self._client.send(prompt, Role.TRAFFIC, due_at=due_at, lane=planned.lane)
+                    sending = self._expected.send(planned, prompt, due_at)
                     tasks.create_task(sending).add_done_callback(self._free_slot)
         self.ran_out = True
 
     def _free_slot(self, _: object) -> None:
         self._in_flight -= 1
-
-    def _drop(self, planned: Planned, due_at: float) -> None:
-        self._expected.forget(planned)
-        self._client.record_unsent(planned.number, due_at)
 
     async def _closed_loop(self, index: int, ends_at: float) -> None:
         least_pause_s = 0.0
@@ -159,6 +155,5 @@ class Traffic:
             if (planned := next(self._requests, None)) is None:
                 self.ran_out = True
                 return
-            prompt = self._expected.write(planned)
-            record = await self._client.send(prompt, Role.TRAFFIC, due_at=due_at, lane=planned.lane)
+            record = await self._expected.send(planned, planned.write(), due_at)
             least_pause_s = _PAUSE_AFTER_FAILURE_S if record.error else 0.0

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -19,6 +20,7 @@ from alh.records import REFUSED
 ERROR_BODY_BYTES = 64 * 1024
 BAD_REQUEST = (400, 413, 422)
 _CLOSE_S = 1.0  # after `[DONE]`. Reading to the end lets the connection be used again
+_SAME_SILENCE_S = 1.0  # a request that follows one that timed out carries on its silence
 # aiohttp's own would be reset at every read, and a keep-alive would pass for progress.
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _OWN_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
@@ -75,6 +77,7 @@ class Transport:
         self.in_flight = 0
         self._headers = {"Content-Type": "application/json", **endpoint.headers_for(endpoint.url)}
         self._last_progress_at = clock.now()
+        self._gave_up_at = -math.inf
         self._hang_ups = HangUps()
         self._keeps_messages = True
 
@@ -97,7 +100,7 @@ class Transport:
         """Fails after `timeout_s` in which no token arrives."""
         now = self.clock.now()
         response = Response(Completion(request.prompt.max_tokens), now, now, now)
-        if not self.in_flight:
+        if not self.in_flight and now > self._gave_up_at + _SAME_SILENCE_S:
             self._last_progress_at = now
         self.in_flight += 1
         timeout, is_excused = asyncio.timeout(None), False
@@ -125,6 +128,8 @@ class Transport:
                 response.unsent = (
                     isinstance(failure, aiohttp.ClientConnectorError) and failure.errno in _OWN_ERRNOS
                 )
+                if timeout.expired():
+                    self._gave_up_at = self.clock.now()
             if response.status is None:
                 is_excused = self._hang_ups.excuses(failure, now, self.clock.now(), attempt)
         finally:

@@ -6,7 +6,10 @@ from dataclasses import replace
 from alh.analysis.verdict import Signal
 from alh.fitting import Fit
 from alh.launch.server import Server
+from alh.load.expected_hits import Warming
+from alh.probes.caches import measure_warming
 from alh.probes.lab import Lab
+from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import CannotCheckError
 from alh.records import EventKind
@@ -22,6 +25,19 @@ async def check_caches(fit: Fit, log: Logbook) -> bool:
     alone = [replace(fit, server=Server(replica, fit.server.model)) for replica in replicas]
     passed = await asyncio.gather(*(_check(each, log, is_named=len(replicas) > 1) for each in alone))
     return all(passed) or Signal.CACHE_HIT_RATE in fit.plan.spec.policy.warn_only
+
+
+async def learn_warming(fit: Fit, log: Logbook) -> Warming:
+    """Of the first replica. Every shard and every start asks, since each expects hits of its own."""
+    warming = await measure_warming(NewPrompts(Lab(fit, fit.client(log.add))))
+    if warming.has_several_caches:
+        log.notice(
+            "The server chooses among several caches, so a prefix is sure to hit only once it has been answered "
+            f"{warming.sure_sends} times. To judge each cache by itself, give each worker as a --url."
+        )
+    elif warming.sends > 1:
+        log.notice("The server first hits a prefix on its third request, as hybrid models do.")
+    return warming
 
 
 async def _check(fit: Fit, log: Logbook, is_named: bool) -> bool:

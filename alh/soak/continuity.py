@@ -63,6 +63,11 @@ def _advance(progress: Progress, batch: Batch) -> None:
     requests = batch.requests
     for number in requests.prompt_id[requests.has_role(Role.TRAFFIC) | requests.has_role(Role.UNSENT)]:
         progress.settle(int(number))
+    answered = requests.has_role(Role.SENTINEL) & requests.ok
+    for name, number, sweep in zip(
+        requests.prompt_type[answered], requests.prompt_id[answered], requests.sweep[answered], strict=True
+    ):
+        progress.baselines.add(name, int(number), int(sweep))
     progress.sweep = int(requests.sweep.max(where=requests.sweep > 0, initial=progress.sweep))
     moments: list[Pulse | Event] = [*batch.pulses, *batch.events]
     for record in sorted(moments, key=lambda record: record.observed_at):

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from alh.durations import format_duration
 from alh.fitting import Fit
-from alh.load.expected_hits import ExpectedHits
+from alh.load.expected_hits import ExpectedHits, Warming
 from alh.load.forecast import Forecast
 from alh.load.monitor import keep_pulsing, keep_scraping, scrape
 from alh.load.sentinels import Sentinels
@@ -13,7 +13,7 @@ from alh.load.traffic import Traffic, warm_up
 from alh.race import first_to_end
 from alh.records import EventKind
 from alh.soak import starting_line
-from alh.soak.cache_check import check_caches
+from alh.soak.cache_check import check_caches, learn_warming
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
 from alh.soak.watchdog import DRAIN_S, Watchdog
@@ -42,7 +42,7 @@ class Schedule:
             self._cache_tokens,
             log.recorder.wants_twins,
             fit.survey.experiment_rank,
-            last_sweep=log.progress.sweep,
+            progress=log.progress,
             shards=options.shard.count,
         )
 
@@ -70,19 +70,19 @@ class Schedule:
 
     async def _phases(self) -> None:
         await scrape(self._client, self._log.add)
-        if not await self._prepare():
+        is_new = not self._log.progress.traffic_began
+        if is_new and self._experiments and not await check_caches(self._fit, self._log):
             return
+        warming = await learn_warming(self._fit, self._log)
+        await self._prepare(is_new)
         if not self._log.progress.traffic_ended:
-            await self._send_traffic()
+            await self._send_traffic(warming)
         if self._experiments:
             await self._take_last_look()
         await scrape(self._client, self._log.add)
 
-    async def _prepare(self) -> bool:
-        """Whether to go on. A run that is taken up again keeps its first baseline."""
-        is_new = not self._log.progress.traffic_began
-        if is_new and self._experiments and not await check_caches(self._fit, self._log):
-            return False
+    async def _prepare(self, is_new: bool) -> None:
+        """A run that is taken up again keeps its first baseline."""
         is_warm = is_new and await self._shard_zero_warmed_up()
         if self._plan.spec.warmup.sends_per_type and not is_warm:
             forecast = self._begin(f"warming up the prompt types ({len(self._plan.type_names):,})")
@@ -91,7 +91,6 @@ class Schedule:
             await self._sentinels.take_baseline(self._begin("taking the sentinels' baseline").advance)
             for note in self._sentinels.baseline_notes():
                 self._log.notice(note)
-        return True
 
     def _begin(self, phase: str) -> Forecast:
         self._log.display.phase(phase)
@@ -108,9 +107,12 @@ class Schedule:
             )
         return started
 
-    async def _send_traffic(self) -> None:
+    async def _send_traffic(self, warming: Warming) -> None:
         log, options = self._log, self._options
-        traffic = Traffic(self._client, self._plan, options.shard, log.progress, self._expected_hits())
+        # A cache of unknown size holds at least one context.
+        cache_tokens = self._fit.survey.cache_tokens or self._server.model.max_model_len or self._cache_tokens
+        expected = ExpectedHits(self._client, self._plan, cache_tokens, warming)
+        traffic = Traffic(self._client, self._plan, options.shard, log.progress, expected)
         if log.progress.frontier:
             log.display.phase("going through the plan to where the traffic stopped")
         await traffic.skip_what_was_sent()
@@ -134,17 +136,6 @@ class Schedule:
                 f"{format_duration(options.duration_s)} planned."
             )
 
-    def _expected_hits(self) -> ExpectedHits:
-        expected = ExpectedHits(self._client, self._plan, self._cache_tokens)
-        if self._log.progress.traffic_began:
-            expected.forget_all()
-            if self._plan.spec.trace:
-                self._log.notice(
-                    f"After a gap, a trace's hits are not judged until {self._cache_tokens:,} tokens "
-                    "have refilled the cache."
-                )
-        return expected
-
     async def _keep_sweeping(self, starts_at: float, ends_at: float) -> None:
         if self._experiments:
             await self._sentinels.sweep_until(starts_at, ends_at)
@@ -156,6 +147,7 @@ class Schedule:
 
     async def _take_last_look(self) -> None:
         self._log.display.phase("taking a last look at the sentinels")
+        self._watchdog.sends_known_prompts = True
         # Long enough for the watchdog to speak first, if the server answers none of them.
         limit_s = max(_LAST_LOOK_S, self._plan.spec.policy.stall_s) + _STALL_MARGIN_S
         try:

@@ -24,8 +24,19 @@ _STEERING = frozenset(
         "structured_outputs", "tool_choice", "truncate_prompt_tokens",
     }
 )  # fmt: skip
+# With any of these, an answer may end before `max_tokens` despite `ignore_eos`.
+_ENDING = frozenset(
+    {
+        "ebnf", "functions", "grammar", "json_schema", "regex", "repetition_detection", "response_format", "stop",
+        "stop_regex", "stop_token_ids", "structural_tag", "structured_outputs", "tools",
+    }
+)  # fmt: skip
 _NEUTRAL = frozenset({"cache_salt", "ignore_eos", "logprobs", "metadata", "priority", "top_logprobs", "user"})
 _MASK = "(hidden)"
+
+
+def may_end_answer(fields: Mapping[str, object]) -> bool:
+    return any(value and (name in _ENDING or name.startswith("guided_")) for name, value in fields.items())
 
 
 class Sampling(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -21,11 +21,18 @@ from alh.workload.writer import Writer
 
 class GeneratedPlan:
     def __init__(
-        self, spec: Spec, seed: int, tokens_per_word: float = 1.0, cache_tokens: int | None = None
+        self,
+        spec: Spec,
+        seed: int,
+        tokens_per_word: float = 1.0,
+        cache_tokens: int | None = None,
+        least_cache_tokens: int | None = None,
     ) -> None:
+        """The cache's size, or else the least that it can be, decides which hits are expected, never what is sent."""
         self.spec = spec
         self.seed = seed
-        self._cache_tokens = cache_tokens  # decides which hits are expected, never what is sent
+        self._cache_tokens = cache_tokens or least_cache_tokens
+        self._knows_cache = bool(cache_tokens)
         if spec.prompts:
             self.type_names = [Path(file).stem for file in spec.prompts.files]
         else:
@@ -153,7 +160,11 @@ class GeneratedPlan:
         )
         if is_held is None:
             return prompt
-        return replace(prompt, expected_hit_share=prompt.cacheable_share if is_held else 0.0)
+        if is_held:
+            return replace(prompt, expected_hit_share=prompt.cacheable_share)
+        # A cache that is not known to be crowded is held to the type's prefix, as without conversations.
+        prefix_share = min(prompt.history_shares[-1], prompt.cacheable_share)
+        return replace(prompt, expected_hit_share=0.0 if self._knows_cache else prefix_share)
 
     def _shared_size(self, any_sent: bool) -> int:
         return self._writer.shared_size if any_sent else 0

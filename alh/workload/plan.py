@@ -9,6 +9,7 @@ import msgspec
 
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
+from alh.workload.traces.prefixes import Chain
 
 # From a request's type and number. Only requests of one route are sure to reach one cache, and in order.
 Route = Callable[[str, int], int]
@@ -20,6 +21,8 @@ class Planned:
     offset_s: float | None  # when it is due, from the start of traffic; None in a closed loop
     write: Callable[[], Prompt]  # lazy, so that a shard or a resumed run skips others' requests cheaply
     lane: int | None = None  # the turns of a conversation share one, and stay on one shard and replica
+    chain: Chain | None = None  # a trace's blocks
+    lost_tokens: int = 0  # of those that are cached, what may still not hit
 
 
 class Plan(Protocol):

@@ -28,6 +28,9 @@ class Prompt:
     messages: Sequence[Message] = ()  # earlier turns, or a user's own whole list
     body: Mapping[str, object] = field(default_factory=dict)  # laid over the request's; None removes a field
     expected_hit_share: float | None = None  # of its tokens, that even this server's cache must still hold
+    history_shares: Sequence[
+        float
+    ] = ()  # of its tokens, sent by each earlier turn, latest first; then its prefix
     users_own: bool = False  # real text: a refusal is no fault of the server, and its message may quote it
 
     @property

@@ -1,7 +1,9 @@
 """Writes a workload's prompts. The cost is that of the fresh text: a type's prefix is never copied or scanned."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from random import Random
 
 from alh.canary import documents as canary
@@ -98,8 +100,12 @@ class Writer:
         if turn.follows:
             # The last reply is in the cache only where the script knew what the server would say.
             cached_size = sum(sizes[: -1 if answer and self._knows_answers else -2])
-        share = (sizes[0] if cached_size is None else cached_size) / sum(sizes)
-        return self._prompt(index, texts, prompt_id, turn.lengths[-1][1], answer, body, share)
+        ends = list(accumulate(sizes))
+        share = (sizes[0] if cached_size is None else cached_size) / ends[-1]
+        prompt = self._prompt(index, texts, prompt_id, turn.lengths[-1][1], answer, body, share)
+        # The turn just before sent all that is cacheable, and each one before that, up to its own question.
+        earlier = [end / ends[-1] for end in (*ends[-5:0:-2], ends[0])]
+        return replace(prompt, history_shares=[share, *earlier] if len(texts) > 1 else earlier)
 
     def _prompt(
         self,

@@ -1,18 +1,19 @@
 """However a plan is divided, resumed or overloaded, a healthy cache serves every hit that alh expects."""
 
-from itertools import islice
+from itertools import cycle, islice
 
 import pytest
+from aiohttp import web
 from msgspec import convert
 from msgspec.structs import replace
 
-from alh.load.expected_hits import ExpectedHits
+from alh.load.expected_hits import ExpectedHits, Warming
 from alh.load.progress import Progress
 from alh.load.traffic import Traffic, warm_up
 from alh.records import Role, Shard
-from alh.workload.spec import Arrivals, Spec
+from alh.workload.spec import Arrivals, Conversations, Spec
 from tests.fake_server import prefix_cache, serving
-from tests.load.wiring import fitted
+from tests.load.wiring import fitted, is_traffic
 from tests.workload.traces.samples import jsonl, outline
 
 CACHE = 'vllm:cache_config_info{block_size="16",num_gpu_blocks="100000"} 1\n'
@@ -33,21 +34,20 @@ def spec_of(kind, folder):
     return convert({"api": "completions", "arrivals": {"clients": 2}, **sections[kind]}, Spec)
 
 
-def healthy(metrics=CACHE + "vllm:num_requests_running 0\n"):
-    return serving(context=32768, cached_tokens=prefix_cache(prompts=100), metrics=lambda: metrics)
+def healthy(cache=None, **settings):
+    page = CACHE + "vllm:num_requests_running 0\n"
+    return serving(
+        context=32768, cached_tokens=cache or prefix_cache(prompts=100), metrics=lambda: page, **settings
+    )
 
 
-async def send(fit, client, shard=None, expected=None, lost=lambda _: False):
-    """The shard's part of the first 24 requests, one at a time."""
-    expected = expected or ExpectedHits(client, fit.plan, cache_tokens=1)
+async def send(fit, client, shard=None, warming=None, lost=lambda _: False):
+    """The answers to the shard's part of the first 24 requests, sent one at a time."""
+    expected = ExpectedHits(client, fit.plan, 10**6, warming or Warming())
     traffic = Traffic(client, fit.plan, shard or Shard(), Progress(), expected)
     await warm_up(client, fit.plan)
-    records = []
-    for planned in islice(traffic._requests, 24):
-        prompt = expected.write(planned)
-        if not lost(planned):
-            records.append(await client.send(prompt, Role.TRAFFIC, lane=planned.lane))
-    return records
+    records = [await expected.send(p, p.write()) for p in islice(traffic._requests, 24) if not lost(p)]
+    return [record for record in records if not record.error]
 
 
 def shortfalls(records):
@@ -73,25 +73,34 @@ async def test_a_shard_whose_partner_is_down(tmp_path, kind):
 
 
 @KINDS
-@pytest.mark.parametrize("cause", ["drop", "restart"])
-async def test_requests_that_the_cache_never_saw(tmp_path, kind, cause):
-    async with healthy() as server, fitted(server, spec=spec_of(kind, tmp_path)) as (fit, client):
-        expected = ExpectedHits(client, fit.plan, cache_tokens=6000)
-
-        def lost(planned):
-            if planned.number < 9:
-                expected.forget(planned) if cause == "drop" else expected.forget_all()
-            return planned.number < 9
-
-        records = await send(fit, client, expected=expected, lost=lost)
+async def test_requests_that_were_dropped_or_sent_before_a_restart(tmp_path, kind):
+    async with healthy() as server, fitted(server, spec=spec_of(kind, tmp_path)) as parts:
+        records = await send(*parts, lost=lambda planned: planned.number < 9)
     assert (shortfalls(records), expectations(records) >= 5) == ([], True)
 
 
-async def test_no_hit_of_a_trace_is_sure_where_the_server_chooses_the_cache(tmp_path):
-    ranks = CACHE + "".join(f'vllm:num_requests_running{{engine="{rank}"}} 0\n' for rank in (0, 1))
-    async with healthy(ranks) as server, fitted(server, spec=spec_of("trace", tmp_path)) as (fit, client):
-        assert expectations(await send(fit, client)) == 0
-    assert any("hits are not judged" in notice for notice in fit.notices)
+@KINDS
+async def test_requests_that_a_gateway_shed(tmp_path, kind):
+    turns = cycle(range(4))
+
+    async def shed(request, _):
+        return web.Response(status=429) if is_traffic(request) and next(turns) == 1 else None
+
+    async with healthy(answer=shed) as server, fitted(server, spec=spec_of(kind, tmp_path)) as parts:
+        records = await send(*parts)
+    assert (len(records), shortfalls(records), expectations(records) >= 5) == (18, [], True)
+
+
+@KINDS
+async def test_a_model_that_first_hits_on_the_third_request(tmp_path, kind):
+    async with healthy(prefix_cache(prompts=100, sends=2)) as server:
+        async with fitted(server, spec=spec_of(kind, tmp_path)) as parts:
+            hasty = await send(*parts)
+        server.cached_tokens = prefix_cache(prompts=100, sends=2)
+        async with fitted(server, spec=spec_of(kind, tmp_path)) as parts:
+            records = await send(*parts, warming=Warming(sends=2))
+    assert shortfalls(hasty)
+    assert (shortfalls(records), expectations(records) >= 5) == ([], True)
 
 
 async def test_an_overloaded_open_loop(tmp_path):
@@ -99,7 +108,23 @@ async def test_an_overloaded_open_loop(tmp_path):
     records = []
     async with healthy() as server, fitted(server, spec=spec, records=records) as (fit, client):
         await warm_up(client, fit.plan)
-        traffic = Traffic(client, fit.plan, Shard(), Progress(), ExpectedHits(client, fit.plan, 1))
+        traffic = Traffic(client, fit.plan, Shard(), Progress(), ExpectedHits(client, fit.plan, 1, Warming()))
         await traffic.send(now := client.clock.now(), now + 0.2)
     assert any(record.role is Role.UNSENT for record in records)
     assert shortfalls(record for record in records if record.role is Role.TRAFFIC) == []
+
+
+async def test_histories_that_a_cache_of_unknown_size_may_have_evicted(tmp_path):
+    spec = replace(spec_of("conversations", tmp_path), conversations=Conversations(turns=8, concurrent=6))
+    async with serving(cached_tokens=prefix_cache(prompts=3)) as server, fitted(server, spec=spec) as parts:
+        records = await send(*parts)
+    assert shortfalls(records) == []
+    assert all(record.expected_hit_tokens for record in records)
+
+
+async def test_replicas_are_held_to_the_smallest_cache():
+    small = CACHE.replace("100000", "100")
+    async with healthy() as one, healthy() as two:
+        two.metrics = lambda: small
+        async with fitted(one, two) as (fit, _):
+            assert fit.survey.cache_tokens == 1600

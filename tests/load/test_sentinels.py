@@ -1,12 +1,16 @@
 from collections import Counter
+from itertools import count
 
+import pytest
 from aiohttp import web
 
+from alh.load import sentinels as sending
 from alh.load.sentinels import Sentinels
 from alh.records import Role
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.fake_server import client_of, serving
+from tests.load.wiring import SMALL
 from tests.workload.traces.samples import chat, jsonl, plan_of
 
 
@@ -65,3 +69,39 @@ async def test_a_refused_prompt_costs_only_its_own_sentinel(tmp_path):
     }
     [note] = sentinels.baseline_notes()
     assert "1, such as b (prompt refused (HTTP 400))" in note
+
+
+async def answers_of_a_hot_type(failing, monkeypatch):
+    """The sweep and the prompt of each, where these of the sentinels, counted from 0, get a 503."""
+    numbers, records = count(), []
+
+    async def fail(request, _):
+        is_sentinel = ".sentinel." in request.headers["X-Request-Id"]
+        return web.Response(status=503) if is_sentinel and next(numbers) in failing else None
+
+    async def no_twins():
+        return []
+
+    monkeypatch.setattr(sending, "_FIRST_PAUSE_S", 0)
+    async with serving(answer=fail) as server, client_of(server, records) as client:
+        sentinels = Sentinels(client, GeneratedPlan(load_spec(str(SMALL)), 0), 10**6, no_twins)
+        await sentinels.take_baseline()
+        await sentinels._take_late_baselines([], float("inf"))
+        await sentinels.close()
+    ours = [r for r in records if (r.role, r.prompt_type, r.error) == (Role.SENTINEL, "type-00", None)]
+    return [(record.sweep, record.prompt_id) for record in ours]
+
+
+@pytest.mark.parametrize(
+    ("failing", "baseline"),
+    [
+        ({5}, [0, 1, 2, 3, 0, 1, 2, 3]),
+        (range(5, 10), [0, 2, 3, 1]),
+        (range(5, 13), [0, 1, 2, 3]),
+        ({21}, [0, 1, 2, 3, 0, 1, 2, 3]),
+    ],
+    ids=["once", "one prompt at every try", "until the traffic", "in the last look"],
+)
+async def test_a_failed_sentinel_leaves_the_baseline_and_later_readings_whole(failing, baseline, monkeypatch):
+    answers = await answers_of_a_hot_type(failing, monkeypatch)
+    assert answers == [(0, number) for number in baseline] + [(1, number) for number in range(4)]

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 
 
 async def start_and_stop(options, monkeypatch):
-    async def interrupt(_):
+    async def interrupt(*_):
         raise asyncio.CancelledError
 
     with monkeypatch.context() as patch:

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.load.expected_hits import ExpectedHits
+from alh.load.expected_hits import ExpectedHits, Warming
 from alh.load.progress import Progress
 from alh.load.traffic import Traffic, check_divisible
 from alh.records import Event, EventKind, Pulse, Role, Shard
@@ -31,7 +31,7 @@ def plan_with(kind=FinitePlan, **arrivals):
 
 async def send(client, plan, shard=None, progress=None, duration_s=600):
     progress = progress or Progress()
-    traffic = Traffic(client, plan, shard or Shard(), progress, ExpectedHits(client, plan, 10**6))
+    traffic = Traffic(client, plan, shard or Shard(), progress, ExpectedHits(client, plan, 10**6, Warming()))
     await traffic.skip_what_was_sent()
     starts_at = client.clock.now() - progress.traffic_s
     await traffic.send(starts_at, starts_at + duration_s)

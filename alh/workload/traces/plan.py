@@ -54,11 +54,6 @@ class TracePlan:
         self.notices = list(self._writer.notices)
         if settings.speed != 1 and self.spec.arrivals.is_paced:
             self.notices.append("`trace.speed` has no effect, since the trace's own times are not used.")
-        if not room.is_one_cache:
-            self.notices.append(
-                "The server chooses among several caches, so no request of a trace is sure to hit, and hits "
-                "are not judged. To judge them, give each worker as a --url."
-            )
         if not settings.judge_latency:
             self.notices.append(
                 "Latency and preemptions only warn on a trace, unless `trace.judge_latency` is set."
@@ -81,8 +76,9 @@ class TracePlan:
             cacheable = chain.length(seen.add(chain.keys))
             routed = chain.apart(route(name, number)) if route else chain
             due = chain.length(held.add(routed, fitted.max_tokens, number if offset_s is None else offset_s))
-            expected = max(0, min(due, cacheable) - lost_tokens) if self._room.is_one_cache else 0
-            yield Planned(number, offset_s, partial(_write, fitted, number, cacheable, expected))
+            expected = max(0, min(due, cacheable) - lost_tokens)
+            write = partial(_write, fitted, number, cacheable, expected)
+            yield Planned(number, offset_s, write, chain=routed, lost_tokens=lost_tokens)
 
     def warmups(self) -> Iterator[Prompt]:
         for index in range(len(self.type_names)):

@@ -111,28 +111,41 @@ class HeldBlocks:
     """What a cache of `cache_tokens` that evicts the least recently used must still hold.
 
     A block counts once it has settled, since a request that left at the same time may reach the server first.
+    Where a hit takes several `sends`, a block counts once the later ones have parted ways at its end, as a hybrid
+    model saves its state only there.
     """
 
-    def __init__(self, cache_tokens: int, settle: float) -> None:
+    def __init__(self, cache_tokens: int, settle: float, sends: int = 1) -> None:
         self._room = _SHARE_OF_CACHE * cache_tokens
         self._settle = settle
-        self._blocks: OrderedDict[object, tuple[int, float]] = OrderedDict()  # tokens, and when first sent
+        self._returns = sends - 1
+        # Tokens, when first sent, and how many requests have come back just so far.
+        self._blocks: OrderedDict[object, tuple[int, float, int]] = OrderedDict()
         self._tokens = 0
 
+    def held(self, chain: Chain, now: float) -> int:
+        """How many of the first blocks must hit. `now` is in the unit of `settle`."""
+        for count in range(leading(chain.keys, self._blocks), 0, -1):
+            _, sent_at, returns = self._blocks[chain.keys[count - 1]]
+            if now - sent_at >= self._settle and returns >= self._returns:
+                return count
+        return 0
+
     def add(self, chain: Chain, output_tokens: int, now: float) -> int:
-        """Returns how many of the first blocks must hit. `now` is in the unit of `settle`."""
+        """Returns how many were held before."""
         blocks, keys = self._blocks, chain.keys
-        held = known = leading(keys, blocks)
-        while held and now - blocks[keys[held - 1]][1] < self._settle:
-            held -= 1
+        held, known = self.held(chain, now), leading(keys, blocks)
+        if known:
+            tokens, sent_at, returns = blocks[keys[known - 1]]
+            blocks[keys[known - 1]] = tokens, sent_at, returns + 1
         shared = chain.length(len(keys))
-        blocks[object()] = chain.size - shared + output_tokens, now
+        blocks[object()] = chain.size - shared + output_tokens, now, 0
         self._tokens += chain.size - chain.length(known) + output_tokens
         for index in reversed(range(len(keys))):  # as in vLLM, a prompt's last blocks are evicted first
             if index < known:
                 blocks.move_to_end(keys[index])
             else:
-                blocks[keys[index]] = chain.length(index + 1) - chain.length(index), now
+                blocks[keys[index]] = chain.length(index + 1) - chain.length(index), now, 0
         while self._tokens > self._room or len(blocks) > _MOST_HELD_BLOCKS:
             self._tokens -= blocks.popitem(last=False)[1][0]
         return held

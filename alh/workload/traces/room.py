@@ -13,7 +13,6 @@ class Room:
     context_tokens: int | None = None
     cache_tokens: int | None = None
     block_tokens: int | None = None
-    is_one_cache: bool = True  # behind each URL; not with data parallelism or a load balancer
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,83 @@
+"""Prompts that no server has seen, sized in its blocks, and how much of each hits its cache."""
+
+from dataclasses import dataclass, replace
+from random import Random
+
+from alh.load.client import new_salt
+from alh.probes.lab import Lab
+from alh.probes.result import CannotCheckError
+from alh.records import RequestRecord
+from alh.workload.prompt import Prompt
+from alh.workload.sizing import filler_text
+
+SHORT_TOKENS = 1200
+ENOUGH = 0.5  # of the allowed hit. The known faults lose all of it, and a healthy server a block or two
+_TRIES = 8
+_SHED = ("HTTP 429", "HTTP 502", "HTTP 503")
+_BLOCKS = 5  # in a prompt, where the context allows
+_UNKNOWN_BLOCK_TOKENS = 128
+_CONTEXT_SHARE = 0.85  # leaves room for a tail, the template, and error in tokens per word
+
+
+@dataclass(frozen=True)
+class NewPrompts:
+    lab: Lab
+
+    @property
+    def block_tokens(self) -> int:
+        return self.lab.fit.survey.block_tokens or _UNKNOWN_BLOCK_TOKENS
+
+    def length(self, wanted_tokens: int) -> int:
+        room = min(self.lab.context_tokens, self.lab.fit.survey.cache_tokens or self.lab.context_tokens)
+        return min(max(wanted_tokens, _BLOCKS * self.block_tokens), int(_CONTEXT_SHARE * room))
+
+    def allowed(self, shared_tokens: int) -> int:
+        """Whole blocks only, and EAGLE drops the last: the draft's KV there depends on the next token."""
+        return (shared_tokens // self.block_tokens - self.lab.fit.survey.speculating) * self.block_tokens
+
+    def text(self, tokens: int) -> str:
+        """Text that no server has seen, without relying on `cache_salt`."""
+        fit = self.lab.fit
+        return filler_text(fit.plan.spec.content, Random(new_salt()), int(tokens / fit.tokens_per_word))
+
+    async def send(self, prompts: list[str] | list[tuple[int, ...]]) -> tuple[int, list[int]]:
+        """The first prompt's length, and each one's hit."""
+        lengths, hits = [], []
+        for content in prompts:
+            prompt = Prompt("prefix-hits", None, content if isinstance(content, str) else "", max_tokens=1)
+            if not isinstance(content, str):
+                prompt = replace(prompt, token_ids=content, api="completions")
+            counters = "cache_queried_tokens", "cache_hit_tokens"
+            before = None if self.lab.fit.survey.reports_cached_tokens else await self.lab.counters(*counters)
+            record = await self._answered(prompt)
+            if not record.prompt_tokens:
+                raise CannotCheckError("the server does not count prompt tokens")
+            lengths.append(record.prompt_tokens)
+            if record.cached_tokens is None:
+                hits.append(
+                    _hit_from_counters(before, await self.lab.counters(*counters), record.prompt_tokens)
+                )
+            else:
+                hits.append(record.cached_tokens)
+        return lengths[0], hits
+
+    async def _answered(self, prompt: Prompt) -> RequestRecord:
+        """A request that a gateway shed has met no cache, so it can go again."""
+        for _ in range(_TRIES):
+            if not (record := await self.lab.try_send(prompt)).error:
+                return record
+            if not record.error.startswith(_SHED):
+                break
+        raise CannotCheckError(f"a request failed ({record.error}); read the server's log")
+
+
+def _hit_from_counters(before: list[float] | None, after: list[float] | None, prompt_tokens: int) -> int:
+    """Older releases send null for a miss, so a cache that never hits looks like a flag that is off."""
+    if before and after:
+        queried, hit = (now - then for now, then in zip(after, before, strict=True))
+        if queried == prompt_tokens or (queried > prompt_tokens and not hit):
+            return int(hit)
+    raise CannotCheckError(
+        "responses have no count of cached tokens, and the counters cannot stand in for it; start vLLM with "
+        "--enable-prompt-tokens-details"
+    )
