@@ -24,6 +24,8 @@ from alh.analysis.verdict import (
 )
 from alh.analysis.wording import some_of
 
+_BY_SUBJECT = (Signal.ACCEPTANCE_LENGTH, Signal.CACHE_HIT_RATE)
+_FORGOTTEN = "No check answered for it, which is a fault of alh's; please report it."
 _NOTHING_JUDGED = (
     "No signal could be judged: the records hold no acceptance counts, cache hits, latencies or failures. "
     "Check a log's column names, or that the metrics are an engine's own."
@@ -66,9 +68,7 @@ def _whole(checks: Checks, reported: Sequence[Coverage]) -> list[Coverage]:
         if entry.state is CoverageState.UNCHECKED
         or not (too_little or (entry.signal, entry.prompt_type, entry.source) in doubted)
     ]
-    for signal in Signal:
-        if not any(entry.signal is signal for entry in coverage):
-            coverage.append(unchecked(signal, too_little or "No check answered for it; please report this."))
+    coverage += list(_unanswered(checks, coverage, too_little or _FORGOTTEN))
     coverage = [
         replace(entry, gates=False) if entry.signal in policy.warn_only else entry for entry in coverage
     ]
@@ -86,6 +86,23 @@ def _whole(checks: Checks, reported: Sequence[Coverage]) -> list[Coverage]:
     if not gaps(coverage) and fold([], coverage) is Outcome.INCONCLUSIVE:
         coverage.insert(0, unchecked(Signal.AVAILABILITY, _NOTHING_JUDGED))
     return coverage
+
+
+def _unanswered(checks: Checks, coverage: Sequence[Coverage], detail: str) -> Iterator[Coverage]:
+    """Each signal needs an entry: one for the whole run, or else one for each hot type or engine."""
+    run = checks.run
+    answered = {(entry.signal, entry.prompt_type, entry.source) for entry in coverage}
+    types = [(name, None) for name in run.hot_types(checks.now - run.origin)]
+    replicas = [(None, engine.name) for engine in run.fleet.engines.values()]
+    for signal in Signal:
+        if (signal, None, None) in answered:
+            continue
+        if not any(entry.signal is signal for entry in coverage):
+            yield unchecked(signal, detail)
+        elif signal in _BY_SUBJECT:
+            for name, source in replicas if run.watches_metrics else types:
+                if (signal, name, source) not in answered:
+                    yield unchecked(signal, detail, prompt_type=name, source=source)
 
 
 def _ruled_out(coverage: Sequence[Coverage]) -> float | None:

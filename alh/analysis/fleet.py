@@ -100,7 +100,7 @@ class Fleet:
         self.engines: dict[tuple[str, str], Engine] = {}
         self.totals: dict[str, float] = {}
         self.active_scrapes = self.failed_scrapes = 0
-        self.failing: set[str] = set()  # the sources whose last scrape failed
+        self.failing: dict[str, str] = {}  # the sources whose last scrape failed, and why
         self.is_overfull = False  # an engine found no place
         self._journal = journal
         self._last_active_at: dict[str, float] = {}
@@ -109,10 +109,10 @@ class Fleet:
         if scrape.error is not None:
             self.failed_scrapes += 1
             if len(self.failing) < MAX_ENGINES:
-                self.failing.add(scrape.source)
+                self.failing[scrape.source] = scrape.error
             return
-        was_down = scrape.source in self.failing
-        self.failing.discard(scrape.source)
+        # Any other error came from a process that was up.
+        was_down = not self.failing.pop(scrape.source, "HTTP").startswith(("HTTP", "timed out"))
         if (engine := self.engines.get((scrape.source, scrape.engine))) is None:
             yield from self._admit(scrape, now_s)
             return

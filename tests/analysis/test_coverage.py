@@ -2,6 +2,7 @@
 
 import pytest
 
+from alh.analysis.checks.hits import CacheHits
 from alh.analysis.checks.output import Output
 from alh.analysis.policy import Policy
 from alh.analysis.verdict import Signal
@@ -35,6 +36,12 @@ def test_a_check_that_forgets_a_case_cannot_pass(monkeypatch):
     monkeypatch.setattr(Output, "_conclude", lambda *_: [])
     verdict = verdict_of(log())
     assert (verdict.verdict, gaps(verdict)) == ("inconclusive", {("output", None)})
+
+
+def test_a_check_that_forgets_a_hot_type_cannot_pass(monkeypatch):
+    conclude = CacheHits._conclude
+    monkeypatch.setattr(CacheHits, "_conclude", lambda *given: list(conclude(*given))[1:])
+    assert gaps(verdict_of(log())) == {("cache_hit_rate", "t0")}
 
 
 def test_a_log_in_which_nothing_can_be_judged_does_not_pass():

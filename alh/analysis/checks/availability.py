@@ -124,7 +124,7 @@ class Availability(Check):
         self._roll_call_s = now_s + _ROLL_CALL_S
         for source in [source for source, each in self._replicas.items() if each.tried_at_s[-1] < since_s]:
             self._journal.note(f"{source} is no longer among the replicas.")
-            self._run.fleet.failing.discard(source)
+            self._run.fleet.failing.pop(source, None)
             del self._replicas[source]
         present = {e.name for e in self._run.fleet.engines.values() if now_s - e.seen_at_s < GONE_S}
         for finding in self._journal.open_alerts:
