@@ -81,18 +81,22 @@ def _rises(before: list[float] | None, after: list[float] | None) -> list[float]
 def _best_counts(records: Sequence[RequestRecord], counter_rises: list[float] | None) -> _Counts:
     """The responses' own, or else the server's counters, or else the stream's chunks."""
     exact = [record for record in records if record.spec_steps is not None and not record.counts_estimated]
-    if counter_rises and not exact:
-        return _Counts(counter_rises[0], counter_rises[1], "the server's counters")
     steps = sum(record.spec_steps or 0 for record in exact or records)
     accepted = sum(record.accepted_tokens or 0 for record in exact or records)
-    return _Counts(steps, accepted, "the responses" if exact else "the stream's chunks", not exact)
+    own = _Counts(steps, accepted, "the responses" if exact else "the stream's chunks", is_estimate=not exact)
+    if exact or not counter_rises:
+        return own
+    counted = _Counts(counter_rises[0], counter_rises[1], "the server's counters")
+    # A gain that the stream lacks was made for other clients.
+    is_others_gain = own.steps and own.length < USELESS_LENGTH <= counted.length
+    return own if is_others_gain else counted
 
 
 def _explain_no_gain(counts: _Counts, records: Sequence[RequestRecord], is_busy: bool) -> CheckResult:
     if counts.is_estimate:
         raise CannotCheckError(
-            "the stream shows no gain from speculation, and there are no counts to confirm it; name the worker's "
-            "--metrics-url, or start vLLM with --per-request-spec-decode-metrics summary"
+            "the stream shows no gain from speculation, and the counters cannot confirm it; probe an idle replica "
+            "with its --metrics-url, or start vLLM with --per-request-spec-decode-metrics summary"
         )
     if counts.steps >= _LEAST_STEPS and counts.length < USELESS_LENGTH:
         message = f"next to no draft token is accepted: {counts}"

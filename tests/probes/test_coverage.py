@@ -24,6 +24,7 @@ class Speculator:
     exact_counts: bool = False
     has_counters: bool = True
     other_tokens: int = 0  # of other clients, during each request
+    other_accepted: int = 0  # of those, each in a step of its own
     steps_per_chunk: int = 1
     totals: Counter = field(default_factory=Counter)
 
@@ -36,8 +37,8 @@ class Speculator:
             totals.append(min(totals[-1] + 1 + has_draft * self.accepts, wanted))
         accepted = wanted - len(totals)
         self.totals.update(
-            spec_decode_num_drafts=drafts,
-            spec_decode_num_accepted_tokens=accepted,
+            spec_decode_num_drafts=drafts + self.other_accepted,
+            spec_decode_num_accepted_tokens=accepted + self.other_accepted,
             generation_tokens=wanted + self.other_tokens,
         )
         text = [f" {word}" for word in (words[-40:] if self.copies else ["no"]) * wanted]
@@ -89,6 +90,7 @@ def states(verdict):
         ({"drafts_every": 0}, "regression"),
         ({"drafts_every": 0, "copies": False}, "inconclusive"),
         ({"drafts_every": 0, "other_tokens": 500}, "inconclusive"),
+        ({"drafts_every": 0, "other_tokens": 500, "other_accepted": 200}, "inconclusive"),
     ],
     ids=str,
 )
