@@ -25,7 +25,7 @@ from alh.engine.options import parse_faults
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.launch.target import Target
 from alh.load.access import Access
-from alh.report.coverage import other_notes, reasons
+from alh.report.coverage import other_notes, unchecked_lines
 from alh.report.files import ReportFiles
 from alh.report.live import LiveDisplay
 from alh.soak import run as _soak
@@ -133,7 +133,7 @@ def assert_passed(verdict: Verdict) -> None:
     """Raises `AssertionError`, with the reasons, for a regression and for an inconclusive run."""
     __tracebackhide__ = True  # pytest then shows the caller's line
     if verdict.verdict is not Outcome.PASS:
-        gaps = reasons(verdict.coverage, CoverageState.UNCHECKED, said=verdict.summary)
+        gaps = unchecked_lines(verdict)
         lines = [*(finding.message for finding in verdict.findings), *map(str, gaps), *other_notes(verdict)]
         raise AssertionError("\n  ".join([f"{verdict.verdict}: {verdict.summary}", *lines]))
 

@@ -51,7 +51,9 @@ class NewPrompts:
             before = None if self.lab.fit.survey.reports_cached_tokens else await self.lab.counters(*counters)
             record = await self._answered(prompt)
             if not record.prompt_tokens:
-                raise CannotCheckError("the server does not count prompt tokens")
+                raise CannotCheckError(
+                    "the server does not count prompt tokens; let its streams carry `usage`"
+                )
             lengths.append(record.prompt_tokens)
             if record.cached_tokens is None:
                 hits.append(

@@ -87,7 +87,7 @@ class PrefixHits:
 
     async def _round(self, tokens: int) -> list[_Sends]:
         if self._prompts.allowed(tokens - 1) < self._prompts.block_tokens:
-            raise CannotCheckError(
+            raise NotApplicableError(
                 f"the context holds too few blocks of {self._prompts.block_tokens:,} tokens for a hit"
             )
         prompt = self._prompts.text(tokens)

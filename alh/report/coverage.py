@@ -4,11 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
 
 from alh.analysis.policy import MinimumEffects
 from alh.analysis.verdict import Coverage, CoverageState, Signal, Verdict
 from alh.analysis.wording import some_of
 from alh.report.wording import signal_name
+
+_Item = TypeVar("_Item")
 
 _MOST_REASONS = 6
 _NUMBER = re.compile(r"\d[\d,.hms]*")  # or a duration
@@ -33,8 +37,8 @@ class CoverageLine:
 
 
 def coverage_lines(verdict: Verdict) -> list[CoverageLine]:
-    """What is unchecked, with what to do unless the summary says it; then one line for each other state."""
-    lines = reasons(verdict.coverage, CoverageState.UNCHECKED, said=verdict.summary)
+    """What is unchecked, then one line for each other state."""
+    lines = unchecked_lines(verdict)
     states = Counter(signal for signal, _ in {(entry.signal, entry.state) for entry in verdict.coverage})
     for state in (CoverageState.CHECKED, CoverageState.NOT_APPLICABLE):
         entries = [entry for entry in verdict.coverage if entry.state is state]
@@ -46,11 +50,23 @@ def coverage_lines(verdict: Verdict) -> list[CoverageLine]:
     return lines
 
 
+def unchecked_lines(verdict: Verdict) -> list[CoverageLine]:
+    """With what to do, and without what the summary or an open alert already says."""
+    alerted = {(f.signal, f.prompt_type, f.source) for f in verdict.findings if f.resolved_at_s is None}
+    entries = [
+        e for e in verdict.coverage if is_whole_run(e) or (e.signal, e.prompt_type, e.source) not in alerted
+    ]
+    return reasons(entries, CoverageState.UNCHECKED, said=verdict.summary)
+
+
 def reasons(coverage: Sequence[Coverage], state: CoverageState, said: str = "") -> list[CoverageLine]:
     """A line for each thing that the entries in this state say, with those that gate first."""
     entries = sorted((entry for entry in coverage if entry.state is state), key=lambda entry: not entry.gates)
-    groups = _grouped(entries, _gist)
-    lines = [CoverageLine(state, _subject(alike), _detail(alike, said)) for alike in groups]
+    of_one_signal = _grouped(entries, lambda entry: (entry.signal, _gist(entry)))
+    # Signals share a line only where it holds for each of them on every type and replica that it names.
+    merged = _grouped(of_one_signal, lambda alike: (_gist(alike[0]), *map(tuple, _names(alike))))
+    groups = [list(chain.from_iterable(alike)) for alike in merged]
+    lines = [_line(alike, said) for alike in groups]
     if state is CoverageState.UNCHECKED and len(lines) > _MOST_REASONS:
         rest = [entry for alike in groups[_MOST_REASONS - 1 :] for entry in alike]
         lines[_MOST_REASONS - 1 :] = [CoverageLine(state, _subject(rest), "--json has the other reasons.")]
@@ -76,10 +92,10 @@ def worst_smallest_change(entries: Sequence[Coverage]) -> float | None:
     return max(changes) if entries and is_share and len(changes) == len(entries) else None
 
 
-def _grouped(entries: Iterable[Coverage], key: Callable[[Coverage], Hashable]) -> list[list[Coverage]]:
-    groups: dict[Hashable, list[Coverage]] = {}
-    for entry in entries:
-        groups.setdefault(key(entry), []).append(entry)
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
+    groups: dict[Hashable, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 
@@ -92,21 +108,26 @@ def _gist(entry: Coverage) -> tuple[bool, str]:
     return entry.gates, detail
 
 
-def _subject(entries: Sequence[Coverage]) -> str:
-    signals = dict.fromkeys("the whole run" if is_whole_run(e) else signal_name(e.signal) for e in entries)
-    types, sources = _names(entries)
-    subject = ", ".join(signals)
-    subject += f" on {some_of(types)}" if types else ""
-    subject += f" at {some_of(sources)}" if sources else ""
+def _line(alike: Sequence[Coverage], said: str) -> CoverageLine:
+    first = alike[0]
+    is_same = all(entry.detail == first.detail for entry in alike)
+    if first.detail in said:  # where the summary also names those that share its detail
+        return CoverageLine(first.state, _subject(alike, with_names=not is_same), "See the verdict.")
+    return CoverageLine(
+        first.state, _subject(alike), first.detail if is_same else f"The first: {first.detail}"
+    )
+
+
+def _subject(entries: Sequence[Coverage], with_names: bool = True) -> str:
+    subject = ", ".join(dict.fromkeys(signal_name(entry.signal) for entry in entries))
+    if any(map(is_whole_run, entries)):
+        subject = "the whole run"
+    elif with_names:
+        types, sources = _names(entries)
+        subject += f" on {some_of(types)}" if types else ""
+        subject += f" at {some_of(sources)}" if sources else ""
     only_warns = entries[0].state is CoverageState.UNCHECKED and not any(entry.gates for entry in entries)
     return f"{subject} (only warns)" if only_warns else subject
-
-
-def _detail(alike: Sequence[Coverage], said: str) -> str:
-    first = alike[0]
-    if first.detail in said:
-        return "See the verdict."
-    return first.detail if all(e.detail == first.detail for e in alike) else f"The first: {first.detail}"
 
 
 def _extent(entries: Sequence[Coverage], is_partial: bool) -> str:

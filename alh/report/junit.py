@@ -34,7 +34,7 @@ def render_junit(verdict: Verdict) -> str:
 
 
 def _add_signals(suite: Element, verdict: Verdict) -> None:
-    doubt = "The run as a whole was not checked." if any(map(is_whole_run, gaps(verdict.coverage))) else None
+    doubt = "Part of the run was not checked." if any(map(is_whole_run, gaps(verdict.coverage))) else None
     for signal in Signal:
         findings = [finding for finding in verdict.findings if finding.signal is signal]
         entries = [entry for entry in verdict.coverage if entry.signal is signal]
@@ -51,6 +51,7 @@ def _add_types(suite: Element, verdict: Verdict) -> None:
     for entry in verdict.coverage:
         entries[entry.prompt_type].append(entry)
     shared = {finding.signal for finding in findings[None]}
+    shared |= {entry.signal for entry in entries[None] if entry.state is CoverageState.UNCHECKED}
     is_run_unchecked = verdict.verdict is Outcome.INCONCLUSIVE or any(map(is_whole_run, gaps(entries[None])))
     for name in dict.fromkeys([*verdict.types, *findings, *entries]):
         if name is None:
@@ -58,9 +59,9 @@ def _add_types(suite: Element, verdict: Verdict) -> None:
         case = SubElement(suite, "testcase", classname="alh.prompt_type", name=printable(name))
         doubt = None
         if is_run_unchecked:
-            doubt = "The run as a whole was not checked."
+            doubt = "Part of the run was not checked."
         elif any(entry.signal in shared for entry in entries[name]):
-            doubt = "An alert that names no type may include this one."
+            doubt = "An alert or a gap that names no type may include this one."
         _judge(case, verdict.verdict, findings[name], entries[name], doubt)
         if summary := verdict.types.get(name):
             _print(case, [f"{label}: {figure}" for label, figure in type_figures(summary).items()])

@@ -63,11 +63,31 @@ def test_a_fleet_whose_details_differ_only_in_names_and_figures_is_one_line():
     ]
 
 
+def test_signals_share_a_line_only_where_they_share_their_replicas():
+    pairs = (AL, "a"), (HITS, "a"), (Signal.MEMORY, "b")
+    assert lines(*(unchecked(signal, "It stopped.", source=source) for signal, source in pairs)) == [
+        "unchecked: acceptance length, cache hit rate at a. It stopped.",
+        "unchecked: memory at b. It stopped.",
+    ]
+
+
 def test_many_reasons_are_cut_short_and_every_signal_is_still_named():
     gaps = [unchecked(HITS, "Why" + "?" * index, source=pod) for index, pod in enumerate(PODS)]
     *_, last = shown = lines(*gaps, unchecked(Signal.MEMORY, "Look."))
     assert len(shown) == 6
     assert last.startswith("unchecked: cache hit rate, memory at pod-5")
+
+
+def test_a_gap_that_an_open_alert_explains_is_not_said_again():
+    gaps = [unchecked(AL, "It stopped.", prompt_type=name) for name in "ab"]
+    verdict = replace(verdict_on(["a", "b"], ["a"]), coverage=gaps)
+    assert list(map(str, coverage_lines(verdict))) == ["unchecked: acceptance length on b. It stopped."]
+
+
+def test_a_run_that_is_too_short_for_every_signal_does_not_list_them():
+    assert lines(*(unchecked(signal, "Run for longer.") for signal in Signal)) == [
+        "unchecked: the whole run. Run for longer."
+    ]
 
 
 @pytest.fixture(params=["terminal", "markdown", "html", "junit", "assert_passed"])
@@ -93,6 +113,6 @@ def render(request, capsys):
 def test_every_form_says_once_what_to_do_about_each_gap(render):
     first, second = "Restore the column", "Send some sentinels"
     gaps = [unchecked(AL, first, prompt_type="chat"), *(unchecked(HITS, second, source=pod) for pod in PODS)]
-    text = render(covering(*gaps, summary=first, notes=[second]))
+    text = render(covering(*gaps, summary=f"chat: {first}", notes=[second]))
     assert (text.count(first), text.count(second)) == (1, 1)
-    assert "acceptance length on chat" in text
+    assert ("acceptance length" in text, text.count("chat:"), "on chat" in text) == (True, 1, False)

@@ -35,6 +35,7 @@ def results(verdict):
         ([None], None, "failure failure skipped skipped"),
         ([], unchecked(AL, "Why.", prompt_type="a"), "error error error skipped"),
         (["b"], unchecked(AL, "Why.", prompt_type="a"), "failure failure skipped failure"),
+        (["b"], unchecked(AL, "Why."), "failure failure skipped failure"),
         ([], replace(unchecked(AL, "Why.", prompt_type="a"), gates=False), "pass skipped skipped pass"),
         ([], unchecked(Signal.AVAILABILITY, "Cut short."), "error skipped error skipped skipped"),
     ],
