@@ -14,7 +14,7 @@ from alh.load.progress import Progress
 from alh.outlets.session import Outlets
 from alh.records import Event, Pulse, Role, RunInfo
 from alh.store.run import StoredRun
-from alh.workload.spec import Spec
+from alh.workload.spec import Spec, with_new_defaults
 
 
 def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
@@ -26,7 +26,7 @@ def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
 
 def check_same_plan(before: RunInfo, now: RunInfo, target: Target) -> list[str]:
     """Refuses a change to what is sent, and returns notices of changes to what receives it."""
-    if difference := before.differs_from(now):
+    if difference := replace(before, workload=with_new_defaults(before.workload)).differs_from(now):
         raise UsageError(f"cannot go on with this run: {difference}. Put that back, or start a new run")
     if target.launches not in (None, EMBEDDED, VLLM) and _without_port(before) != _without_port(now):
         raise UsageError(f"cannot go on with this run: the command in {target.engine} has changed")

@@ -21,6 +21,7 @@ from alh.redaction import redact
 from alh.soak.options import SoakOptions
 from alh.store.run import StoredRun, has_begun
 from alh.store.whole_file import whole_file
+from alh.workload.spec import with_new_defaults
 
 FILE_NAME = "resume.json"
 _RECEIVERS = ("alertmanager_urls", "webhook_url", "slack_url", "grafana")
@@ -109,7 +110,7 @@ def restored(given: SoakOptions, chosen: Collection[str]) -> Iterator[tuple[Soak
     wait_for = given.wait_for.absolute() if given.wait_for else saved.options.wait_for
     options = replace(saved.options, target=target, outlets=outlets, out=folder, wait_for=wait_for)
     with chdir(saved.working_folder) if moves else nullcontext():
-        changed = changed_settings(saved.workload, options.spec(saved.model).storable())
+        changed = changed_settings(with_new_defaults(saved.workload), options.spec(saved.model).storable())
         if changed and not _is_untouched(options):
             raise UsageError(
                 f"the workload {options.workload or ''} has changed in {changed} since the run began; "

@@ -201,6 +201,11 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return dict(msgspec.to_builtins(replace(self, extra_body=self.extra_body.masked())))
 
 
+def with_new_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored workload, with the settings that alh has gained since."""
+    return msgspec.convert(stored, Spec).storable()
+
+
 def is_canary(model: str) -> bool:
     """`model` is a served name or a path. Others have the word too: `llama-canary` is a usual deployment."""
     return model in PAIR_NAMES or Path(model).parts[-2:] in {(name, "target") for name in PAIR_NAMES}

@@ -18,8 +18,10 @@ from alh.soak.options import SoakOptions
 from alh.soak.run import resume, soak
 from alh.soak.schedule import Schedule
 from alh.store.run import StoredRun, claim_folder
+from alh.workload.spec import Spec
 from tests.fake_server import serving
 from tests.soak.soaking import SMALL, analyzed, options_for
+from tests.workload.traces.samples import jsonl, outline
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -89,3 +91,20 @@ async def test_an_untouched_workload_that_another_release_read_otherwise_still_r
         saved["workload"]["tokens"]["output"] = 0o24
         (tmp_path / "resume.json").write_text(json.dumps(saved))
         assert (await resumed(tmp_path)).requests.ok
+
+
+@pytest.mark.parametrize("is_trace", [False, True])
+async def test_a_run_from_before_a_setting_existed_resumes(tmp_path, monkeypatch, is_trace):
+    def storable_without_it(spec):
+        settings = storable(spec)
+        del settings["policy"]["minimum_effect"]["preemptions"]
+        return settings
+
+    storable, folder = Spec.storable, tmp_path / "run"
+    workload = jsonl(tmp_path, [outline(n, [1, n + 2], output=2) for n in range(9)]) if is_trace else SMALL
+    async with serving() as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(Spec, "storable", storable_without_it)
+            await start_and_stop(options_for(server, folder, workload=str(workload), duration_s=0.3), patch)
+        monkeypatch.setattr(saved_options, "_is_untouched", lambda _: False)
+        assert (await resumed(folder)).requests.ok
