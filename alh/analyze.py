@@ -1,6 +1,7 @@
 """Judges stored runs and request logs with the detector that judges live ones, and writes the reports."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,15 @@ from alh.records import Event, EventKind, RunInfo
 from alh.report.files import ReportFiles, write_files
 from alh.report.timeline import Timeline
 from alh.settings_file import read_settings
-from alh.store.inputs import merged, open_input, refuse_overwriting, refuse_repeats, refuse_unlike
+from alh.store.inputs import (
+    Input,
+    RequestLog,
+    merged,
+    open_input,
+    refuse_overwriting,
+    refuse_repeats,
+    refuse_unlike,
+)
 from alh.store.kept_baseline import kept_baseline
 from alh.store.run import StoredRun
 from alh.store.shards import shards_among
@@ -50,7 +59,8 @@ def analyze(
     detector, timeline = Detector(policy, baseline), Timeline()
     # Before the records are read, since a run that is still going may finish in the meantime.
     remarks = [*(shards.remarks() if shards else ()), *_unfinished(runs)]
-    for batch in _followed_by(shards.batches() if shards else merged(inputs), remarks):
+    batches = shards.batches() if shards else merged(inputs)
+    for batch in _followed_by(batches, chain(remarks, _hidden_by_clocks(inputs, policy, detector))):
         detector.feed(batch)
         if files.html:
             timeline.feed(batch)
@@ -74,17 +84,34 @@ def _unfinished(runs: Sequence[StoredRun]) -> Iterator[tuple[EventKind, str]]:
             )
 
 
+def _hidden_by_clocks(
+    inputs: Sequence[Input], policy: Policy, by_time: Detector
+) -> Iterator[tuple[EventKind, str]]:
+    """Files that were joined out of order look just like a clock that stepped back, so both readings must pass."""
+    for log in inputs:
+        if isinstance(log, RequestLog) and log.as_written is not None and not by_time.verdict().findings:
+            by_place = Detector(policy)
+            by_place.feed(Batch(log.as_written))
+            if findings := by_place.verdict().findings:
+                yield (
+                    EventKind.INCOMPLETE,
+                    f"The times in {log.path} go back, and in the file's order it shows a regression in "
+                    f"{findings[0].signal}. If a clock jumped, judge it with `alh watch --log`; if not, sort it.",
+                )
+
+
 def _last_stop(run: StoredRun) -> EventKind | None:
     kinds = (event.kind for event in reversed(run.events()))
     return next((kind for kind in kinds if kind in (EventKind.INTERRUPTED, EventKind.RESUMED)), None)
 
 
-def _followed_by(batches: Iterable[Batch], remarks: Sequence[tuple[EventKind, str]]) -> Iterator[Batch]:
+def _followed_by(batches: Iterable[Batch], remarks: Iterable[tuple[EventKind, str]]) -> Iterator[Batch]:
+    """`remarks` is not read until the batches have been."""
     now = None
     for batch in batches:
         now = now if batch.is_empty else batch.last_moment
         yield batch
-    if remarks and now is not None:
+    if now is not None:
         yield Batch.of(Event(observed_at=now, kind=kind, message=message) for kind, message in remarks)
 
 

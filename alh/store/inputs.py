@@ -26,11 +26,15 @@ class RequestLog:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Once it has been read: its requests in the file's order, where their times go back.
+        self.as_written: Requests | None = None
 
     def batches(self) -> Iterator[Batch]:
-        from alh.store.log import read_log  # a soak starts sooner without Arrow
+        from alh.store import log  # a soak starts sooner without Arrow
 
-        requests = read_log(self.path)
+        columns = log.read_columns(self.path)
+        self.as_written = log.with_clocks_aligned(columns)
+        requests = log.in_time_order(columns)
         for start in range(0, len(requests), _BATCH_REQUESTS):
             yield Batch(requests[start : start + _BATCH_REQUESTS])
 

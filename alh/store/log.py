@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from alh.batch import Floats, Requests
 from alh.errors import UsageError
 from alh.store.cells import MAX_SPAN_DAYS, CellReader
+from alh.store.clocks import MOST_CLOCKS, SLACK_S, Placing
 from alh.store.jsonl_log import read_jsonl
 from alh.store.parquet_log import read_parquet
 from alh.tables.columns import COLUMNS, OWN_PREFIX, Chunk, squash
@@ -25,14 +26,21 @@ from alh.tables.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_wit
 from alh.tables.times import refuse_spreadsheet_days
 from alh.text_file import TextFile, first_characters
 
+Columns = dict[str, NDArray[Any]]
+
 MAX_REQUESTS = 50_000_000
 _COMMENTS = re.compile(r"(?:\s|(?:#|//)[^\r\n]*)*")
 
 
 def read_log(path: Path) -> Requests:
     """Every request, in order of `observed_at`."""
+    return in_time_order(read_columns(path))
+
+
+def read_columns(path: Path) -> Columns:
+    """In the file's order."""
     cells = CellReader()
-    pieces: list[dict[str, NDArray[Any]]] = []
+    pieces: list[Columns] = []
     other_headings: set[str] = set()
     count = 0
     with opened(path) as stream:
@@ -44,11 +52,25 @@ def read_log(path: Path) -> Requests:
                 _refuse_far_times(chunk, pieces[-1]["timestamp"], pieces[0]["timestamp"][0])
                 other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
     if not pieces:
-        return Requests.from_records([])
+        return {"timestamp": np.empty(0)}
     columns = _joined(pieces)
     refuse_spreadsheet_days(path, columns["timestamp"])
     for warning in near_misses(path, other_headings, columns):
         logging.getLogger(__name__).warning("%s", warning)
+    return columns
+
+
+def with_clocks_aligned(columns: Columns) -> Requests | None:
+    """The log dated by its order; None unless its times go back, and a few wrong clocks would explain that."""
+    times = Requests.from_columns(columns).observed_at
+    if not (np.diff(times) < -SLACK_S).any() or not (placing := Placing(times)).place(most_jumps=MOST_CLOCKS):
+        return None
+    shifted = {name: columns[name] + placing.shifts_s for name in ("timestamp", "due_at") if name in columns}
+    return in_time_order(columns | shifted)
+
+
+def in_time_order(columns: Columns) -> Requests:
+    """Sorts `columns` in place."""
     order = np.lexsort((columns["timestamp"], Requests.from_columns(columns).observed_at))
     for name in columns:  # one at a time, so that the log is never in memory twice
         columns[name] = columns[name][order]
@@ -73,7 +95,7 @@ def _chunks(path: Path, stream: IO[bytes]) -> Iterator[Chunk]:
         yield from read_jsonl(file) if is_json else read_csv(file)
 
 
-def _joined(pieces: list[dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+def _joined(pieces: list[Columns]) -> Columns:
     """Empties `pieces`, a column at a time."""
     blanks = [Requests.from_columns({"timestamp": piece["timestamp"]}) for piece in pieces]
     return {

@@ -21,6 +21,7 @@ from alh.watch.recorder import Recorder
 
 # TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
 _ROUTES = ("/prometheus/metrics", "/metrics")
+_NO_METRICS = ("HTTP 404", "HTTP 501", "it has no metrics")  # the second is llama.cpp's
 _FLUSH_S = 1.0
 
 
@@ -46,12 +47,19 @@ def parse_replicas(urls: Sequence[str], access: Access) -> list[Replica]:
 
 class Scraper:
     def __init__(
-        self, session: aiohttp.ClientSession, clock: Clock, recorder: Recorder, interval_s: float
+        self,
+        session: aiohttp.ClientSession,
+        clock: Clock,
+        recorder: Recorder,
+        interval_s: float,
+        needs_metrics: bool,
     ) -> None:
+        """With sentinels, a replica can be watched even if it has no metrics."""
         self._session = session
         self._clock = clock
         self._recorder = recorder
         self._interval_s = interval_s
+        self._needs_metrics = needs_metrics
         self._known_bugs: set[str] = set()
         self.unread: set[str] = set()  # the replicas whose last scrape failed
 
@@ -66,15 +74,18 @@ class Scraper:
                 self._recorder.flush()
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
-        endpoints, is_new = replica.endpoints, True
+        endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self._needs_metrics
         while True:
             await self._clock.sleep_until(due_at)
             endpoint, reading = await self._first_to_answer(endpoints)
+            problem = reading.scrapes[0].error
+            is_down = problem is not None and (needs_metrics or not problem.startswith(_NO_METRICS))
+            (self.unread.add if is_down else self.unread.discard)(replica.name)
             for scrape in reading.scrapes:
-                self._recorder.add(msgspec.structs.replace(scrape, source=replica.name))
-            problem, was_failing = reading.scrapes[0].error, replica.name in self.unread
+                error = problem if is_down else None
+                self._recorder.add(msgspec.structs.replace(scrape, source=replica.name, error=error))
             if problem is None:
-                endpoints = (endpoint,)
+                endpoints, needs_metrics = (endpoint,), True
                 if is_new:
                     await self._note_known_bugs(replica.name, endpoint, reading)
             is_new = problem is not None  # it may come back as another release
@@ -83,7 +94,7 @@ class Scraper:
                 self._recorder.note(message, self._clock.now())
             elif was_failing and not problem:
                 self._recorder.display.phase(f"{replica.name} answers again")
-            (self.unread.add if problem else self.unread.discard)(replica.name)
+            was_failing = problem is not None
             # Turns that a slow answer took up are skipped, not made up for.
             due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
 

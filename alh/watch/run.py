@@ -132,7 +132,9 @@ class Watch:
         else:
             # Budgets and cooldowns go by this clock too, so they last no longer when the host's is put back.
             clock.continue_after(recorder.newest_at or 0.0)
-            scraper = Scraper(session, clock, recorder, options.interval_s)
+            scraper = Scraper(
+                session, clock, recorder, options.interval_s, needs_metrics=not options.sentinels
+            )
             work = [scraper.run(self._replicas)]
             if options.sentinels and self._spec:
                 patrol = Patrol(options.sentinels, self._spec, session, clock, recorder, options.interval_s)

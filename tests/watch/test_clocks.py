@@ -87,3 +87,17 @@ async def test_a_host_whose_clock_was_put_back_goes_on_after_its_newest_record(t
     async with serving([route("/metrics", replica)]) as url, watching(tmp_path, urls=(url,)) as watch:
         await watch.until(lambda: len(stored(tmp_path, query)) > 3)
     assert stored(tmp_path, query) == sorted(stored(tmp_path, query))
+
+
+@pytest.mark.parametrize("name", [name for name in CLOCKS if "1970" not in name])
+@pytest.mark.parametrize("accepted", [26, 18], ids=["healthy", "loss"])
+def test_a_whole_log_with_wrong_times_passes_only_if_it_is_healthy(tmp_path, name, accepted):
+    append(log := tmp_path / "log.jsonl", *written(CLOCKS[name], accepted, START))
+    assert (analyze([log], None, None, ReportFiles()).verdict == "pass") == (accepted == 26)
+
+
+def test_a_loss_that_began_as_the_clock_went_back_is_not_taken_for_a_gain(tmp_path):
+    lines = written(lambda row: -DAY_S * (row > COUNT * FAULT_S / SECONDS), 18, START)
+    append(log := tmp_path / "log.jsonl", *lines)
+    verdict = analyze([log], None, None, ReportFiles())
+    assert (verdict.verdict, "If a clock jumped" in verdict.summary) == ("inconclusive", True)

@@ -10,7 +10,7 @@ from alh.watch.options import SentinelOptions
 from benchmarks.watch_replicas import Replica, serving
 from tests.fake_server import FakeServer
 from tests.watch.test_replicas import route
-from tests.watch.test_sentinels import WORKLOAD, sweeps
+from tests.watch.test_sentinels import WORKLOAD, Rotting, sweeps, urls_of
 from tests.watch.watching import stored, watching
 
 FAILED = "SELECT prompt_type FROM requests WHERE error IS NOT NULL"
@@ -51,3 +51,19 @@ async def test_a_type_that_fails_holds_up_no_other_and_gets_its_baseline_later(t
         assert (stored(tmp_path, swept), set(stored(tmp_path, FAILED))) == (["type-01"], {"type-00"})
         server.answer = None
         await watch.until(lambda: "type-00" in stored(tmp_path, swept))
+
+
+async def test_a_replica_without_metrics_is_up_while_its_sentinels_are_answered(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("policy: {stall_s: 1}")
+    server, options = Rotting(), SentinelOptions(workload=WORKLOAD, tokens_per_hour=10**8)
+    async with urls_of(server) as urls:
+        async with watching(tmp_path, urls=urls, sentinels=options, policy=str(policy)) as watch:
+            await sweeps(watch, tmp_path, 25)
+        assert watch.verdict.findings == []
+        async with watching(tmp_path, urls=urls, sentinels=options, policy=str(policy)) as watch:
+            await sweeps(watch, tmp_path, 1)
+            server.healthy_requests, server.then = 0, "refuse"
+            await watch.says("ALERT")
+            server.healthy_requests = float("inf")
+            await watch.says("RESOLVED")
+    assert [(f.signal, f.prompt_type) for f in watch.verdict.findings] == [("errors", "type-00")]

@@ -2,11 +2,13 @@
 
 import pytest
 
+from alh.analyze import analyze
+from alh.report.files import ReportFiles
 from alh.watch.log import LogSource
 from benchmarks.watch_replicas import DAY_S, recording
 from tests.store.sample_runs import START
 from tests.watch.test_log import append
-from tests.watch.watching import SetClock, supply
+from tests.watch.watching import SetClock, supply, watching
 
 
 @pytest.fixture
@@ -65,3 +67,16 @@ async def test_a_file_that_cannot_be_read_from_the_start_is_dry_until_it_can(log
         log.rmdir()
     log.touch()
     assert await follow(log, 1) == ["dry", "back"]
+
+
+async def test_a_missing_log_pages_once_and_resolves_when_rows_come(tmp_path, log):
+    (policy := tmp_path / "policy.yaml").write_text("policy: {stall_s: 1}")
+    async with watching(tmp_path, log=log, policy=str(policy)) as watch:
+        await watch.says("ALERT")
+    async with watching(tmp_path, log=log, policy=str(policy)) as watch:
+        await watch.says("still open")
+        append(log, *rows(3, 1))
+        await watch.says("RESOLVED")
+    assert "ALERT" not in watch.said
+    assert [finding.signal for finding in watch.verdict.findings] == ["availability"]
+    assert watch.verdict.findings == analyze([tmp_path], None, None, ReportFiles()).findings

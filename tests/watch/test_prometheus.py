@@ -6,10 +6,11 @@ from base64 import b64encode
 
 import pytest
 from aiohttp import ClientSession, web
+from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.watch.options import PrometheusOptions
-from benchmarks.watch_replicas import NAMES, Page, Replica, serving
+from benchmarks.watch_replicas import DAY_S, NAMES, Page, Replica, serving
 from tests.programs import program, prometheus, scrape_job
 from tests.watch.watching import stored, verdict_of, watching
 
@@ -19,7 +20,7 @@ ODD = 'a "b" \\ } or {'
 
 def history(now):
     """For each replica, its team and its scrapes."""
-    start = now - HOURS * 3600
+    start, shift_s = DAY_S, now - HOURS * 3600 - DAY_S  # the same part of the daily cycle, whenever it runs
     plans = {"falls": "x", "recovers": "x", "restarts": "y", "leaves": "y", "arrives": "y", "odd": ODD}
     for name, team in plans.items():
         replica, scrapes = Replica(name, start), []
@@ -30,7 +31,7 @@ def history(now):
                 replica.restart(start + 60 * minute - 5)
             scrape = replica.scrape(start + 60 * minute)
             if not ((name == "leaves" and minute > 100) or (name == "arrives" and minute < 200)):
-                scrapes.append(scrape)
+                scrapes.append(replace(scrape, observed_at=scrape.observed_at + shift_s))
         yield team, scrapes
 
 

@@ -29,7 +29,7 @@ def policy(tmp_path):
     return str(path)
 
 
-async def test_only_the_frozen_replica_stalls_and_it_recovers(tmp_path, policy):
+async def test_only_the_frozen_replica_stalls_and_only_the_absent_are_unavailable(tmp_path, policy):
     async def hang(_):
         await asyncio.Future()
 
@@ -43,11 +43,16 @@ async def test_only_the_frozen_replica_stalls_and_it_recovers(tmp_path, policy):
             f"http://{address}/frozen/v1/",
         )
         async with watching(tmp_path, urls=urls, policy=policy) as watch:
-            await watch.says("ALERT")
+            await watch.says("(stall")
+            await watch.says("/gone has never answered")
             frozen.is_stalled = False
             await watch.says("RESOLVED")
-    [finding] = watch.verdict.findings
-    assert (finding.signal, finding.source) == ("stall", f"{address}/frozen")
+    found = {(finding.signal, finding.source) for finding in watch.verdict.findings}
+    # The hung one's scrapes fail only when they time out.
+    assert found - {("availability", f"{address}/hung")} == {
+        ("stall", f"{address}/frozen"),
+        ("availability", f"{address}/gone"),
+    }
     assert watch.said.count("/gone/metrics could not be read (HTTP 404)") == 1
 
 
