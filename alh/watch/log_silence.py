@@ -19,19 +19,27 @@ _KEY = "log silence"
 _MISSED_ROWS = 20  # that the recent rate would have brought, for a silence to be no matter of chance
 _ABRUPT_ROWS = 100  # in as long before the silence as it must then last
 _ABRUPT_STALLS = 5
-_THIN_LOG_S = 86_400.0
+_DAY_S = 86_400.0
+_REMEMBERED_DAYS = 15  # two weekends, and not an old outage for ever
 
 
 class _Habits(msgspec.Struct):
     last_rows_at: list[float] = []
-    longest_gap_s: float = 0.0
+    gaps_s: dict[int, float] = {}  # the longest of each day
     silent_s: float = 0.0
     unreadable_s: float = 0.0
 
     def add(self, times: Sequence[float]) -> None:
         times = sorted([*self.last_rows_at, *times])
-        self.longest_gap_s = max([self.longest_gap_s, *(after - before for before, after in pairwise(times))])
+        for before, after in pairwise(times):
+            day = int(after // _DAY_S)
+            self.gaps_s[day] = max(self.gaps_s.get(day, 0.0), after - before)
+        self.gaps_s = dict(sorted(self.gaps_s.items())[-_REMEMBERED_DAYS:])
         self.last_rows_at = times[-_ABRUPT_ROWS:]
+
+    @property
+    def longest_gap_s(self) -> float:
+        return max(self.gaps_s.values(), default=0.0)
 
     def is_quiet(self, stall_s: float) -> bool:
         is_unusual = self.silent_s >= max(stall_s, 2 * self.longest_gap_s)
@@ -40,7 +48,7 @@ class _Habits(msgspec.Struct):
     def is_dry(self, stall_s: float) -> bool:
         wait_s = _ABRUPT_STALLS * stall_s
         was_abrupt = len(self.last_rows_at) == _ABRUPT_ROWS and self._span_s <= wait_s
-        return self.silent_s >= max(wait_s, 0 if was_abrupt else _THIN_LOG_S, 2 * self.longest_gap_s)
+        return self.silent_s >= max(wait_s, 0 if was_abrupt else _DAY_S, 2 * self.longest_gap_s)
 
     @property
     def _span_s(self) -> float:
@@ -54,7 +62,9 @@ class LogSilence:
         self._clock = clock
         self._stall_s = stall_s
         self._supply = Supply(recorder)
-        self._habits = recorder.store.recall(_KEY, _Habits) or _stored_habits(recorder.store.folder)
+        self._habits = recorder.store.recall(_KEY, _Habits) or _stored_habits(
+            recorder.store.folder, clock.now()
+        )
         self._looked_at = clock.now()
         self._was_unreadable = False
 
@@ -94,9 +104,12 @@ class LogSilence:
         return self._looked_at - before
 
 
-def _stored_habits(folder: Path) -> _Habits:
+def _stored_habits(folder: Path, now: float) -> _Habits:
     """For a folder whose watch did not keep them."""
     habits = _Habits()
     for batch in StoredRun(folder).batches():
-        habits.add(batch.requests.observed_at.tolist())
+        times = batch.requests.observed_at
+        habits.add(times[times <= now].tolist())
+        if (times > now).any():  # the leap to them was no silence
+            habits.last_rows_at = times[times > now][-_ABRUPT_ROWS:].tolist()
     return habits

@@ -49,6 +49,13 @@ async def test_a_night_like_the_last_is_no_outage(log):
     assert await follow(log, 5 * 3600) == ["dry"]
 
 
+async def test_an_old_outage_is_forgotten(log):
+    append(
+        log, *rows(1, 1), *rows(400, 3600, start_s=5 * DAY_S), *rows(600, 1, start_s=5 * DAY_S + 400 * 3600)
+    )
+    assert await follow(log, 3 * 3600) == ["dry"]
+
+
 async def test_a_thin_log_is_dry_only_after_a_day(log):
     append(log, *rows(200, 50))
     assert await follow(log, 900) == []
