@@ -1,5 +1,6 @@
 """`--prometheus`, against a real one whose history promtool has filled in."""
 
+import asyncio
 import subprocess
 import time
 from base64 import b64encode
@@ -131,11 +132,16 @@ async def test_a_live_stall_is_seen_through_prometheus(tmp_path):
     replica, page = Replica("a", time.time(), is_stalled=True), Page()
     (policy := tmp_path / "policy.yaml").write_text("policy: {stall_s: 2}")
 
+    scraped = asyncio.Semaphore(0)
+
     async def metrics(_):
+        scraped.release()
         return web.Response(text=page.of(replica.scrape(time.time())))
 
     async with serving([web.get("/metrics", metrics)]) as address:
         with prometheus(tmp_path / "prometheus", {"scrape_configs": [scrape_job("vllm", address)]}) as url:
+            for _ in range(3):  # a Prometheus with no series for `stall_s` is an outage of its own
+                await asyncio.wait_for(scraped.acquire(), 60)
             async with watching(
                 tmp_path, 1, prometheus=PrometheusOptions(url=url), policy=str(policy)
             ) as watch:
