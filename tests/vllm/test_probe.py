@@ -15,6 +15,7 @@ def test_sampling_catches_the_wrong_text_of_the_cpu_build(vllm_url):
     checks = json.loads(done.stdout)["checks"]
     assert done.returncode == 1
     assert (checks["sampling"]["status"], checks["prefix-hits"]["status"]) == ("fail", "pass")
+    assert checks["drafts"]["status"] == "pass"
 
 
 def test_prefix_hits_passes_on_sliding_windows(tmp_path):

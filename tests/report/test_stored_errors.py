@@ -1,0 +1,21 @@
+"""An older watch of a log holds its errors whole, and they may quote a prompt."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from alh import api
+from tests.store.sample_runs import store, traffic
+
+ERROR = "HTTP 500: cannot render 'my salary is'"
+
+
+@pytest.mark.parametrize("failures", [1, 300])
+def test_no_report_quotes_a_stored_error(tmp_path, failures):
+    records = traffic()
+    records[-failures:] = [replace(record, error=ERROR) for record in records[-failures:]]
+    files = {form: tmp_path / form for form in ("html", "junit", "markdown")}
+    verdict = api.analyze(store(tmp_path / "run", records), **files)
+    texts = [msgspec.json.encode(verdict).decode(), *(path.read_text() for path in files.values())]
+    assert not any("salary" in text for text in texts)
+    assert failures == 1 or all("HTTP 500" in text for text in texts)
