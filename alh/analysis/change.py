@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.history import Timeline
+from alh.analysis.load_effects import excusing_rise
 from alh.analysis.measures import Measure
 from alh.analysis.regression import Changes, fit
 from alh.analysis.series import Series
@@ -19,8 +20,6 @@ _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint r
 _CLEAR_STEP_MARGIN = 20.0
 _SUDDEN_S = 600.0  # a ramp this short is a step...
 _SUDDEN_SHARE = 0.2  # ...unless the run itself is short
-_WELL_BEFORE = 0.65  # of the time up to the change
-_LIKE_LOAD = 1.02
 _GROSS_LOSS = math.log(4)  # needs to last only a tenth as long
 _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still show
 
@@ -29,7 +28,7 @@ _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still 
 class Change:
     shape: Shape
     clear: bool  # whether more evidence is unlikely to change the shape
-    at_new_load: bool  # it has only been seen at loads that the run never had before it
+    load_rise: float | None  # in log load, where that may be its cause
     onset_s: float
     baseline: float
     current: float
@@ -85,7 +84,7 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
     return Change(
         shape=Shape.STEP if is_step else Shape.DRIFT,
         clear=bool(fits[step] > fits[ramp] + _CLEAR_STEP_MARGIN if is_step else fits[ramp] >= fits[step]),
-        at_new_load=_may_be_new_load(series, changes.profiles[:, chosen], timeline, measure),
+        load_rise=excusing_rise(series, changes.profiles[:, chosen], timeline, measure),
         onset_s=onset_s,
         baseline=baseline,
         current=current,
@@ -94,24 +93,6 @@ def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: b
         undone_by_resets=sawtooth,
         loss=effect,
     )
-
-
-def _may_be_new_load(series: Series, profile: Floats, timeline: Timeline, measure: Measure) -> bool:
-    """No curve can be extrapolated past a knee, so this asks nothing of the fit."""
-    changed = np.flatnonzero(profile >= 0.5)
-    first_s = timeline.start_s[0]
-    # A slow climb cannot be told from a plateau over a short stretch, so the last part of it does not count.
-    earlier = timeline.start_s <= first_s + _WELL_BEFORE * (timeline.start_s[changed[0]] - first_s)
-    latest = changed[-3:]
-
-    def means(values: Floats, weights: Floats) -> tuple[float, float]:
-        before, now = (np.average(values[bins], weights=weights[bins] + 1e-9) for bins in (earlier, latest))
-        return float(before), float(now)
-
-    loss_before, loss_now = means(series.loss[:, 0], series.count[:, 0])
-    rate_before, rate_now = means(timeline.rate, timeline.end_s - timeline.start_s)
-    highest = max(rate_before, float(timeline.peak_rate[earlier].max()))
-    return loss_now - loss_before < measure.load_limit and rate_now > _LIKE_LOAD * highest
 
 
 def _holds(losses: Floats, variance: Floats, timeline: Timeline, onset_s: float, measure: Measure) -> bool:

@@ -47,7 +47,7 @@ class Groups:
         ranked = sums.by_volume()
         shares = sums.counts / sums.counts.sum()
         hot = hot_count(shares[ranked])
-        screen = np.where(named, 0, 0 if engine_wide else sums.screen())
+        screen = np.where(named, 0, sums.screen(against_all=engine_wide))
         suspects = np.argsort(-screen, kind="stable")[: min(_MAX_SUSPECTS, int((screen > _SUSPECT_Z).sum()))]
         busiest = ranked[: max(hot, _ALWAYS_EXAMINED)]
         singles = np.concatenate([busiest, suspects[~np.isin(suspects, busiest)]])

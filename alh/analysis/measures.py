@@ -15,6 +15,7 @@ _Loss = Floats | float
 
 USELESS_LENGTH = 1.05
 LEAST_STEPS = 1000  # to judge a level by
+_ELASTICITY = 0.8  # of `load_sd`
 _LIKE_LOAD = " Compared at like load."
 _BLEND = " This is a blend of all prompts, so a change in their mix could also explain it."
 
@@ -40,7 +41,12 @@ class Measure:
     least_sd: float  # of one observation
     slow_sd: float  # of the wander that a healthy series is always taken to have
     load_sd: float  # of what doubling the load may cost, before the data say more
-    load_limit: float = math.inf  # the most that any load is believed to cost
+    # As shares of the level: the most that any load is believed to cost, and that a dip at each peak may.
+    load_limit: float = math.inf
+    dip_limit: float = math.inf
+    prompt_limit: float = 0.0  # the most that a change of prompts is believed to cost
+    collapse: float | None = None  # losing this share of the way to the lower bound has no excuse
+    collapse_only: bool = False  # anything less may be the prompts' doing
     alpha_part: float = alpha.OTHER_TREND
     hold_s: float = 0.0  # how long a change must last
     engine_wide: bool = False  # a type is named only where it differs from the others
@@ -54,6 +60,15 @@ class Measure:
     def is_large(self, effect: _Loss, before: _Loss) -> Bools:
         """Whether a loss of `effect`, on top of one of `before`, reaches the policy's minimum."""
         return np.asarray(effect >= self.min_effect * (1 - before if self.scale is Scale.RELATIVE else 1))
+
+    def share(self, loss: _Loss, level: _Loss) -> Floats:
+        """A loss as a share of the level that it was lost from."""
+        return np.asarray(loss / np.maximum(level, 0.25) if self.scale is Scale.ABSOLUTE else loss)
+
+    @property
+    def elasticity(self) -> float:
+        """The loss that a rise of one in log load explains, short of a knee."""
+        return _ELASTICITY * self.load_sd
 
     def value(self, level: float, loss: float = 0.0) -> float:
         moved = level + loss * float(self.unit(np.array(level)))
@@ -83,8 +98,12 @@ def acceptance_length(policy: Policy) -> Measure:
         min_effect=policy.minimum_effect.acceptance_length,
         least_sd=0.02,
         slow_sd=0.005,
-        load_sd=0.15,
+        load_sd=0.08,
         load_limit=0.2,
+        dip_limit=0.2,
+        prompt_limit=0.25,
+        collapse=0.75,
+        collapse_only=bool(policy.sentinels_only),
         alpha_part=alpha.ACCEPTANCE_TREND,
     )
 
@@ -93,7 +112,12 @@ def blended_acceptance_length(policy: Policy) -> Measure:
     """From an engine's counters, where a change in the mix of prompts looks like a change in the engine."""
     exact = acceptance_length(policy)
     return replace(
-        exact, min_effect=max(exact.min_effect, 0.1), slow_sd=0.02, engine_wide=True, caveat=_BLEND
+        exact,
+        min_effect=max(exact.min_effect, 0.1),
+        slow_sd=0.02,
+        prompt_limit=0.45,
+        engine_wide=True,
+        caveat=_BLEND,
     )
 
 
@@ -112,6 +136,9 @@ def cache_hit_rate(policy: Policy) -> Measure:
         slow_sd=0.01,
         load_sd=0.15,
         load_limit=0.4,
+        dip_limit=0.25,
+        prompt_limit=1.0,
+        collapse=0.85,
     )
 
 
@@ -140,6 +167,7 @@ def time_to_first_token(policy: Policy) -> Measure:
         least_sd=0.05,
         slow_sd=0.015,
         load_sd=1.5,
+        prompt_limit=math.log(1.5),
         caveat=_LIKE_LOAD,
         hold_s=300,
         engine_wide=True,
@@ -160,9 +188,13 @@ def blended_latencies(policy: Policy) -> list[Measure]:
     first, each = time_to_first_token(policy), replace(time_per_step(policy), label="time per output token")
     return [
         replace(
-            exact, min_effect=max(exact.min_effect, math.log(factor)), slow_sd=sd, caveat=_LIKE_LOAD + _BLEND
+            exact,
+            min_effect=max(exact.min_effect, math.log(factor)),
+            slow_sd=sd,
+            prompt_limit=math.log(limit),
+            caveat=_LIKE_LOAD + _BLEND,
         )
-        for exact, factor, sd in ((first, 1.5, 0.08), (each, 1.25, 0.04))
+        for exact, factor, sd, limit in ((first, 1.5, 0.08, 10), (each, 1.25, 0.04, 2.5))
     ]
 
 

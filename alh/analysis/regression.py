@@ -16,7 +16,8 @@ from alh.analysis.series import Series
 from alh.analysis.table import Ints, ratio
 from alh.batch import Bools, Floats
 
-_MEMORY_S = 1200.0
+MEMORY_S = 1200.0
+_JUMP_Z = 5.0
 _BLOCKS = 10
 _ERROR_MARGIN = 1.5
 _LOAD_SDS = 2.5  # the most that a rise in load is believed to cost, in prior standard deviations
@@ -33,6 +34,7 @@ class Changes:
     profiles: Floats  # bins by candidates
     first_bin: Ints
     is_step: Bools
+    with_resets: bool
 
     @classmethod
     def starting_at(
@@ -52,7 +54,29 @@ class Changes:
             [starts, np.tile(bins, len(step_shares)), np.zeros(int(with_resets), np.intp)]
         )
         is_step = np.repeat([False, True, False], [len(starts), steps.shape[1], int(with_resets)])
-        return cls(np.hstack([ramps, ratio(steps, steps[-1]), sawtooth]), first_bin, is_step)
+        return cls(np.hstack([ramps, ratio(steps, steps[-1]), sawtooth]), first_bin, is_step, with_resets)
+
+    def and_sharpest_step(self, series: Series) -> Changes:
+        """Adds a step where any series jumps. One that is placed a bin or two away would leave it as noise."""
+        jumps = series.loss[2:] - series.loss[:-2]
+        z = jumps / np.sqrt(series.variance[2:] + series.variance[:-2] + series.slow_variance)
+        if z.max(initial=0) < _JUMP_Z:
+            return self
+        before, column = divmod(int(z.argmax()), z.shape[1])
+        share = (series.loss[before + 1, column] - series.loss[before, column]) / jumps[before, column]
+        step = (np.arange(len(series.loss)) - before - 1 + np.clip(share, 0, 1)).clip(0, 1)
+        return Changes(
+            np.column_stack([self.profiles, step]),
+            np.append(self.first_bin, before + 1),
+            np.append(self.is_step, True),
+            self.with_resets,
+        )
+
+
+@dataclass(frozen=True)
+class Wander:
+    memory_s: Floats | float  # for each series
+    seen: Floats | float  # bins by series: the share of its spread that is left in a bin's mean
 
 
 @dataclass(frozen=True)
@@ -73,14 +97,22 @@ class Fit:
         return self.certain / self.error
 
 
-def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, peers: int) -> Fit:
+def fit(
+    series: Series,
+    timeline: Timeline,
+    changes: Changes,
+    load_sd: float,
+    peers: int,
+    wander: Wander | None = None,
+) -> Fit:
     """The first `peers` series are alike enough to vouch for each other's noise."""
     loads = timeline.loads * load_sd
     known = 1 + loads.shape[1]
     design = np.hstack([np.ones((len(loads), 1)), loads, changes.profiles])
     errors = timeline.load_errors * load_sd
-    series = replace(series, variance=series.variance + _load_noise(series, loads, errors))
-    white, precision = _whiten(design, series, timeline.time_s)
+    series = replace(series, variance=series.variance + load_noise(series, loads, errors))
+    white, surprise = whiten(design[:, None], series, timeline.time_s, wander or Wander(MEMORY_S, 1.0))
+    precision = np.minimum(1 / series.variance, 2 / surprise).T  # the most that each bin can weigh
     nuisance, tested = white[..., :known], white[..., known:]  # the last of `tested` is the data
     products = nuisance.transpose(0, 2, 1) @ white
     # The load columns have unit priors, the intercept has none.
@@ -130,7 +162,7 @@ def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, pe
     )
 
 
-def _load_noise(series: Series, loads: Floats, errors: Floats) -> Floats:
+def load_noise(series: Series, loads: Floats, errors: Floats) -> Floats:
     """The variance that a mismeasured rate adds where the load curve is steep (Orear, 1982)."""
     design = np.hstack([np.full((len(loads), 1), 1e3), loads])
     weighted = design.T / (series.variance + series.slow_variance).T[:, None]
@@ -140,25 +172,29 @@ def _load_noise(series: Series, loads: Floats, errors: Floats) -> Floats:
     return noise
 
 
-def _whiten(design: Floats, series: Series, time_s: Floats) -> tuple[Floats, Floats]:
-    """Series by bins by columns, with the data as the last column; and the most that each bin can weigh."""
+def whiten(design: Floats, series: Series, time_s: Floats, wander: Wander) -> tuple[Floats, Floats]:
+    """Series by bins by columns, with the data as the last column; and the variance of each bin's surprise.
+
+    `design` is bins by series by columns.
+    """
     bins, count = series.loss.shape
-    white = np.empty((bins, count, design.shape[1] + 1))
-    white[..., :-1] = design[:, None]
+    white = np.empty((bins, count, design.shape[-1] + 1))
+    white[..., :-1] = design
     white[..., -1] = series.loss
-    kept = np.exp(-np.diff(time_s, append=time_s[-1]) / _MEMORY_S)
-    renewed = (1 - kept**2)[:, None] * series.slow_variance
-    surprise = series.variance.copy()
+    white /= np.asarray(wander.seen)[..., None]
+    kept = np.exp(-np.diff(time_s, append=time_s[-1])[:, None] / wander.memory_s)
+    renewed = (1 - kept**2) * series.slow_variance
+    surprise = series.variance / wander.seen**2
     expected, doubt = np.zeros(white.shape[1:]), series.slow_variance
-    for innovation, total, keep, renewal in zip(white, surprise, kept.tolist(), renewed, strict=True):
+    for innovation, total, keep, renewal in zip(white, surprise, kept, renewed, strict=True):
         total += doubt
         gain = doubt / total
         innovation -= expected
         expected += gain[:, None] * innovation
-        expected *= keep
+        expected *= keep[:, None]
         doubt = (doubt - gain * doubt) * keep**2 + renewal
     white /= np.sqrt(surprise)[..., None]
-    return np.ascontiguousarray(white.transpose(1, 0, 2)), np.minimum(1 / series.variance, 2 / surprise).T
+    return np.ascontiguousarray(white.transpose(1, 0, 2)), surprise * wander.seen**2
 
 
 def _slopes(columns: Floats, residuals: Floats) -> tuple[Floats, Floats]:

@@ -2,37 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from alh.analysis.table import MAX_KEYS, Ints
-from alh.analysis.ticks import Tick
+from alh.analysis.ticks import Span, Tick
 from alh.analysis.verdict import Signal
-from alh.batch import Bools, Floats
-from alh.records import ALL_TRAFFIC, MIXED_TRAFFIC
+from alh.batch import Bools, Floats, Requests
+from alh.records import ALL_TRAFFIC
 
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
 
 MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
+SIZES = 3  # how many observations have a known size, and the sums of their log prompt and output tokens
 # Of each type. On hybrid models a prefix first hits on its third request, and a cache that is too small
 # only starts to miss a type a few of its requests after the warm-up.
 _COLD_REQUESTS = 5
 _EARLY_REQUESTS = 10
 _USUALLY_DRAFTS = 0.95
 _SIZE_CLASSES = 31  # at one for each doubling
+_LONG_ANSWER_TOKENS = 100  # past this, an answer says more about its own prompt and no more about the server
 
 
 @dataclass(frozen=True)
 class Sample:
     keys: list[Key]
     moments: Floats  # MOMENTS rows, a column for each key
+    sizes: Floats | None = None  # SIZES rows, where each observation is a request
 
     @classmethod
     def of(cls, keys: list[Key], codes: Ints, values: Floats, weights: Floats) -> Sample:
         weighted = weights * values
         terms = (None, weights, weighted, weights**2, weights * weighted, weighted**2)
         return cls(keys, np.array([np.bincount(codes, term, len(keys)) for term in terms], dtype=np.float64))
+
+    def with_sizes(self, span: Span) -> Floats:
+        """Both kinds of row. Readings of a blend take the size of the span's mean request."""
+        if self.sizes is not None:
+            return np.vstack([self.moments, self.sizes])
+        tokens = span.request_tokens
+        sizes = np.append(tokens.any(), np.log(np.maximum(tokens, 1)))
+        return np.vstack([self.moments, np.outer(sizes, self.moments[0])])
 
     @classmethod
     def untyped(cls, readings: list[tuple[float, float]]) -> Sample:
@@ -74,14 +85,13 @@ class Sampler:
             self._counted += drafted + int(undrafted.sum())
             self._always_drafts = self._drafted >= max(100, _USUALLY_DRAFTS * self._counted)
         usable = tick.ok & (r.accepted_tokens >= 0)
-        if MIXED_TRAFFIC in tick.names:
-            usable &= tick.codes != tick.names.index(MIXED_TRAFFIC)
         strata = _lengths_if_untyped(tick)
         if (replayed := r.expected_hit_tokens >= 0).any():
             # A type of a trace or of conversations has prompts and answers of all lengths, and their mix moves.
             lengths = _SIZE_CLASSES * _size_class(r.prompt_tokens, 1) + _size_class(r.output_tokens, 1)
             strata = np.where(replayed, lengths, strata)
-        return sample_of(tick, usable, 1 + r.accepted_tokens / steps, steps, strata)
+        weights = steps / (1 + (steps + r.accepted_tokens) / _LONG_ANSWER_TOKENS)
+        return sample_of(tick, usable, 1 + r.accepted_tokens / steps, weights, strata)
 
     def _hits(self, tick: Tick) -> Sample | None:
         r = tick.requests
@@ -126,8 +136,9 @@ def sample_of(
     if not usable.any():
         return None
     cells = tick.codes * (depth := int(np.max(strata)) + 1) + strata
+    sizes = tick.log_prompt_tokens
     if not usable.all():
-        cells, values, weights = cells[usable], values[usable], weights[usable]
+        cells, values, weights, sizes = cells[usable], values[usable], weights[usable], sizes[usable]
     # As np.unique, without its sort.
     places = np.bincount(cells)
     present = np.flatnonzero(places)
@@ -135,14 +146,20 @@ def sample_of(
     keys = list(
         zip(map(tick.names.__getitem__, (present // depth).tolist()), (present % depth).tolist(), strict=True)
     )
-    return Sample.of(keys, places[cells], values, weights)
+    codes = places[cells]
+    # The length of an answer is the server's doing as much as the client's, so it excuses nothing here.
+    sums = [np.bincount(codes, sizes > 0), np.bincount(codes, sizes), np.zeros(len(keys))]
+    return replace(Sample.of(keys, codes, values, weights), sizes=np.array(sums))
 
 
 def _first_token(tick: Tick) -> Sample | None:
     """By the size of the prefill, so that a miss or a longer prompt is not taken for a slower engine."""
     r = tick.requests
-    computed = r.prompt_tokens - np.fmax(r.cached_tokens, 0)
-    return sample_of(tick, tick.ok, np.log(r.ttft_s), np.ones(len(r)), _size_class(computed, 3))
+    return sample_of(tick, tick.ok, np.log(r.ttft_s), np.ones(len(r)), _size_class(_prefill_tokens(r), 3))
+
+
+def _prefill_tokens(r: Requests) -> Floats:
+    return r.prompt_tokens - np.fmax(r.cached_tokens, 0)
 
 
 def _step_time(tick: Tick) -> Sample | None:
@@ -153,9 +170,14 @@ def _step_time(tick: Tick) -> Sample | None:
         drafted, np.fmax(r.spec_steps, r.output_tokens - 1 - r.accepted_tokens), r.output_tokens - 1
     )
     strata = 2 * _size_class(r.prompt_tokens, 1) + drafted
-    return sample_of(
-        tick, tick.ok & (steps > 0), np.log((r.latency_s - r.ttft_s) / steps), np.ones(len(r)), strata
-    )
+    decode_s = r.latency_s - r.ttft_s
+    if (whole := np.isnan(r.ttft_s) & (r.latency_s > 0)).any():
+        # With no first token to go by, the prefill stays in. Its share is alike among requests of like sizes.
+        decode_s = np.where(whole, r.latency_s, decode_s)
+        steps = np.where(whole, np.fmax(steps, 1), steps)
+        sizes = _SIZE_CLASSES * (1 + _size_class(_prefill_tokens(r), 1)) + _size_class(r.output_tokens, 1)
+        strata = np.where(whole, 2 * sizes + drafted, strata)
+    return sample_of(tick, tick.ok & (steps > 0), np.log(decode_s / steps), np.ones(len(r)), strata)
 
 
 def _lengths_if_untyped(tick: Tick) -> Ints | int:

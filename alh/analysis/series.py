@@ -11,12 +11,17 @@ import numpy as np
 
 from alh.analysis.history import History, Timeline
 from alh.analysis.measures import Measure
-from alh.analysis.table import Ints, number, ratio
+from alh.analysis.prompt_changes import PromptChanges
+from alh.analysis.samples import MOMENTS
+from alh.analysis.table import Ints, number, ratio, sum_by
+from alh.analysis.verdict import Signal
 from alh.batch import Bools, Floats
+from alh.records import MIXED_TRAFFIC
 
 _OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside the local one
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
 LEAST_OBSERVATIONS = 3
+_LEAST_MEASURED_SHARE = 0.04
 _COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
 
 
@@ -27,6 +32,7 @@ class Levels:
     mean: Floats
     variance: Floats
     count: Floats
+    measured_variance: Floats  # `variance`, before the measure's floor
 
     @classmethod
     def of(cls, cells: Floats, measure: Measure) -> Levels:
@@ -42,12 +48,12 @@ class Levels:
         freedom = np.maximum(pairs[:, 0] - 1, 0).sum(axis=0) / 2
         pooled = (within.sum() + _OVERALL_OBSERVATIONS * overall) / (freedom.sum() + _OVERALL_OBSERVATIONS)
         variance = (within + _PRIOR_OBSERVATIONS * pooled) / (freedom + _PRIOR_OBSERVATIONS)
-        return cls(mean, np.maximum(variance, measure.least_sd**2), count)
+        return cls(mean, np.maximum(variance, measure.least_sd**2), count, variance)
 
 
 def _scatter(moments: Floats) -> Floats:
     """The squares in the linearised variance of a ratio of sums (Cochran, Sampling Techniques, chapter 6)."""
-    _, w, wy, ww, wwy, wwyy = moments
+    _, w, wy, ww, wwy, wwyy = moments[:MOMENTS]
     mean = ratio(wy, w)
     squares: Floats = np.maximum(wwyy - mean * (2 * wwy - mean * ww), 0)
     return squares
@@ -62,28 +68,45 @@ class Series:
     count: Floats
     slow_variance: Floats
     level: Floats
+    measured_share: Floats  # of `variance`; the rest is the measure's floor
 
     def only(self, index: int) -> Series:
-        return Series(*(array[..., index : index + 1] for array in vars(self).values()))
+        return self.take(np.array([index]))
+
+    def take(self, indices: Ints) -> Series:
+        return Series(*(array[..., indices] for array in vars(self).values()))
+
+
+def only_collapses(names: list[str], measure: Measure) -> Bools:
+    """Marks the types whose own prompts move this measure too far for any lesser loss to count."""
+    is_mixed = np.array([name == MIXED_TRAFFIC for name in names], dtype=bool)
+    marked: Bools = measure.collapse_only | (is_mixed & (measure.signal is Signal.ACCEPTANCE_LENGTH))
+    return marked
 
 
 class TypeSums:
     """What is needed to pool any set of types."""
 
-    def __init__(self, history: History, timeline: Timeline, measure: Measure) -> None:
+    def __init__(
+        self, history: History, levels: Levels, timeline: Timeline, measure: Measure, blended: bool
+    ) -> None:
+        """`blended` says that the observations are readings of an engine's counters, and not requests."""
         cells = history.cells()
-        self.levels = levels = Levels.of(cells, measure)
         count, w, wy, ww = (cells[:, moment] for moment in range(4))
-        usable = levels.count >= LEAST_OBSERVATIONS
+        self.names, codes = number([name for name, _ in history.table.keys])
+        usable = (levels.count >= LEAST_OBSERVATIONS) & ~only_collapses(self.names, measure)[codes]
         precision = usable * ratio(w.sum(axis=0), ww.sum(axis=0) * levels.variance)  # for a unit of weight
         unit = np.where(usable, measure.unit(levels.mean), 1)
         weights, losses = precision * w, precision / unit * (wy - levels.mean * w)
         losses += weights * _load_offsets(weights, losses, timeline.loads * measure.load_sd)
         parts = np.array([losses, weights, precision**2 * levels.variance * ww, count * usable])
-        self.names, codes = number([name for name, _ in history.table.keys])
-        by_name = np.argsort(codes, kind="stable")
-        firsts = codes[by_name].searchsorted(np.arange(len(self.names)))
-        self._parts = np.add.reduceat(parts[..., by_name], firsts, axis=-1)
+        self._parts = sum_by(codes, parts)
+        self.blended = blended
+        self.prompts = PromptChanges(cells[:, MOMENTS:], codes, blended)
+        self._parts[0] -= self.prompts.explain(self._parts[0], self._parts[1], measure.prompt_limit)
+        variances = parts[2].sum(axis=0)
+        measured = variances * np.maximum(levels.measured_variance / levels.variance, _LEAST_MEASURED_SHARE)
+        self._measured = np.array([np.bincount(codes, measured), np.bincount(codes, variances)])
         self.counts: Floats = self._parts[3].sum(axis=0)
         self._level_sums = np.bincount(codes, levels.mean * levels.count * usable)
         self._slow_variance = measure.slow_sd**2
@@ -104,11 +127,15 @@ class TypeSums:
             count=count,
             slow_variance=self._slow_variance * (self._common + (1 - self._common) * concentration),
             level=ratio(self._level_sums @ membership, self.counts @ membership),
+            measured_share=ratio(self._measured[0] @ membership, self._measured[1] @ membership, 1.0),
         )
 
-    def screen(self) -> Floats:
+    def screen(self, against_all: bool) -> Floats:
         """Each type's largest z for "later is worse than earlier", with no regard to load or wander."""
-        running = self._parts[:3].cumsum(axis=1)
+        parts = self._parts[:3].copy()
+        if against_all:
+            parts[0] -= parts[1] * ratio(parts[0].sum(axis=1), parts[1].sum(axis=1))[:, None]
+        running = parts.cumsum(axis=1)
         before, after = running[:, :-1], running[:, -1:] - running[:, :-1]
         # The difference of two means, multiplied through by both weights.
         gap = after[0] * before[1] - before[0] * after[1]

@@ -83,3 +83,10 @@ def number(items: Sequence[_Key]) -> tuple[list[_Key], Ints]:
     """The distinct items in order of appearance, and each item's place among them."""
     places = {item: place for place, item in enumerate(dict.fromkeys(items))}
     return list(places), np.fromiter(map(places.__getitem__, items), dtype=np.intp, count=len(items))
+
+
+def sum_by(codes: Ints, amounts: Floats) -> Floats:
+    """Sums over the last axis, for each of the codes that `number` gave."""
+    order = np.argsort(codes, kind="stable")
+    firsts = codes[order].searchsorted(np.arange(codes.max() + 1))
+    return np.add.reduceat(amounts[..., order], firsts, axis=-1)

@@ -26,6 +26,7 @@ _BUSY_SHARE = 1 / 150  # of the requests so far
 _MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets short ones
 _RATE_REQUESTS = 200  # enough to know a rate within 7%
 _RATE_MEMORY_S = 60.0
+_IDLE_GAPS = 10  # a silence of more than this many usual gaps is no part of the rate
 _COLUMNS = (
     "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
     "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
@@ -44,6 +45,18 @@ class Span:
     prompt_rate: float = field(default=0.0, kw_only=True)
     output_rate: float = field(default=0.0, kw_only=True)
 
+    @property
+    def arrivals(self) -> tuple[float, float]:
+        """A number of requests, and the seconds in which they came. No two spans count the same one."""
+        seconds = self.end_s - self.start_s
+        return self.load * seconds, seconds
+
+    @property
+    def request_tokens(self) -> Floats:
+        """The prompt and output tokens of the mean request."""
+        tokens: Floats = np.array([self.prompt_rate, self.output_rate]) / max(self.load, 1e-9)
+        return tokens
+
 
 @dataclass(frozen=True)
 class Tick(Span):
@@ -52,10 +65,22 @@ class Tick(Span):
     requests: Requests
     names: list[str]
     codes: Ints  # each request's type, as an index into `names`
+    quiet_s: float = field(
+        default=0.0, kw_only=True
+    )  # the wait for its first request, unless that was idleness
+
+    @property
+    def arrivals(self) -> tuple[float, float]:
+        return len(self.codes), self.end_s - self.start_s + self.quiet_s
 
     @cached_property
     def ok(self) -> Bools:
         return self.requests.ok
+
+    @cached_property
+    def log_prompt_tokens(self) -> Floats:
+        """Zero where they are unknown."""
+        return np.log(np.fmin(np.fmax(self.requests.prompt_tokens, 1), 2**30))
 
     def by_type(self, amounts: Floats | Bools) -> Floats:
         return np.bincount(self.codes, amounts, len(self.names)).astype(np.float64, copy=False)
@@ -67,6 +92,11 @@ def _held_to_expected_hits(r: Requests) -> Requests:
     if not known.any():
         return r
     return replace(r, cacheable_tokens=np.where(known, r.expected_hit_tokens, r.cacheable_tokens))
+
+
+def _mean_tokens(tokens: Floats) -> float:
+    known = tokens[(tokens > 0) & (tokens < math.inf)]
+    return float(known.mean()) if len(known) else 0.0
 
 
 class Ticker:
@@ -142,13 +172,23 @@ class Ticker:
             requests = Requests.from_columns(
                 {name: np.concatenate([getattr(part, name) for part in self._pending]) for name in _COLUMNS}
             )
-        load = self._rate(requests.observed_at, end_at)
         start_s = self._start_at - self._origin
+        quiet_s = min(self._start_at - self._closed_at, _IDLE_GAPS * start_s / max(self._closed_count, 1))
+        load = self._rate(requests.observed_at, end_at)
         self._closed_count += len(requests)
         self._usual_symptoms.add(self._pending_symptoms, len(requests))
         self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(symptoms.KINDS)
         self._start_at = self._check_at = math.inf
-        return Tick(start_s, end_at - self._origin, load, requests, *number(requests.prompt_type.tolist()))
+        return Tick(
+            start_s,
+            end_at - self._origin,
+            load,
+            requests,
+            *number(requests.prompt_type.tolist()),
+            prompt_rate=load * _mean_tokens(requests.prompt_tokens),
+            output_rate=load * _mean_tokens(requests.output_tokens),
+            quiet_s=quiet_s if self._closed_count > len(requests) else 0.0,
+        )
 
     def _rate(self, times: Floats, end_at: float) -> float:
         """A small tick borrows from the minute before it, unless its own count shows that the rate changed."""

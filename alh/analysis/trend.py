@@ -6,7 +6,7 @@ It takes samples from any source: a tick of requests, or the differences between
 import numpy as np
 
 from alh.analysis import alpha
-from alh.analysis.change import Change
+from alh.analysis.collapse import collapses
 from alh.analysis.groups import Groups
 from alh.analysis.history import History
 from alh.analysis.journal import Journal
@@ -14,19 +14,21 @@ from alh.analysis.look import Look
 from alh.analysis.measures import Measure
 from alh.analysis.policy import Policy
 from alh.analysis.recovery import Recovery
-from alh.analysis.samples import MOMENTS, Sample
+from alh.analysis.samples import MOMENTS, SIZES, Sample
 from alh.analysis.schedule import Schedule
-from alh.analysis.series import LEAST_OBSERVATIONS, Levels
+from alh.analysis.series import LEAST_OBSERVATIONS, Levels, TypeSums, only_collapses
 from alh.analysis.table import ratio
 from alh.analysis.ticks import Span
+from alh.analysis.trend_findings import TrendFindings
 from alh.analysis.tripwire import Tripwire
-from alh.analysis.verdict import Evidence, Finding
-from alh.analysis.wording import some_of
+from alh.batch import Bools
 
 _LEAST_BINS = 4
 _PATIENCE = 1.3  # an unclear shape waits until z is this many times its threshold
 _PATIENCE_ONCE_ALERTED = 2.0
 _MAX_NAMED_PER_LOOK = 12  # keeps one look short
+_PEAK_Z = 4.0
+_GROSS_PEAK_Z = 6.0
 _SMALL_FLEET = 8
 _ENOUGH_SCRAPES = 60  # new readings that are always worth a look
 
@@ -34,21 +36,28 @@ _ENOUGH_SCRAPES = 60  # new readings that are always worth a look
 class Trend:
     def __init__(self, measure: Measure, policy: Policy, journal: Journal, source: str | None = None) -> None:
         """`source` names the engine, where the samples come from its metrics and not from traffic."""
-        self.measure = measure
         self.ruled_out: dict[str, float] = {}  # for each hot type, the drift that would have been caught
         # Losses that neither alerted nor were explained, by type (None for all), each with what to do.
         self.unexplained: dict[str | None, str] = {}
-        self._history = History(MOMENTS)
+        self._history = History(MOMENTS + SIZES)
         self._policy = policy
-        self._journal = journal
         self._source = source
         self._schedule = Schedule() if source is None else Schedule(_ENOUGH_SCRAPES)
         self._recovery = Recovery(journal, self._history, source)
+        self._findings = TrendFindings(measure, journal, self._recovery, source)
         self._load = 0.0
         self._rivals = 1
         self._reset_s = 0.0
         self._backlog = False
         self._tripwire: Tripwire | None = None
+
+    @property
+    def measure(self) -> Measure:
+        return self._findings.measure
+
+    @measure.setter
+    def measure(self, measure: Measure) -> None:
+        self._findings.measure = measure
 
     def reset(self, at_s: float) -> None:
         """The engine restarted, or its cache was emptied."""
@@ -59,7 +68,7 @@ class Trend:
         """`rivals` is how many trends like this one share the false-alarm rate."""
         self._load, self._rivals = span.load, rivals
         self._recovery.add(span, sample, self.measure)
-        self._history.add(span, sample.keys, sample.moments, self._reset_s)
+        self._history.add(span, sample.keys, sample.with_sizes(span), self._reset_s)
         jolted = self._tripwire is not None and self._tripwire.is_tripped(self._history.newest())
         if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted or self._backlog):
             self._judge(span.end_s, last=False)
@@ -71,21 +80,33 @@ class Trend:
 
     @property
     def _reported(self) -> set[str | None]:
-        """The types with an open finding; None stands for a group, or for the engine."""
-        return {f.prompt_type for f in self._journal.about(self.measure.signal, self._source or None)}
+        return self._findings.reported
 
     def _judge(self, now_s: float, last: bool) -> None:
         self._backlog = False
-        if len(self._history.order) < _LEAST_BINS or self._history.most_observations < LEAST_OBSERVATIONS:
+        history, measure = self._history, self.measure
+        if len(history.order) < 2 or history.most_observations < LEAST_OBSERVATIONS:
             return
-        if self._is_flat():
-            self._schedule.nearness = 0.0
-            self._set_tripwire(Levels.of(self._history.cells(), self.measure))
-            return
+        chance = alpha.at_look(self._policy, measure.alpha_part, self._schedule.spans) / self._rivals
+        levels = Levels.of(history.cells(), measure)
+        if measure.collapse is not None:
+            for collapse in collapses(history, levels, measure, chance):
+                self._findings.collapse(collapse, now_s)
+        followed = ~only_collapses([name for name, _ in history.table.keys], measure)
+        can_fit = len(history.order) >= _LEAST_BINS and (levels.count[followed] >= LEAST_OBSERVATIONS).any()
+        if can_fit and not self._is_flat():
+            self._look(levels, chance, now_s, last)
+        else:
+            self._schedule.nearness, self.unexplained = 0.0, {}
+        self._set_tripwire(levels)
+
+    def _look(self, levels: Levels, chance: float, now_s: float, last: bool) -> None:
         named = {name for name in self._reported if name is not None}
-        chance = alpha.at_look(self._policy, self.measure.alpha_part, self._schedule.spans)
-        look = Look(self._history, self.measure, named, chance / self._rivals, with_resets=self._reset_s > 0)
-        self.ruled_out = look.ruled_out()
+        timeline = self._history.timeline()
+        sums = TypeSums(self._history, levels, timeline, self.measure, blended=self._source is not None)
+        look = Look(sums, timeline, self.measure, named, chance, with_resets=self._reset_s > 0)
+        self.ruled_out, self.unexplained = look.ruled_out(), {}
+        look.allow_for_noise(self._pending(look, nameable=True))
 
         rows = [row for row in look.worse_types() if look.singles[row] not in named]
         if len(rows) > _MAX_NAMED_PER_LOOK and not last:
@@ -94,26 +115,68 @@ class Trend:
             self._consider(look, row, now_s, last)
         if not self._reported and (group := look.worse_group()) is not None:
             self._consider(look, group, now_s, last)
-        self._note_load(look)
-        self._plan_next(look)
+        if not self._reported and not self.measure.leaks_only:
+            self._judge_peaks(look, now_s, last)
+        self._findings.note_prompts(look)
+        # Once the alarm is up, naming further types is less pressing.
+        nearness = look.nearness(self._pending(look, nameable=not self.measure.engine_wide))
+        self._schedule.nearness = nearness * (0.6 if self._reported else 1)
+
+    def _pending(self, look: Look, nameable: bool) -> Bools:
+        """The rows that could still raise an alert."""
+        reported = self._reported
+        pending = np.full(len(look.strength), not reported)
+        if nameable:
+            pending[: len(look.singles)] = [name not in reported for name in look.singles]
+        return pending
 
     def _consider(self, look: Look, row: int, now_s: float, last: bool) -> None:
         if not (change := look.change(row)):
             return
-        if change.at_new_load and not look.differs_from_the_rest(row):
+        if change.load_rise is not None and not look.differs_from_the_rest(row):
             if last:
-                self.ruled_out = {}
-                self._journal.note(
-                    f"{self._subject(look, row)}: {change.describe(self.measure)} The load has not been this "
-                    "high before and has not come down since, so it may be the cause.",
-                    topic=f"new load {self.measure.signal} {self._source}",
-                )
+                self._leave_to_load(look, row, change.describe(self.measure), change.loss, change.load_rise)
             return
         # A finding keeps its shape, so an unclear one waits. That of a group only heralds its members' own.
         is_herald = row < 0 and row != Groups.ALL
         patience = _PATIENCE_ONCE_ALERTED if self._reported else _PATIENCE
-        if change.clear or last or is_herald or look.strength[row] >= patience:
-            self._report(look, row, change, now_s)
+        if change.clear or last or is_herald or max(look.strength[row], look.sharpness[row]) >= patience:
+            self._findings.change(look, row, change, now_s, self._load)
+
+    def _judge_peaks(self, look: Look, now_s: float, last: bool) -> None:
+        """A look fits away whatever follows load. This asks whether that much may."""
+        measure = self.measure
+        rows = [Groups.ALL, *(range(look.groups.hot) if len(look.singles) > 1 and measure.worse < 0 else ())]
+        for row in rows:
+            may_be_gross = np.ptp(look.fitted.load_curve[row]) > measure.dip_limit / 4
+            if not (last or may_be_gross) or not (peaks := look.peaks(row)):
+                continue
+            if peaks.loss < max(_PEAK_Z * peaks.error, measure.min_effect / 2):
+                continue
+            limit = measure.dip_limit if peaks.came_back else measure.load_limit
+            if measure.share(peaks.loss, peaks.values(measure)[0]) >= limit:
+                if peaks.loss >= _GROSS_PEAK_Z * peaks.error and peaks.loss >= measure.min_effect:
+                    self._findings.peaks(look, row, peaks, now_s)
+                    if row == Groups.ALL:
+                        return
+            elif peaks.came_back:
+                if row == Groups.ALL and measure.worse < 0:
+                    self._findings.note_dip(peaks)
+            elif last and peaks.lasts and peaks.loss >= measure.min_effect and None not in self.unexplained:
+                self._leave_to_load(look, row, peaks.describe(measure), peaks.loss, peaks.rise)
+
+    def _leave_to_load(self, look: Look, row: int, what: str, loss: float, rise: float) -> None:
+        """A loss came with a rise in log load, and the load has not come down to show whether it goes."""
+        what = f"{self._findings.subject(look, row)}: {what}"
+        # Requests are expected to take longer, and to hold more memory, under more load.
+        if self.measure.worse > 0 and (self.measure.leaks_only or loss <= self.measure.elasticity * rise):
+            self._findings.note(f"{what} That is no more than a higher load may explain.", "load")
+        else:
+            self.ruled_out = {}
+            self.unexplained[look.singles[row] if row >= 0 else None] = (
+                f"{what} It came with more load and has not gone. Go on until the load is back where it was, "
+                "or repeat the run at a steady load."
+            )
 
     def _is_flat(self) -> bool:
         """Most of a fleet's series never move by their minimum effect, and need no fit."""
@@ -123,62 +186,9 @@ class Trend:
         means = ratio(sums, weights)[weights > 0]
         return bool(np.ptp(means) < self.measure.min_effect * abs(self.measure.unit(means.max())))
 
-    def _plan_next(self, look: Look) -> None:
-        reported = self._reported
-        pending = np.full(len(look.strength), not reported)
-        if not self.measure.engine_wide:
-            pending[: len(look.singles)] = [name not in reported for name in look.singles]
-        # Once the alarm is up, naming further types is less pressing.
-        self._schedule.nearness = look.nearness(pending) * (0.6 if reported else 1)
-        self._set_tripwire(look.sums.levels)
-
     def _set_tripwire(self, levels: Levels) -> None:
         if not self.measure.hold_s:
             reported = self._reported
             silent = self._source is not None and bool(reported)  # an engine has only the one series
             watched = [not silent and name not in reported for name, _ in self._history.table.keys]
             self._tripwire = Tripwire(levels, np.array(watched), self.measure)
-
-    def _report(self, look: Look, row: int, change: Change, now_s: float) -> None:
-        members = look.members(row)
-        follows_volume = look.follows_volume(row)
-        volume = " Busier types lose more." if follows_volume else ""
-        finding = Finding(
-            signal=self.measure.signal,
-            prompt_type=members[0] if row >= 0 else None,
-            shape=change.shape,
-            alerted_at_s=now_s,
-            baseline=change.baseline,
-            current=change.current,
-            message=f"{self._subject(look, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
-            evidence=Evidence.TRAFFIC if self._source is None else Evidence.METRICS,
-            onset_s=change.onset_s,
-            rate_per_hour=change.rate_per_hour,
-            rate_interval=change.rate_interval,
-            follows_volume=follows_volume,
-            source=self._source or None,
-        )
-        self._journal.report(finding)
-        if look.fitted.load_cost[row] < change.loss / 4:
-            self._recovery.expect(finding, members, 0.0, 0.0)
-        else:
-            self._recovery.expect(finding, members, self._load, float(look.fitted.load_curve[row, -1]))
-
-    def _subject(self, look: Look, row: int) -> str:
-        if self._source is not None:
-            return self._source or "The engine"
-        members = look.members(row)
-        if row >= 0:
-            return members[0]
-        is_all = len(members) == len(look.sums.by_volume())
-        return "All traffic" if is_all else f"Some of {some_of(sorted(members))}"
-
-    def _note_load(self, look: Look) -> None:
-        cost, error = look.fitted.load_cost[Groups.ALL], look.fitted.load_cost_error[Groups.ALL]
-        is_dip = self.measure.worse < 0 and cost > max(4 * error, self.measure.min_effect / 2)
-        if is_dip and self._source is None:
-            self._journal.note(
-                f"The {self.measure.label} dips by about {cost:.1%} at peak load and comes back at low load. "
-                "That is not drift.",
-                topic=f"load {self.measure.signal}",
-            )

@@ -87,7 +87,7 @@ def test_a_restart_that_cures_a_drift_is_reported():
 @pytest.mark.parametrize(
     "changes",
     [
-        pytest.param({"load_cycle_h": 4, "acceptance": lambda a: 1 - 0.1 * a.load**4}, id="load only climbs"),
+        pytest.param({"load_cycle_h": 4}, id="load only climbs, and latency with it"),
         pytest.param(
             {"load_cycle_h": 2, "peak_rate": 16, "acceptance": lambda a: 1 - 0.08 * (a.load > 0.8)},
             id="a cliff at a load not seen before",
@@ -111,14 +111,14 @@ def test_a_dip_at_peak_load_is_a_note():
     assert any("at peak load" in note for note in verdict.notes)
 
 
-def test_a_loss_at_a_new_load_is_a_note_until_it_outlasts_the_load():
+def test_a_loss_at_a_new_load_is_unchecked_until_it_outlasts_the_load():
     made = replace(SMALL, peak_rate=30, load_cycle_h=2, acceptance=lambda a: 1 - 0.12 * (a.hours > 0.6))
     columns = {name: made.columns(1)[name] for name in ("timestamp", "spec_steps", "accepted_tokens")}
     climbing = judge(
         {name: column[columns["timestamp"] < EPOCH + 0.8 * HOUR] for name, column in columns.items()}
     )
-    assert (climbing.verdict, climbing.ruled_out_loss) == ("pass", None)
-    assert any("load has not been this high" in note for note in climbing.notes)
+    assert (climbing.verdict, climbing.ruled_out_loss) == ("inconclusive", None)
+    assert "came with more load" in climbing.summary
     assert found(judge(columns)) == {(AL, None, "step")}
 
 

@@ -69,13 +69,13 @@ def signals(records):
     return {finding.signal for finding in verdict_of(records).findings}
 
 
-def test_moving_hits_and_lengths_raise_nothing_though_they_would_in_a_plain_log(moving):
+def test_moving_hits_and_lengths_raise_nothing_and_take_a_new_baseline_in_a_plain_log(moving):
     records = Server(60_000).replay(moving)
     assert verdict_of(records).verdict == "pass"
     for record in records:
         msgspec.structs.force_setattr(record, "expected_hit_tokens", None)
         msgspec.structs.force_setattr(record, "prompt_type", "other")
-    assert signals(records) == {"cache_hit_rate", "acceptance_length"}
+    assert any("new baseline" in note for note in verdict_of(records).notes)
 
 
 def test_a_cache_that_stops_hitting_and_drafts_that_get_worse_alert(moving):
@@ -109,7 +109,7 @@ def test_real_prompts_of_one_type_are_followed_in_traffic_only_on_request(tmp_pa
 def test_a_change_of_subject_among_mixed_prompts_raises_nothing():
     verdict = verdict_of(real_traffic(lambda n: {"spec_steps": 20, "accepted_tokens": 50 if n < 500 else 20}))
     assert verdict.verdict == "pass"
-    assert any("only its sentinels" in note for note in verdict.notes)
+    assert any("only a collapse" in note for note in verdict.notes)
 
 
 @pytest.mark.parametrize(

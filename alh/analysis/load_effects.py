@@ -1,0 +1,165 @@
+"""What load explains of a loss. No curve can be extrapolated past a knee, so these ask nothing of the fit."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from alh.analysis.history import Timeline
+from alh.analysis.measures import Measure
+from alh.analysis.series import Series
+from alh.batch import Bools, Floats
+
+_WELL_BEFORE = 0.65  # of the time up to the change
+_LIKE_LOAD = 1.02
+_MORE_TOKENS = math.log(1.2)
+_RATE_Z = 3.0
+_KNOWN_RATE = 1 / 12  # a standard error in log rate, beside the loss, that the fit can be trusted with
+_UNDOUBTED_LOSS = math.log(1.53)  # is held back only by a rise that was seen, of at least...
+_SEEN_RISE = 0.4  # ...this much of the loss
+_LEAST_RANGE = math.log(1.15)  # of the load
+_RARE = 0.03  # of the run, at either end of that range
+_PEAK, _TROUGH = 0.75, 0.35  # of that range
+_KNOWN_LOAD_Z = 5.0
+_RETURN_Z = 2.0
+_EASED = 0.1  # of the load's range, and of the loss
+_RECENT = 0.05  # of the run
+
+
+def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: Measure) -> float | None:
+    """The rise in log load that may be the cause of a change with this profile; None where load is not.
+
+    It may be if the rate has never been so high, if too few requests came to tell that it did not rise, or if
+    requests grew by enough.
+    """
+    changed = np.flatnonzero(profile >= 0.5)
+    first_s = timeline.start_s[0]
+    # A slow climb cannot be told from a plateau over a short stretch, so the last part of it does not count.
+    earlier = timeline.start_s <= first_s + _WELL_BEFORE * (timeline.start_s[changed[0]] - first_s)
+    latest = changed[-3:]
+    losses, counts = series.loss[:, 0], series.count[:, 0]
+
+    def means(values: Floats, weights: Floats) -> tuple[float, float]:
+        before, now = (np.average(values[bins], weights=weights[bins] + 1e-9) for bins in (earlier, latest))
+        return float(before), float(now)
+
+    loss_before, loss_now = means(losses, counts)
+    level = measure.value(float(series.level[0]), loss_before)
+    if measure.share(loss_now - loss_before, level) >= measure.load_limit:
+        return None
+    rate_before, rate_now = means(timeline.rate, timeline.end_s - timeline.start_s)
+    is_new_rate = rate_now > _LIKE_LOAD * max(rate_before, float(timeline.peak_rate[earlier].max()))
+    if measure.leaks_only:
+        return math.log(rate_now / rate_before) if is_new_rate else None
+
+    loss = _slope(losses, profile, counts)
+    rise, error = _rate_rise(timeline, profile)
+    if error > _KNOWN_RATE * loss / measure.elasticity:
+        if loss >= _UNDOUBTED_LOSS and rise < _SEEN_RISE * loss:
+            return None
+        if loss < measure.elasticity * (rise + _RATE_Z * error):
+            return rise + _RATE_Z * error
+    if is_new_rate and rise > error:
+        return max(rise, math.log(rate_now / rate_before))
+    for sizes in np.log(timeline.request_tokens).T:
+        # By medians, since a few huge answers are no load that lasts.
+        before, now = (_quantile(sizes[bins], timeline.arrivals[bins], 0.5) for bins in (earlier, changed))
+        if now - before > _MORE_TOKENS and loss < measure.elasticity * (now - before + rise):
+            return now - before + rise
+    return None
+
+
+def _slope(values: Floats, profile: Floats, weights: Floats) -> float:
+    centred = profile - np.average(profile, weights=weights + 1e-9)
+    return float(weights * centred @ values) / max(float(weights @ centred**2), 1e-9)
+
+
+def _rate_rise(timeline: Timeline, profile: Floats) -> tuple[float, float]:
+    """How far the log of the request rate rose along a profile, and the standard error if arrivals are Poisson."""
+    requests, seconds = timeline.arrivals, timeline.arrivals_s
+    rise = 0.0
+    for _ in range(5):  # Newton's method
+        expected = seconds * np.exp(rise * profile)
+        expected *= requests.sum() / expected.sum()
+        centred = profile - expected @ profile / expected.sum()
+        information = max(expected @ centred**2, 1e-9)
+        rise += float(np.clip(requests @ centred / information, -1, 1))
+    return rise, 1 / math.sqrt(information)
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """A series at its highest load, beside its lowest."""
+
+    level: float
+    trough_loss: float
+    loss: float  # on top of `trough_loss`
+    error: float
+    rise: float  # in log load
+    rate: float  # requests a second, at the peaks
+    first_s: float  # when the load was first that high
+    came_back: bool  # the loss went when the load fell
+    lasts: bool  # it is still there, and not going as the load goes
+
+    def values(self, measure: Measure) -> tuple[float, float]:
+        """At low load and at high."""
+        return measure.value(self.level, self.trough_loss), measure.value(
+            self.level, self.trough_loss + self.loss
+        )
+
+    def describe(self, measure: Measure) -> str:
+        moved = f"{measure.label} {'rose' if measure.worse > 0 else 'fell'} from"
+        return f"{moved} {measure.show_change(*self.values(measure))} at {math.exp(self.rise):.1f} times the load."
+
+
+def at_peaks(series: Series, timeline: Timeline, inflation: float) -> Peaks | None:
+    """By whichever of requests, prompt tokens and output tokens a second shows the clearest loss."""
+    rates = np.maximum(timeline.arrivals, 0.5) / timeline.arrivals_s
+    loads = np.log([rates, *(rates * timeline.request_tokens.T)])
+    found = [peaks for load in loads if (peaks := _at_peaks_of(load, series, timeline, inflation))]
+    return max(found, key=lambda peaks: peaks.loss / peaks.error, default=None)
+
+
+def _at_peaks_of(load: Floats, series: Series, timeline: Timeline, inflation: float) -> Peaks | None:
+    seconds, weights = timeline.arrivals_s, 1 / series.variance[:, 0]
+    low, high = (_quantile(load, seconds, share) for share in (_RARE, 1 - _RARE))
+    if high - low < _LEAST_RANGE:
+        return None
+    peak, trough = load >= low + _PEAK * (high - low), load <= low + _TROUGH * (high - low)
+    # Of many narrow bins, some are busy or quiet by chance.
+    is_known = (high - low) * np.sqrt(timeline.arrivals) >= _KNOWN_LOAD_Z
+    peak, trough = peak & is_known, trough & is_known
+    if not (peak.any() and trough.any()):
+        return None
+    rise = np.average(load[peak], weights=seconds[peak]) - np.average(load[trough], weights=seconds[trough])
+
+    def mean(bins: Bools) -> tuple[float, float]:
+        total = max(float(weights[bins].sum()), 1e-12)
+        variance = inflation * (1 / total + float(series.slow_variance[0]))
+        return float(weights[bins] @ series.loss[bins, 0]) / total, variance
+
+    (at_peak, peak_variance), (at_trough, trough_variance) = mean(peak), mean(trough)
+    loss = at_peak - at_trough
+    passed, passed_variance = mean(peak & (trough[::-1].cumsum()[::-1] > 0))
+    after, after_variance = mean(trough & (peak.cumsum() > 0))
+    recent = timeline.end_s >= timeline.end_s[-1] - _RECENT * seconds.sum()
+    now, now_variance = mean(recent)
+    has_eased = np.average(load[recent], weights=seconds[recent]) < high - _EASED * (high - low)
+    is_going = has_eased and at_peak - now > max(_EASED * loss, _RETURN_Z * math.sqrt(now_variance))
+    return Peaks(
+        level=float(series.level[0]),
+        trough_loss=at_trough,
+        loss=loss,
+        error=math.sqrt(peak_variance + trough_variance),
+        rise=float(rise),
+        rate=float(timeline.arrivals[peak].sum() / seconds[peak].sum()),
+        first_s=float(timeline.start_s[peak.argmax()]),
+        came_back=passed - after > max(loss / 2, _RETURN_Z * math.sqrt(passed_variance + after_variance)),
+        lasts=now - at_trough > loss / 2 and not is_going,
+    )
+
+
+def _quantile(values: Floats, weights: Floats, share: float) -> float:
+    order = np.argsort(values)
+    running = weights[order].cumsum()
+    return float(values[order[running.searchsorted(share * running[-1])]])
