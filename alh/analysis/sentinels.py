@@ -64,6 +64,11 @@ class Sentinels:
         return list(self._types)
 
     @property
+    def compared_names(self) -> list[str]:
+        """Those that also have a later reading."""
+        return [name for name, track in self._types.items() if track.recent]
+
+    @property
     def were_compared(self) -> bool:
         return any(track.latest for track in self._types.values())
 

@@ -26,7 +26,9 @@ def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
 
 def check_same_plan(before: RunInfo, now: RunInfo, target: Target) -> list[str]:
     """Refuses a change to what is sent, and returns notices of changes to what receives it."""
-    if difference := replace(before, workload=with_new_defaults(before.workload)).differs_from(now):
+    # Its file is as it was, so the policy can differ only by a default that changed. The stored one holds.
+    stored = with_new_defaults(before.workload) | {"policy": now.workload.get("policy")}
+    if difference := replace(before, workload=stored).differs_from(now):
         raise UsageError(f"cannot go on with this run: {difference}. Put that back, or start a new run")
     if target.launches not in (None, EMBEDDED, VLLM) and _without_port(before) != _without_port(now):
         raise UsageError(f"cannot go on with this run: the command in {target.engine} has changed")

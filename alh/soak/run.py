@@ -6,9 +6,11 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import uvloop
+from msgspec import convert
 
 from alh import __version__
 from alh.analysis.detector import Detector
+from alh.analysis.policy import Policy
 from alh.analysis.verdict import Verdict
 from alh.analyze import load_baseline
 from alh.durations import format_duration
@@ -119,7 +121,7 @@ class _Soak:
     async def _record(self, fit: Fit, info: RunInfo, outlets: Outlets) -> SoakResult:
         options, earlier, clock = self._options, self._earlier, fit.server.transport.clock
         outlets.describe(model=info.model, workload=info.workload_name)
-        detector, progress, stopped_at = self._detector(fit, info), Progress(), info.started_at
+        detector, progress, stopped_at = self._detector(info), Progress(), info.started_at
         if earlier:
             self._display.phase("reading the records so far")
             stopped_at = await replay(earlier, detector, progress, outlets) or stopped_at
@@ -146,13 +148,13 @@ class _Soak:
                 raise UsageError(f"{error}. `alh analyze {options.out}` judges the run so far") from None
             return SoakResult(to.finish(), info, interrupted=not progress.finished)
 
-    def _detector(self, fit: Fit, info: RunInfo) -> Detector:
+    def _detector(self, info: RunInfo) -> Detector:
         options = self._options
         path = kept_baseline(options.out) if self._earlier else options.baseline
         baseline = load_baseline(path, info) if path else None
         if path and not self._earlier:
             keep_baseline(options.out, path)
-        return Detector(fit.plan.spec.policy, baseline)
+        return Detector(convert(info.workload["policy"], Policy), baseline)
 
     def _note_resumption(self, log: Logbook, stopped_at: float) -> None:
         gap, done = format_duration(log.clock.now() - stopped_at), format_duration(log.progress.traffic_s)

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.analysis.policy import Policy
-from alh.records import Event, EventKind, Pulse, RequestRecord, Role
+from alh.records import REFUSED, Event, EventKind, Pulse, RequestRecord, Role
 from tests.analysis.replicas import DOWN, IDLE, RESTART, after, alerts, gaps, replica
 from tests.analysis.soaks import START, Server, Soak, verdict_of
 
@@ -119,6 +119,12 @@ def test_sentinels_that_fail_are_errors(fails, expected):
 
 def test_sentinels_that_have_just_begun_to_fail_are_unchecked():
     assert gaps(verdict_of(replica(10) + sentinels(10, lambda s: s > 590), WATCH)) == {("errors", "bot")}
+
+
+def test_a_type_whose_sentinels_are_refused_is_unchecked():
+    refused = [replace(record, error=REFUSED) for record in sentinels(10, lambda _: True)]
+    verdict = verdict_of(replica(10) + refused, WATCH)
+    assert (verdict.verdict, gaps(verdict)) == ("inconclusive", {("errors", "bot")})
 
 
 def test_a_replica_that_is_down_pages_once_though_its_sentinels_fail():

@@ -59,6 +59,7 @@ class Errors(Check):
         self._mistaken_in_a_row = 0
         self._sentinels: dict[str | None, _Tries] = {}  # None: all of a soak's
         self._sentinel_failures = 0
+        self._refused_types: set[str] = set()
         self._engines: dict[str, _Counted] = {}
 
     def add(self, tick: Tick) -> None:
@@ -81,6 +82,9 @@ class Errors(Check):
         match seen:
             case Event(kind=EventKind.ENGINE_EXITED):
                 self._report(now_s, seen.message or "The engine exited.", Evidence.ENGINE, onset_s=now_s)
+            case RequestRecord(role=Role.SENTINEL | Role.WARMUP) if (seen.error or "").startswith(REFUSED):
+                if not self._run.is_soak:  # a soak's traffic covers the type
+                    self._refused_types.add(seen.prompt_type)
             case RequestRecord(role=Role.SENTINEL | Role.WARMUP) if self._counts(seen):
                 self._take_sentinel(seen.prompt_type, seen.error, now_s)
                 if self._run.is_soak:
@@ -99,7 +103,7 @@ class Errors(Check):
         _, named, replica = sentinel.prompt_type.partition("@")
         fleet = self._run.fleet
         is_down = replica.partition(" ")[0] in fleet.failing if named else bool(fleet.failing)
-        return not sentinel.error.startswith(REFUSED) and (self._run.is_soak or not is_down)
+        return self._run.is_soak or not is_down
 
     def _take_sentinel(self, name: str | None, error: str | None, now_s: float) -> None:
         if name not in self._sentinels and len(self._sentinels) > MAX_KEYS:
@@ -154,6 +158,9 @@ class Errors(Check):
             yield self._traffic_coverage(int(run.tally[Sum.SENT]))
         if run.watches_metrics:
             yield from map(self._engine_coverage, run.fleet.engines.values())
+        for refused in sorted(self._refused_types.difference(run.sentinels.compared_names)):
+            detail = "The replica refuses its sentinels. Its log says why; mend that prompt, or leave it out."
+            yield unchecked(self.signal, detail, prompt_type=refused)
         hot = run.tally.hot_types()
         for name, seen in self._sentinels.items():
             if name is not None and seen.in_a_row > 1 and (name in hot or not run.is_soak):

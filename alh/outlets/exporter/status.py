@@ -41,7 +41,8 @@ class StatusMetrics:
         # A failed scrape, or a sentinel that got no answer, shows nothing of the server.
         answered_at = requests.observed_at[requests.has_role(Role.TRAFFIC) | (requests.ok & ~unsent)]
         scraped_at = (scrape.observed_at for scrape in batch.scrapes if not scrape.error)
-        self._last_evidence_at = max(self._last_evidence_at, float(answered_at.max(initial=0)), *scraped_at)
+        newest_at = max(self._last_evidence_at, float(answered_at.max(initial=0)), *scraped_at)
+        self._last_evidence_at = min(newest_at, time.time())  # after a clock jump, records run ahead of it
 
     def mark_judged(self) -> None:
         self._last_judged_at = time.time()

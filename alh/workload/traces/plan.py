@@ -26,8 +26,9 @@ _SETTLE_S = 1.0
 _SMALLEST_CACHE_TOKENS = 32_768
 _UNKNOWN_BLOCK_TOKENS = 128
 _LOST_BLOCKS = 2  # a hit is whole blocks, and EAGLE drops the last
-# The detector compares these at a like rate of requests, and a trace's requests differ a thousandfold in cost.
-_FOLLOW_TOKENS = (Signal.TIME_TO_FIRST_TOKEN, Signal.TIME_PER_OUTPUT_TOKEN, Signal.PREEMPTIONS)
+# A trace comes in bursts of requests that differ a thousandfold in cost, and the queue that those leave lasts.
+_FOLLOW_QUEUE = (Signal.TIME_TO_FIRST_TOKEN, Signal.PREEMPTIONS)
+_GROSS_SLOWDOWN = 2.0  # of a decode step, which a burst slows far less
 
 
 class TracePlan:
@@ -121,8 +122,11 @@ class TracePlan:
         if not (arrivals.is_paced or self._sample.has_times):
             arrivals = structs.replace(arrivals, clients=_UNTIMED_CLIENTS)
         if not self._settings.judge_latency:
+            slowdown = max(policy.minimum_effect.time_per_output_token, _GROSS_SLOWDOWN)
             policy = structs.replace(
-                policy, warn_only=tuple(dict.fromkeys(policy.warn_only + _FOLLOW_TOKENS))
+                policy,
+                warn_only=tuple(dict.fromkeys(policy.warn_only + _FOLLOW_QUEUE)),
+                minimum_effect=structs.replace(policy.minimum_effect, time_per_output_token=slowdown),
             )
         if self._sample.is_real and policy.sentinels_only is None:
             # A file has its prompts in no random order, and a single one may draft three times as well as the rest.

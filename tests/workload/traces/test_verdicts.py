@@ -92,6 +92,18 @@ def test_a_trace_that_hardly_tests_the_cache_says_so(moving):
     assert any("sure to hit" in note for note in verdict_of(Server(60_000).replay(moving, 50)).notes)
 
 
+@pytest.mark.parametrize(("slowdown", "expected"), [(1, set()), (5, {"time_per_output_token"})])
+def test_a_traces_bursts_raise_nothing_and_a_gross_slowdown_alerts(moving, slowdown, expected):
+    def timed(n):
+        step_s = 0.01 * (2.5 if n % 300 > 200 else 1) * (slowdown if n > 1000 else 1)
+        return {"ttft_s": 100 * step_s**2, "latency_s": 100 * step_s**2 + 39 * step_s, "output_tokens": 40}
+
+    records = [RequestRecord(timestamp=START + n, **timed(n)) for n in range(1790)]
+    assert {
+        finding.signal for finding in verdict_of(records, plan_of(moving).spec.policy).findings
+    } == expected
+
+
 def real_traffic(change, name=MIXED_TRAFFIC):
     return [
         RequestRecord(timestamp=START + n, prompt_type=name, latency_s=0.1, **change(n)) for n in range(1000)
