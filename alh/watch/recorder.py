@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from alh.analysis.detector import Detector
 from alh.analysis.verdict import Finding, Verdict
 from alh.batch import Batch
+from alh.error_kind import error_kind
 from alh.outlets.alerts import Subject
 from alh.outlets.session import Outlets
 from alh.records import Event, EventKind, Record
@@ -27,6 +28,15 @@ def _by_subject(findings: Iterable[Finding]) -> dict[Subject, Finding]:
     return {Subject.of(finding): finding for finding in findings}
 
 
+def _recall(store: WatchStore, key: str) -> list[Finding]:
+    """Alerts that 0.1.0 stored may end in a server's own words, which must not be sent again."""
+    findings = []
+    for finding in store.recall(key, list[Finding]) or []:
+        start, last, error = finding.message.partition(" The last: ")
+        findings.append(replace(finding, message=start + last + error_kind(error)) if last else finding)
+    return findings
+
+
 class Recorder:
     """Until `go_live`, records are history: an alert that ends within it is announced to no one."""
 
@@ -34,13 +44,13 @@ class Recorder:
         self.store = store
         self.display = display
         self.newest_at: float | None = None  # the time of the newest record that has been judged
-        self.open_alerts = store.recall(_OPEN, list[Finding]) or []
+        self.open_alerts = _recall(store, _OPEN)
         self._detector = detector
         self._outlets = outlets
         self._is_live = False
         self._pending: list[Record] = []
         self._early_notes: deque[str] = deque(maxlen=_EARLY_NOTES)  # with no record to date them by
-        self._announced = self._delivered = _by_subject(store.recall(_DELIVERED, list[Finding]) or [])
+        self._announced = self._delivered = _by_subject(_recall(store, _DELIVERED))
         self._said_thinned = False
 
     async def resume(self) -> None:

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh import api
+from alh.records import RequestRecord, Role, Scrape
 from tests.store.sample_runs import store, traffic
 
 ERROR = "HTTP 500: cannot render 'my salary is'"
@@ -19,3 +20,9 @@ def test_no_report_quotes_a_stored_error(tmp_path, failures):
     texts = [msgspec.json.encode(verdict).decode(), *(path.read_text() for path in files.values())]
     assert not any("salary" in text for text in texts)
     assert failures == 1 or all("HTTP 500" in text for text in texts)
+
+
+def test_nor_does_a_page_about_a_watchs_sentinels(tmp_path):
+    failed = [RequestRecord(timestamp=at, role=Role.SENTINEL, error=ERROR) for at in range(1, 99)]
+    [finding] = api.analyze(store(tmp_path, [Scrape(observed_at=0), *failed])).findings
+    assert finding.message.endswith("The last: HTTP 500")

@@ -74,8 +74,7 @@ class Errors(Check):
         self._mistaken_in_a_row = (self._mistaken_in_a_row + int(mistaken.sum())) * is_mostly_mistaken
         taken = ~(refused | mistaken)
         if (failed := taken & ~tick.ok).any():
-            last = tick.requests.error[failed][-1]
-            self._traffic.example = last if is_soak else error_kind(last)
+            self._traffic.example = self._printable(tick.requests.error[failed][-1])
         self._traffic.add_requests(tick, taken, failed)
 
     def take(self, seen: Observation, now_s: float) -> None:
@@ -86,13 +85,18 @@ class Errors(Check):
                 if not self._run.is_soak:  # a soak's traffic covers the type
                     self._refused_types.add(seen.prompt_type)
             case RequestRecord(role=Role.SENTINEL | Role.WARMUP) if self._counts(seen):
-                self._take_sentinel(seen.prompt_type, seen.error, now_s)
+                error = seen.error and self._printable(seen.error)
+                self._take_sentinel(seen.prompt_type, error, now_s)
                 if self._run.is_soak:
-                    self._take_sentinel(None, seen.error, now_s)
+                    self._take_sentinel(None, error, now_s)
             case Interval() if not self._run.is_soak:
                 self._take_interval(seen)
             case Departure():
                 self._engines.pop(seen.engine.name, None)
+
+    def _printable(self, error: str) -> str:
+        """Only a soak knows whether its server has seen a user's text, and stores its words if not."""
+        return error if self._run.is_soak else error_kind(error)
 
     def _counts(self, sentinel: RequestRecord) -> bool:
         if self._run.is_soak and sentinel.role is Role.WARMUP:
