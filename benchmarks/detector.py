@@ -1,4 +1,5 @@
-"""Measures the detector's false alarms and delay beside two simpler rules, on simulated twelve-hour runs.
+"""Measures the detector's false alarms and delay beside two simpler rules, on simulated twelve-hour runs,
+and then on shorter runs of messy traffic.
 
 Prints Markdown tables, and exits 1 if a target is missed.
 """
@@ -7,21 +8,26 @@ import argparse
 import math
 import os
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing import get_context
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
 from alh.analysis.table import number
-from alh.analysis.verdict import Finding, Shape, Signal
+from alh.analysis.verdict import Finding, Outcome, Shape, Signal
 from alh.batch import Floats
+from benchmarks.detector_mess import MESSES, Mess, hot_types_lose
 from benchmarks.detector_rivals import Windows
 from benchmarks.detector_traffic import EPOCH, HOUR, Simulation, judge, ramp, wandering
 
 FALSE_ALARM_SHARE = 0.02  # of whole runs; the detector is designed for half of that
-COMPLETE_SHARE = 0.9
+HEALTHY_ALERT_SHARE = 0.01
+COMPLETE_SHARE = PASS_SHARE = CAUGHT_SHARE = 0.9
+MESSY_RUNS = 3  # healthy ones, for each run of another case
+PLANTED_LOSS = 0.1
 ALH, THRESHOLD = "alh", "5% rule"
 RULES = (ALH, THRESHOLD, "Mann-Kendall", "with Bonferroni")
 
@@ -79,6 +85,7 @@ class Score:
     false_alarm: bool
     delay_min: float = math.inf
     named_min: float = math.inf  # until every affected type is named with the right shape; alh only
+    passed: bool = False  # alh only
 
 
 def score_findings(findings: list[Finding], fault: Fault | None) -> Score:
@@ -115,8 +122,50 @@ def score_run(case: str, seed: int) -> dict[str, Score]:
     ranks = np.argsort(np.argsort(names))[codes]
     windows = Windows(columns["timestamp"] - EPOCH, ranks, columns["spec_steps"], columns["accepted_tokens"])
     rivals = windows.threshold_rule(), windows.mann_kendall(0.05), windows.mann_kendall(0.05 / len(names))
-    scores = [score_findings(judge(columns).findings, fault), *(score_rival(r, fault) for r in rivals)]
-    return dict(zip(RULES, scores, strict=True))
+    verdict = judge(columns)
+    own = replace(score_findings(verdict.findings, fault), passed=verdict.verdict is Outcome.PASS)
+    return dict(zip(RULES, [own, *(score_rival(r, fault) for r in rivals)], strict=True))
+
+
+def can_plant(case: str) -> bool:
+    mess = MESSES[case]
+    return isinstance(mess, Mess) and mess.rate >= 1
+
+
+def score_healthy_mess(case: str, seed: int) -> Score:
+    verdict = MESSES[case].verdict(seed)
+    return Score(bool(verdict.findings), passed=verdict.verdict is Outcome.PASS)
+
+
+def score_planted_loss(case: str, seed: int) -> Score:
+    """The hot types lose a tenth of their acceptance length, halfway through."""
+    mess = MESSES[case]
+    onset_h = mess.hours / 2
+    verdict = replace(mess, acceptance=hot_types_lose(PLANTED_LOSS, onset_h)).verdict(seed)
+    return score_findings(verdict.findings, Fault(types=None, within_min=math.inf, onset_h=onset_h))
+
+
+def report_messes(
+    healthy: dict[str, list[Score]], planted: dict[str, list[Score]], tidy: list[Score]
+) -> list[str]:
+    """As `report`. The `tidy` healthy runs count in the totals."""
+    _print_head("Messy traffic", "Healthy: alerts", "Healthy: passes", "10% loss: caught", "Median minutes")
+    for case, runs in healthy.items():
+        delays = [run.delay_min for run in planted.get(case, [])]
+        loss = (_count(map(math.isfinite, delays)), _minutes(median(delays))) if delays else ("", "")
+        _print_row(case, _count(run.false_alarm for run in runs), _count(run.passed for run in runs), *loss)
+    runs = tidy + [run for runs in healthy.values() for run in runs]
+    alerts, passes = [run.false_alarm for run in runs], [run.passed for run in runs]
+    caught = [math.isfinite(run.delay_min) for runs in planted.values() for run in runs]
+    print(
+        f"\nHealthy runs: {_count(alerts)} alerted, {_count(passes)} passed. Losses caught: {_count(caught)}."
+    )
+    targets = {
+        f"over {HEALTHY_ALERT_SHARE:.0%} of the healthy runs alerted": fmean(alerts) <= HEALTHY_ALERT_SHARE,
+        f"under {PASS_SHARE:.0%} of the healthy runs passed": fmean(passes) >= PASS_SHARE,
+        f"under {CAUGHT_SHARE:.0%} of the planted losses were caught": fmean(caught) >= CAUGHT_SHARE,
+    }
+    return [missed for missed, is_met in targets.items() if not is_met]
 
 
 def report(results: dict[str, list[dict[str, Score]]]) -> list[str]:
@@ -151,6 +200,11 @@ def report(results: dict[str, list[dict[str, Score]]]) -> list[str]:
     return missed
 
 
+def _count(outcomes: Iterable[bool]) -> str:
+    outcomes = list(outcomes)
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
 def _minutes(delay_min: float) -> str:
     return f"{delay_min:.{int(delay_min < 10)}f}" if math.isfinite(delay_min) else "never"
 
@@ -167,21 +221,29 @@ def _print_head(*titles: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=30, help="of each case (default: %(default)s)")
+    parser.add_argument("--runs", type=int, default=10, help="of each case (default: %(default)s)")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes (default: one a core)")
     args = parser.parse_args()
     if args.runs < 1 or args.jobs < 1 or args.first_seed < 0:
         parser.error("--runs and --jobs must be at least 1, and --first-seed at least 0")
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which already fill the cores
-    results = {}
+    results, healthy, planted = {}, {}, {}
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
         for index, case in enumerate(CASES):
             print(f"{case}...", file=sys.stderr)
             # Cases share no seed, or one unlucky draw would count as several false alarms.
             seeds = [(args.first_seed + run) * len(CASES) + index for run in range(args.runs)]
             results[case] = list(pool.map(score_run, [case] * args.runs, seeds))
-    missed = report(results)
+        for index, case in enumerate(MESSES):
+            print(f"{case}...", file=sys.stderr)
+            runs = range(MESSY_RUNS * args.first_seed, MESSY_RUNS * (args.first_seed + args.runs))
+            seeds = [run * len(MESSES) + index for run in runs]
+            healthy[case] = list(pool.map(score_healthy_mess, [case] * len(seeds), seeds))
+            if can_plant(case):
+                planted[case] = list(pool.map(score_planted_loss, [case] * args.runs, seeds))
+    tidy = [run[ALH] for case, runs in results.items() if CASES[case][1] is None for run in runs]
+    missed = report(results) + report_messes(healthy, planted, tidy)
     for target in missed:
         print(f"MISSED: {target}")
     return int(bool(missed))

@@ -17,6 +17,7 @@ _LEAST_OBSERVATIONS = 5  # on each side
 _LEAST_SHIFT = 0.005  # in log tokens
 _LEAST_BLENDED_SHIFT = 0.08
 _KNOTS = np.linspace(0, 1, 5)  # over the range of a type's lengths
+_JUMP = 0.25  # of that range, from one bin to the next
 _SMOOTHING = 1e-4  # of a type's weight; it only keeps the fit solvable
 _DOUBT = 400.0  # a median of a few squares may be far too low: one of 20 counts twice
 _MEDIAN_SQUARE = 0.455  # of a standard normal
@@ -57,7 +58,10 @@ class PromptChanges:
             return explained
         lengths = (self._lengths * moved[:, None])[..., types].T  # types by bins by parts
         places = ratio(lengths - lengths.min(axis=1, keepdims=True), np.ptp(lengths, axis=1, keepdims=True))
-        ramps = ((places[..., None] - _KNOTS[:-1]) / _KNOTS[1]).clip(0, 1).reshape(*places.shape[:2], -1)
+        ramps = ((places[..., None] - _KNOTS[:-1]) / _KNOTS[1]).clip(0, 1)
+        # Where lengths only creep, a free curve in them is one in time, and would take in any step. So it is a line.
+        creeps = (abs(np.diff(places, axis=1)).max(axis=1) < _JUMP)[:, None, :, None]
+        ramps = np.where(creeps, places[..., None], ramps).reshape(*places.shape[:2], -1)
         total = weights[:, types].sum(axis=0)
         shares = (weights[:, types] / total).T[..., None]
         ramps -= (shares * ramps).sum(axis=1, keepdims=True)
