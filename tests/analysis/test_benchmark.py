@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import kendalltau
 
 from alh.analysis.verdict import Finding, Shape, Signal
-from benchmarks.detector import CASES, RULES, Fault, Score, report, score_findings
+from benchmarks.detector import CASES, RULES, Fault, Score, report, report_messes, score_findings
 from benchmarks.detector_rivals import Windows
 
 
@@ -53,3 +53,13 @@ def test_missed_targets_are_reported():
     assert len(missed(Score(True, 1, 1))) == 1
     assert len(missed(Score(False, 2.5, 2.5))) == 1
     assert missed(Score(False, 1))
+
+
+def test_messy_traffic_must_be_quiet_and_pass_and_show_its_losses():
+    def missed(healthy, planted):
+        return len(report_messes({"a": [healthy] * 2}, {"a": [planted]}, [Score(False, passed=True)] * 8))
+
+    assert missed(Score(False, passed=True), Score(False, 5)) == 0
+    assert missed(Score(False, passed=True), Score(False)) == 1
+    assert missed(Score(False), Score(False, 5)) == 1
+    assert missed(Score(True), Score(False, 5)) == 2

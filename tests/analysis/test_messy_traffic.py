@@ -1,0 +1,140 @@
+"""Untidy traffic must pass, and must not hide a real loss."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from alh.analysis.detector import Detector
+from alh.analysis.policy import Policy
+from alh.records import MIXED_TRAFFIC
+from benchmarks.detector_mess import Mess, MovingMix, hot_types_lose
+from benchmarks.detector_traffic import EPOCH, HOUR, judge
+from tests.analysis.soaks import found
+
+AL, HITS, STEP_TIME = "acceptance_length", "cache_hit_rate", "time_per_output_token"
+SHORT = Mess(hours=2, rate=2, types=6)
+ONLY_ACCEPTANCE = ("cached_tokens", "ttft_s", "latency_s")
+ONLY_LATENCY = ("cached_tokens", "accepted_tokens")
+ONLY_HITS = ("spec_steps", "accepted_tokens", "ttft_s", "latency_s")
+
+
+def columns(without, seed=0, **changes):
+    return {
+        name: each for name, each in replace(SHORT, **changes).columns(seed).items() if name not in without
+    }
+
+
+def signals(verdict):
+    return {finding.signal for finding in verdict.findings}
+
+
+def thinned(made, is_busy):
+    """Half the rate, except where `is_busy` of the hour says so."""
+    kept = is_busy((made["timestamp"] - EPOCH) / HOUR) | (np.arange(len(made["timestamp"])) % 2 == 0)
+    return {name: column[kept] for name, column in made.items()}
+
+
+@pytest.mark.parametrize(
+    "mess", [{"sessions": True}, {"wander": 0.02, "rate": 6}], ids=["sessions", "wander"]
+)
+def test_noise_is_learned_and_a_loss_still_shows_through_it(mess):
+    assert {judge(columns(ONLY_ACCEPTANCE, seed, **mess)).verdict for seed in range(3)} == {"pass"}
+    assert signals(judge(columns(ONLY_ACCEPTANCE, acceptance=hot_types_lose(0.2, 1), **mess))) == {AL}
+
+
+def test_a_batch_job_excuses_a_slowdown_as_far_as_its_tokens_go():
+    assert judge(columns(ONLY_LATENCY, batch_job=True)).verdict == "pass"
+    slowed = columns(ONLY_LATENCY, batch_job=True, step_time=lambda a: 1 + (a.hours > 0.5))
+    assert signals(judge(slowed)) == {STEP_TIME}
+
+
+@pytest.mark.parametrize(
+    ("mess", "note"),
+    [
+        ({"edit_tokens": 800}, "type-00: prompts have been 1"),
+        ({"edit_tokens": -3000}, "shorter"),
+        ({"growing_context": True}, "type-01: prompts"),
+    ],
+)
+def test_a_type_whose_prompts_change_gets_a_new_baseline(mess, note):
+    verdict = judge(columns(("ttft_s", "latency_s"), rate=4, **mess))
+    assert verdict.verdict == "pass"
+    assert any(note in each and "new baseline" in each for each in verdict.notes)
+
+
+def test_an_edited_type_is_judged_afterwards():
+    made = columns(ONLY_ACCEPTANCE, acceptance=lambda a: 1 - (a.kind == 0) * (a.hours // 0.7) * 0.08)
+    made["prompt_tokens"] += 800 * (made["timestamp"] > EPOCH + 0.7 * HOUR)
+    verdict = judge(made)
+    assert (AL, "type-00", "step") in found(verdict)
+    assert verdict.findings[0].alerted_at_s > 1.4 * HOUR
+
+
+@pytest.mark.parametrize("typed", [True, False])
+@pytest.mark.parametrize(("factor", "signal"), [("acceptance", AL), ("hit_chance", HITS)])
+def test_no_change_of_prompts_excuses_a_collapse(factor, signal, typed):
+    without = ("ttft_s", "latency_s", *(() if typed else ["prompt_type"]))
+    made = columns(without, hours=0.5, **{factor: lambda a: 1.0 * (a.hours < 0.3)})
+    made["prompt_tokens"] *= 1 + 3 * (made["timestamp"] > EPOCH + 0.3 * HOUR)
+    assert signals(judge(made)) == {signal}
+
+
+def test_a_mix_that_moves_under_metrics_is_a_note_unless_drafts_collapse_with_it():
+    verdict = MovingMix(hours=1).verdict(0)
+    assert verdict.verdict == "pass"
+    assert any("the mix has moved" in note for note in verdict.notes)
+    assert signals(MovingMix(hours=1, acceptance_after=0.05).verdict(0)) == {AL}
+
+
+def test_thin_traffic_may_follow_the_day_but_not_slow_at_a_steady_rate():
+    assert judge(columns(ONLY_LATENCY, hours=30, rate=0.015, daily_cycle=True)).verdict == "pass"
+    slowing = columns(ONLY_LATENCY, hours=12, rate=0.02, step_time=lambda a: 1 + 0.05 * a.hours)
+    assert signals(judge(slowing)) == {STEP_TIME}
+
+
+@pytest.mark.parametrize(
+    ("without", "loss"),
+    [
+        (ONLY_HITS, {"hit_chance": lambda a: 1 - 0.2 * (a.hours > 1)}),
+        (ONLY_ACCEPTANCE, {"acceptance": lambda a: 1 - 0.06 * (a.hours > 1)}),
+        (ONLY_LATENCY, {"step_time": lambda a: 1 + 4 * (a.hours > 1)}),
+    ],
+)
+def test_a_loss_that_came_with_load_and_never_went_is_unchecked(without, loss):
+    verdict = judge(thinned(columns(without, rate=4, **loss), lambda hours: hours > 1))
+    assert verdict.verdict == "inconclusive"
+    assert "came with more load" in verdict.summary
+    assert not any("comes back" in note for note in verdict.notes)
+
+
+@pytest.mark.parametrize(("kept", "outcome"), [(0.9, "pass"), (0.5, "regression")])
+def test_hits_may_dip_at_each_peak_but_not_halve(kept, outcome):
+    def is_peak(hours):
+        return hours % 0.8 > 0.4
+
+    made = columns(ONLY_HITS, rate=4, hit_chance=lambda a: np.where(is_peak(a.hours), kept, 1))
+    verdict = judge(thinned(made, is_peak))
+    assert verdict.verdict == outcome
+    assert any("comes back at low load" in note for note in verdict.notes) == (outcome == "pass")
+
+
+def test_a_cold_type_that_slows_is_named():
+    made = columns(ONLY_LATENCY, types=40, step_time=lambda a: 1 + (a.kind == 35) * (a.hours > 1))
+    assert found(judge(made)) == {(STEP_TIME, "type-35", "step")}
+
+
+def test_a_slowdown_shows_without_times_to_first_token():
+    made = columns(("ttft_s", "accepted_tokens"), hours=1, step_time=lambda a: 1 + (a.hours > 0.5))
+    assert signals(judge(made)) == {STEP_TIME}
+
+
+@pytest.mark.parametrize("mixed", [True, False])
+@pytest.mark.parametrize(("kept", "expected"), [(0.7, set()), (0.0, {AL})])
+def test_real_prompts_excuse_a_fall_but_no_collapse_even_in_20_seconds(mixed, kept, expected):
+    made = columns(
+        ONLY_ACCEPTANCE, hours=20 / HOUR, rate=25, acceptance=lambda a: np.where(a.time_s > 11, kept, 1)
+    )
+    if mixed:
+        made["prompt_type"][:] = MIXED_TRAFFIC
+    assert signals(judge(made, Detector(Policy(sentinels_only=not mixed)))) == expected
