@@ -8,10 +8,12 @@ from alh.analysis.fleet import Departure, Engine, Interval, Restart
 from alh.analysis.measures import Measure
 from alh.analysis.run import Observation, Run
 from alh.analysis.samples import Sample
+from alh.analysis.ticks import Span
 from alh.analysis.trend import Trend
 from alh.analysis.verdict import Coverage
 
 _MOST_UNCOUNTED_REQUESTS = 100
+_LONGEST_READING_S = 1800.0
 
 
 @dataclass
@@ -20,6 +22,7 @@ class _Series:
     above: float = 0.0
     below: float = 0.0
     readings: list[tuple[float, float]] = field(default_factory=list)  # a level, and its weight
+    span: Span | None = None  # since the last that had a reading
     uncounted_requests: float = 0.0  # since the metric last moved
 
 
@@ -59,9 +62,14 @@ class EngineTrends:
                 series.above = series.below = 0.0
         elif series:
             series.uncounted_requests += interval.requests
-        if series and series.readings and interval.span:
-            series.trend.add(interval.span, Sample.untyped(series.readings), len(run.fleet.engines))
-            series.readings = []
+        if series and (span := interval.span):
+            # In thin traffic a reading takes several spans, and its load is that of them all.
+            if series.span and span.end_s - series.span.start_s < _LONGEST_READING_S:
+                span = series.span.followed_by(span)
+            series.span = span
+            if series.readings:
+                series.trend.add(span, Sample.untyped(series.readings), len(run.fleet.engines))
+                series.readings, series.span = [], None
 
     def follows(self, engine: Engine) -> bool:
         return engine.name in self._series

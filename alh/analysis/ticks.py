@@ -57,6 +57,18 @@ class Span:
         tokens: Floats = np.array([self.prompt_rate, self.output_rate]) / max(self.load, 1e-9)
         return tokens
 
+    def followed_by(self, later: Span) -> Span:
+        """Both as one span. One without tokens was idle, whatever least load it was given."""
+        sums = np.zeros(3)
+        for span in (self, later):
+            if span.prompt_rate or span.output_rate:
+                sums += (span.end_s - span.start_s) * np.array(
+                    [span.load, span.prompt_rate, span.output_rate]
+                )
+        load, prompt_rate, output_rate = (sums / (later.end_s - self.start_s)).tolist()
+        load = load or later.load
+        return Span(self.start_s, later.end_s, load, prompt_rate=prompt_rate, output_rate=output_rate)
+
 
 @dataclass(frozen=True)
 class Tick(Span):
