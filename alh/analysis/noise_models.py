@@ -30,11 +30,10 @@ _WANDER, _SESSIONS, _MEMORY_S, _PRIOR = np.array(
         (2.2, 0, 4800, 4),
         (4, 0, 4800, 7),
         (8, 0, 4800, 11),
-        (1, 2, 120, 6),
-        (1, 8, 120, 9),
-        (1, 32, 120, 11),
-        (1, 2, 600, 2),
-        (1, 8, 600, 2),
+        # No shorter memory: it would fit the many short sessions, and miss the rare long ones that mislead.
+        (1, 2, 600, 5),
+        (1, 6, 600, 3),
+        (1, 12, 600, 2),
         (1, 32, 600, 4),
         (2.2, 4, MEMORY_S, 4),
     ]
@@ -50,7 +49,7 @@ _PLAUSIBLE = 60.0  # in chi-square; no alert needs more
 # Sessions differ greatly in size, so a stretch that holds few of them has heavy tails: Student's, with
 # degrees of freedom that grow with its independent requests. Set on simulated sessions.
 _LEAST_FREEDOM = 5.0
-_REQUESTS_A_FREEDOM = 32.0
+_REQUESTS_A_FREEDOM = 50.0
 
 
 class NoiseModels:
