@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 
-from alh import analyze as _analyze
-from alh.analysis.verdict import (
+from alh.engine.options import parse_faults
+from alh.errors import NotReadyError, StartInterruptedError, UsageError
+from alh.launch.target import Target
+from alh.model.verdict import (
     Coverage,
     CoverageState,
     Evidence,
@@ -21,13 +23,11 @@ from alh.analysis.verdict import (
     TypeSummary,
     Verdict,
 )
-from alh.engine.options import parse_faults
-from alh.errors import NotReadyError, StartInterruptedError, UsageError
-from alh.launch.target import Target
-from alh.load.access import Access
 from alh.report.coverage import other_notes, unchecked_lines
 from alh.report.files import ReportFiles
 from alh.report.live import LiveDisplay
+from alh.run import analyze as _analyze
+from alh.server.access import Access
 from alh.soak import run as _soak
 from alh.soak.options import SoakOptions
 

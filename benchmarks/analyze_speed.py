@@ -64,7 +64,7 @@ def simulated_tables(scale: int) -> Iterator[Any]:
 def write(path: Path, form: str, scale: int) -> None:
     import pandas as pd
 
-    from alh.records import RequestRecord, RunInfo
+    from alh.model.records import RequestRecord, RunInfo
     from alh.store.run import RunWriter
 
     tables = simulated_tables(scale)

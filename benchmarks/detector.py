@@ -16,9 +16,9 @@ from statistics import fmean, median
 
 import numpy as np
 
-from alh.analysis.table import number
-from alh.analysis.verdict import Finding, Outcome, Shape, Signal
-from alh.batch import Floats
+from alh.analysis.windows.table import number
+from alh.model.batch import Floats
+from alh.model.verdict import Finding, Outcome, Shape, Signal
 from benchmarks.detector_mess import MESSES, Mess, hot_types_lose
 from benchmarks.detector_rivals import Windows
 from benchmarks.detector_traffic import EPOCH, HOUR, Simulation, judge, ramp, wandering

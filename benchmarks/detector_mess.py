@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.analysis.verdict import Verdict
-from alh.batch import Batch, Floats
-from alh.records import Scrape
+from alh.model.batch import Batch, Floats
+from alh.model.policy import Policy
+from alh.model.records import Scrape
+from alh.model.verdict import Verdict
 from benchmarks.detector_traffic import EPOCH, HOUR, Arrivals, Factor, judge, unchanged, wandering
 
 HOT = 3  # the types that carry half of the traffic

@@ -6,8 +6,8 @@ Each returns, for every type, the second at which it first alerts: infinite wher
 import numpy as np
 from scipy.special import ndtri
 
-from alh.analysis.table import Ints, ratio
-from alh.batch import Bools, Floats
+from alh.analysis.windows.table import Ints, ratio
+from alh.model.batch import Bools, Floats
 
 _THRESHOLD_WINDOW_S = 1800.0
 _THRESHOLD = 0.05

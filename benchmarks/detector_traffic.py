@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.analysis.verdict import Verdict
-from alh.batch import Batch, Floats, Requests
+from alh.model.batch import Batch, Floats, Requests
+from alh.model.policy import Policy
+from alh.model.verdict import Verdict
 
 EPOCH = 1_800_000_000.0
 HOUR = 3600.0

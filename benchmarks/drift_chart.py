@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from alh.records import Role
+from alh.model.records import Role
 from alh.store.run import StoredRun
 from benchmarks.reproduce import HOT, SUITES
 

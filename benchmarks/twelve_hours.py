@@ -20,12 +20,12 @@ import psutil
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from alh.analysis.verdict import Verdict
-from alh.analyze import analyze
+from alh.alerts.options import Address, OutletOptions
 from alh.launch.command import free_port
 from alh.launch.target import Target
-from alh.outlets.options import Address, OutletOptions
+from alh.model.verdict import Verdict
 from alh.report.files import ReportFiles
+from alh.run.analyze import analyze
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
 from benchmarks import simulated_clock

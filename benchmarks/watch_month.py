@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from alh.analysis.verdict import Finding
+from alh.model.verdict import Finding
 from alh.store.rollup import Limits
 from benchmarks.watch_replicas import DAY_S, Replica, recording
 

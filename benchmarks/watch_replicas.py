@@ -12,18 +12,18 @@ from random import Random
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from alh.alerts.options import OutletOptions
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.outlets.options import OutletOptions
-from alh.outlets.session import Outlets
-from alh.records import RunInfo, Scrape
+from alh.model.policy import Policy
+from alh.model.records import RunInfo, Scrape
 from alh.report.live import LiveDisplay
+from alh.run.outlets import Outlets
+from alh.run.watch_recorder import Recorder
 from alh.store.rollup import Limits
 from alh.store.watch_store import WatchStore
-from alh.watch.recorder import Recorder
 
 DAY_S = 86_400
-PAGE = Path(__file__).parents[1] / "tests/load/captures/0.32.0-metrics.txt"
+PAGE = Path(__file__).parents[1] / "tests/server/captures/0.32.0-metrics.txt"
 NAMES = {
     "vllm:spec_decode_num_drafts_total": "spec_steps",
     "vllm:spec_decode_num_accepted_tokens_total": "accepted_tokens",

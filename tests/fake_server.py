@@ -10,9 +10,9 @@ from os.path import commonprefix
 from aiohttp import web
 
 from alh.load.client import Client
-from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, open_session
-from alh.load.transport import Transport
+from alh.server.clock import Clock
+from alh.server.endpoint import Endpoint, open_session
+from alh.server.transport import Transport
 
 STEP_TOKENS = 3
 

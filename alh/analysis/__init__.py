@@ -1,0 +1,1 @@
+"""The detector: records in, findings and coverage out. It has no clock, file or socket."""

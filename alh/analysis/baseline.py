@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.samples import MOMENTS, Key, Sample, Sampler
-from alh.analysis.table import Table
-from alh.analysis.tally import Sum, Tally
-from alh.analysis.ticks import Tick, Ticker
-from alh.analysis.verdict import Signal
-from alh.batch import Batch, Floats
+from alh.analysis.windows.samples import MOMENTS, Key, Sample, Sampler
+from alh.analysis.windows.table import Table
+from alh.analysis.windows.tally import Sum, Tally
+from alh.analysis.windows.ticks import Tick, Ticker
 from alh.errors import UsageError
-from alh.records import EventKind, Role, RunInfo
+from alh.model.batch import Batch, Floats
+from alh.model.records import EventKind, Role, RunInfo
+from alh.model.verdict import Signal
 
 LOAD_CLASSES = 72
 _CLASSES_PER_DOUBLING = 3

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from alh.analysis.history import History
-from alh.analysis.measures import Measure
-from alh.analysis.series import Levels
-from alh.analysis.table import number, ratio, sum_by
-from alh.batch import Floats
+from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.series import Levels
+from alh.analysis.windows.history import History
+from alh.analysis.windows.table import number, ratio, sum_by
+from alh.model.batch import Floats
 
 _LEAST_TO_LOSE = 0.2  # on the measure's own scale
 _LEAST_OBSERVATIONS = 8  # on each side, where they are independent

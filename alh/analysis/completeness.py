@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from alh.analysis.restarts import MAX_ENGINES
 from alh.analysis.run import Run
-from alh.analysis.tally import Sum
-from alh.records import Event, EventKind, Pulse, Record
+from alh.analysis.windows.tally import Sum
+from alh.model.counters import MAX_ENGINES
+from alh.model.records import Event, EventKind, Pulse, Record
 
 _LEAST_QUEUE = 50
 _QUEUED_SHARE = 0.25  # of all the run's requests
@@ -33,12 +33,12 @@ class Completeness:
                 self._add_in_flight(record.in_flight)
             case Event(kind=EventKind.INTERRUPTED):
                 self._is_interrupted = True
-                self._run.journal.note(
+                self._run.finding_log.note(
                     "The run was interrupted; the verdict covers what was recorded.", "stops"
                 )
             case Event(kind=EventKind.RESUMED):
                 self._is_interrupted = False
-                self._run.journal.note(record.message, "stops")
+                self._run.finding_log.note(record.message, "stops")
             case Event(kind=EventKind.INCOMPLETE):
                 self._missing.append(record.message)
             case Event(kind=EventKind.LOG_UNREADABLE | EventKind.LOG_READABLE):
@@ -60,7 +60,7 @@ class Completeness:
             seen = f"there was no regression in {ok:,.0f} requests" if ok else "no traffic was answered"
             yield f"The run was interrupted; until then {seen}. `alh soak --resume` finishes it."
         yield from filter(None, [self.too_little(), self._shortfall()])
-        if run.versus and not run.versus.compared:
+        if run.baseline_check and not run.baseline_check.compared:
             yield "Nothing in this run could be compared with the baseline run; run it as that one was run."
         if run.fleet.is_overfull:
             yield (

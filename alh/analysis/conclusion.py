@@ -7,12 +7,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from alh.analysis.checks import Checks
+from alh.analysis.checks.disagreement import counter_notes
 from alh.analysis.coverage import fold, gaps, unchecked
-from alh.analysis.disagreement import counter_notes
 from alh.analysis.run import Run
-from alh.analysis.table import MAX_KEYS
-from alh.analysis.tally import Sum
-from alh.analysis.verdict import (
+from alh.analysis.windows.table import MAX_KEYS
+from alh.analysis.windows.tally import Sum
+from alh.analysis.wording import some_of
+from alh.model.verdict import (
     Coverage,
     CoverageState,
     Finding,
@@ -22,7 +23,6 @@ from alh.analysis.verdict import (
     TypeSummary,
     Verdict,
 )
-from alh.analysis.wording import some_of
 
 _BY_SUBJECT = (Signal.ACCEPTANCE_LENGTH, Signal.CACHE_HIT_RATE)
 _FORGOTTEN = "No check answered for it, which is a fault of alh's; please report it."
@@ -50,7 +50,7 @@ def conclude(checks: Checks) -> Verdict:
         requests=RequestCounts(sent=sent, ok=ok, failed=sent - ok, unsent=unsent),
         types=_type_summaries(run),
         findings=findings,
-        notes=[*run.journal.notes, *_closing_notes(run, unsent)],
+        notes=[*run.finding_log.notes, *_closing_notes(run, unsent)],
         coverage=coverage,
         started_at=run.origin if math.isfinite(run.origin) else None,
         ruled_out_loss=bound if outcome is Outcome.PASS else None,
@@ -158,8 +158,8 @@ def _closing_notes(run: Run, unsent: int) -> Iterator[str]:
         yield f"{unsent:,} requests were due but not sent: too many were in flight, or alh was behind."
     if run.tally.types.overflowed:
         yield f"There are more than {MAX_KEYS:,} prompt types; the least active are not listed or followed."
-    if run.versus:
-        yield run.versus.note()
+    if run.baseline_check:
+        yield run.baseline_check.note()
 
 
 def _type_summaries(run: Run) -> dict[str, TypeSummary]:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from alh.analysis.measures import Measure, Scale
-from alh.analysis.verdict import Coverage, CoverageState, Finding, Outcome, Signal
+from alh.analysis.stats.measures import Measure, Scale
+from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal
 
 # That a server is up and answers says nothing of how well it does, so these earn no pass by themselves.
 _SIGNS_OF_LIFE = (Signal.AVAILABILITY, Signal.STALL)

@@ -10,9 +10,9 @@ from copy import deepcopy
 from alh.analysis.baseline import Baseline
 from alh.analysis.checks import Checks
 from alh.analysis.conclusion import conclude
-from alh.analysis.policy import Policy
-from alh.analysis.verdict import Finding, Verdict
-from alh.batch import Batch
+from alh.model.batch import Batch
+from alh.model.policy import Policy
+from alh.model.verdict import Finding, Verdict
 
 
 class Detector:
@@ -33,7 +33,7 @@ class Detector:
             self._checks = Checks(self._policy, self._baseline, batch.first_moment)
             self.adopt(self._adopted)
         self._checks.feed(batch)
-        return self._checks.run.journal.take_unread()
+        return self._checks.run.finding_log.take_unread()
 
     def verdict(self) -> Verdict:
         """The verdict if the run ended here. Asking changes nothing.
@@ -48,7 +48,7 @@ class Detector:
 
     def open_alerts(self) -> list[Finding]:
         """The alerts that `feed` has raised and that have not resolved. Unlike `verdict`, it costs nothing."""
-        return self._checks.run.journal.open_alerts if self._checks else list(self._adopted)
+        return self._checks.run.finding_log.open_alerts if self._checks else list(self._adopted)
 
     def adopt(self, findings: Iterable[Finding]) -> None:
         """Make these, the alerts from before a restart, the only open ones. None of them is raised again.
@@ -58,8 +58,8 @@ class Detector:
         if self._checks is None:
             self._adopted = list(findings)
             return
-        journal = self._checks.run.journal
-        for finding in journal.open_alerts:
-            journal.withdraw(finding)
+        finding_log = self._checks.run.finding_log
+        for finding in finding_log.open_alerts:
+            finding_log.withdraw(finding)
         for finding in findings:
-            journal.adopt(finding)
+            finding_log.adopt(finding)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.history import Timeline
-from alh.analysis.measures import Measure
-from alh.analysis.series import Series
-from alh.batch import Bools, Floats
+from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.series import Series
+from alh.analysis.windows.history import Timeline
+from alh.model.batch import Bools, Floats
 
 _WELL_BEFORE = 0.65  # of the time up to the change
 _LIKE_LOAD = 1.02

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
-from alh.analysis.history import Timeline
-from alh.analysis.measures import Measure
-from alh.analysis.regression import MEMORY_S, Changes, Wander, fit, load_noise, whiten
-from alh.analysis.series import Series
-from alh.analysis.table import Ints, ratio
-from alh.batch import Floats
+from alh.analysis.stats.least_squares import MEMORY_S, Changes, Wander, fit, load_noise, whiten
+from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.series import Series
+from alh.analysis.windows.history import Timeline
+from alh.analysis.windows.table import Ints, ratio
+from alh.model.batch import Floats
 
 # Wander, in multiples of the measure's least; the variance that sessions add in the long run, in multiples of
 # the sampling variance; the memory of both, in seconds; and the model's price in chi-square before any data.

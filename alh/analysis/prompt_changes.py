@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.table import Ints, ratio, sum_by
-from alh.batch import Floats
+from alh.analysis.windows.table import Ints, ratio, sum_by
+from alh.model.batch import Floats
 
 _Z = 5.0
 _LASTING_Z = 12.0  # for a note; long sessions move the lengths for a while too

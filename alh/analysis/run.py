@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from alh.analysis.failures import Failures
-from alh.analysis.fleet import Departure, Fleet, Interval, Restart
-from alh.analysis.journal import Journal
-from alh.analysis.policy import Policy
-from alh.analysis.samples import Sample
-from alh.analysis.sentinels import Sentinels
-from alh.analysis.tally import Tally
-from alh.analysis.verdict import Signal
-from alh.analysis.versus import Versus
-from alh.records import Record
+from alh.analysis.baseline_check import BaselineCheck
+from alh.analysis.finding_log import FindingLog
+from alh.analysis.sentinels.judge import SentinelJudge
+from alh.analysis.stats.failures import Failures
+from alh.analysis.windows.fleet import Departure, Fleet, Interval, Restart
+from alh.analysis.windows.samples import Sample
+from alh.analysis.windows.tally import Tally
+from alh.model.policy import Policy
+from alh.model.records import Record
+from alh.model.verdict import Signal
 
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
 
@@ -28,13 +28,13 @@ class Run:
     def __init__(self, policy: Policy, origin: float) -> None:
         self.policy = policy
         self.origin = origin  # in epoch seconds; every `_s` time counts from it
-        self.journal = Journal(policy)
+        self.finding_log = FindingLog(policy)
         self.tally = Tally()
         self.samples: dict[Signal, Sample] = {}  # of the tick that is being judged
-        self.fleet = Fleet(self.journal)
-        self.sentinels = Sentinels(policy, self.journal)
-        self.answers = Failures(Signal.OUTPUT, policy, self.journal)
-        self.versus: Versus | None = None
+        self.fleet = Fleet(self.finding_log)
+        self.sentinels = SentinelJudge(policy, self.finding_log)
+        self.answers = Failures(Signal.OUTPUT, policy, self.finding_log)
+        self.baseline_check: BaselineCheck | None = None
         self.is_soak = False  # alh sends the traffic, whose responses say more than any blend of counters
         self.counts_unusable = False
 

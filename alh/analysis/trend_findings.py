@@ -1,22 +1,24 @@
 """Puts what a trend finds into words, writes it in the journal, and says what its recovery must look like."""
 
-from alh.analysis.change import Change
 from alh.analysis.collapse import Collapse
-from alh.analysis.journal import Journal
+from alh.analysis.finding_log import FindingLog
 from alh.analysis.load_effects import Peaks
-from alh.analysis.look import Look
-from alh.analysis.measures import Measure
-from alh.analysis.recovery import Recovery
-from alh.analysis.verdict import Evidence, Finding, Shape
+from alh.analysis.stats.measures import Measure
+from alh.analysis.trend.change import Change
+from alh.analysis.trend.recovery import Recovery
+from alh.analysis.trend.scan import Scan
 from alh.analysis.wording import some_of
 from alh.durations import format_duration
-from alh.records import ALL_TRAFFIC
+from alh.model.records import ALL_TRAFFIC
+from alh.model.verdict import Evidence, Finding, Shape
 
 
 class TrendFindings:
-    def __init__(self, measure: Measure, journal: Journal, recovery: Recovery, source: str | None) -> None:
+    def __init__(
+        self, measure: Measure, finding_log: FindingLog, recovery: Recovery, source: str | None
+    ) -> None:
         self.measure = measure
-        self._journal = journal
+        self._finding_log = finding_log
         self._recovery = recovery
         self._source = source
         self._evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
@@ -25,18 +27,18 @@ class TrendFindings:
     @property
     def reported(self) -> set[str | None]:
         """The types with an open finding; None stands for a group, or for the engine."""
-        return {f.prompt_type for f in self._journal.about(self.measure.signal, self._source or None)}
+        return {f.prompt_type for f in self._finding_log.about(self.measure.signal, self._source or None)}
 
-    def subject(self, look: Look, row: int) -> str:
-        members = look.members(row)
+    def subject(self, scan: Scan, row: int) -> str:
+        members = scan.members(row)
         if self._source is None and row >= 0:
             return members[0]
-        is_all = len(members) == len(look.sums.by_volume())
+        is_all = len(members) == len(scan.sums.by_volume())
         return self._everything if is_all else f"Some of {some_of(sorted(members))}"
 
-    def change(self, look: Look, row: int, change: Change, now_s: float, load: float) -> None:
-        members = look.members(row)
-        follows_volume = look.follows_volume(row)
+    def change(self, scan: Scan, row: int, change: Change, now_s: float, load: float) -> None:
+        members = scan.members(row)
+        follows_volume = scan.follows_volume(row)
         volume = " Busier types lose more." if follows_volume else ""
         finding = Finding(
             signal=self.measure.signal,
@@ -45,7 +47,7 @@ class TrendFindings:
             alerted_at_s=now_s,
             baseline=change.baseline,
             current=change.current,
-            message=f"{self.subject(look, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
+            message=f"{self.subject(scan, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
             evidence=self._evidence,
             onset_s=change.onset_s,
             rate_per_hour=change.rate_per_hour,
@@ -53,11 +55,11 @@ class TrendFindings:
             follows_volume=follows_volume,
             source=self._source or None,
         )
-        self._journal.report(finding)
-        if look.fitted.load_cost[row] < change.loss / 4:
+        self._finding_log.report(finding)
+        if scan.fitted.load_cost[row] < change.loss / 4:
             self._recovery.expect(finding, members, 0.0, 0.0)
         else:
-            self._recovery.expect(finding, members, load, float(look.fitted.load_curve[row, -1]))
+            self._recovery.expect(finding, members, load, float(scan.fitted.load_curve[row, -1]))
 
     def collapse(self, collapse: Collapse, now_s: float) -> None:
         name = None if collapse.name == ALL_TRAFFIC else collapse.name
@@ -70,37 +72,37 @@ class TrendFindings:
         )
         self._report_step(name, message, values, collapse.onset_s, now_s)
 
-    def peaks(self, look: Look, row: int, peaks: Peaks, now_s: float) -> None:
+    def peaks(self, scan: Scan, row: int, peaks: Peaks, now_s: float) -> None:
         returns = "It comes back at low load, but no" if peaks.came_back else "No"
         message = (
-            f"{self.subject(look, row)}: {peaks.describe(self.measure)} {returns} healthy server loses so much "
+            f"{self.subject(scan, row)}: {peaks.describe(self.measure)} {returns} healthy server loses so much "
             f"to load.{self.measure.caveat}"
         )
-        name = look.singles[row] if row >= 0 else None
+        name = scan.singles[row] if row >= 0 else None
         finding = self._report_step(name, message, peaks.values(self.measure), peaks.first_s, now_s)
-        self._recovery.expect(finding, look.members(row), peaks.rate, 0.0)
+        self._recovery.expect(finding, scan.members(row), peaks.rate, 0.0)
 
     def note(self, text: str, topic: str) -> None:
-        self._journal.note(text, f"{topic} {self.measure.signal} {self._source}")
+        self._finding_log.note(text, f"{topic} {self.measure.signal} {self._source}")
 
     def note_dip(self, peaks: Peaks) -> None:
         if self._source is None:
             dip = f"The {self.measure.label} dips by about {peaks.loss:.1%} at peak load"
             self.note(f"{dip} and comes back at low load. That is not drift.", "load")
 
-    def note_prompts(self, look: Look) -> None:
-        if not (shifts := look.sums.prompts.shifts()):
+    def note_prompts(self, scan: Scan) -> None:
+        if not (shifts := scan.sums.prompts.shifts()):
             return
-        names = [look.sums.names[shift.type_code] for shift in shifts]
+        names = [scan.sums.names[shift.type_code] for shift in shifts]
         first = shifts[0]
         text = (
             f"{self._everything if names[0] == ALL_TRAFFIC else names[0]}: {first.part} have been "
             f"{abs(first.growth):.1%} {'longer' if first.growth > 0 else 'shorter'} since about "
-            f"{format_duration(float(look.timeline.start_s[first.first_bin]))}, so "
+            f"{format_duration(float(scan.timeline.start_s[first.first_bin]))}, so "
             f"{'it has' if self._source is None else 'the mix has moved, and has'} a new baseline."
         )
         others = f" The prompts of {some_of(names[1:])} changed too." if names[1:] else ""
-        self._journal.note(text + others, f"prompts {self._source}")
+        self._finding_log.note(text + others, f"prompts {self._source}")
 
     def _report_step(
         self, name: str | None, message: str, values: tuple[float, float], onset_s: float, now_s: float
@@ -117,5 +119,5 @@ class TrendFindings:
             onset_s=onset_s,
             source=self._source or None,
         )
-        self._journal.report(finding)
+        self._finding_log.report(finding)
         return finding

@@ -12,7 +12,7 @@ from alh import __version__
 from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch, workload
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
-from alh.open_files import allow_many_connections
+from alh.server.open_files import allow_many_connections
 
 
 def _print_version(asked: bool) -> None:

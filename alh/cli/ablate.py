@@ -20,8 +20,8 @@ def ablate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the same soak with one thing changed at a time, to see what a drift depends on."""
-    from alh.ablate.run import ablate
-    from alh.ablate.table import print_ablation
+    from alh.experiments.ablate.run import ablate
+    from alh.experiments.ablate.table import print_ablation
     from alh.report.live import LiveDisplay
 
     ablation = ablate(options, arms, LiveDisplay())

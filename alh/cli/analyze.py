@@ -33,8 +33,8 @@ def analyze(
     ] = None,
 ) -> None:
     """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive."""
-    from alh.analyze import analyze
     from alh.report.files import ReportFiles
+    from alh.run.analyze import analyze
 
     files = ReportFiles(html, junit, markdown)
     finish(analyze(inputs, baseline, policy, files), as_json)

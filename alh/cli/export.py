@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from alh.records import Role
+from alh.model.records import Role
 
 
 def export(
@@ -26,7 +26,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a run's requests as a request log, a row for each."""
-    from alh.store.export import export_log
+    from alh.logs.export import export_log
 
     roles = export_log(run, output, all_roles)
     written = roles.total() if all_roles else roles[Role.TRAFFIC]

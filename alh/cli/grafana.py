@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from alh.alerts.options import GRAFANA_URL_VARIABLE, GrafanaAccess
 from alh.cli.option_groups import option
-from alh.outlets.options import GRAFANA_URL_VARIABLE, GrafanaAccess
 
 
 def commands() -> typer.Typer:
@@ -23,6 +23,6 @@ def push(
 ) -> None:
     """Upload the dashboard, in place of any earlier upload. The token comes from ALH_GRAFANA_TOKEN."""
     access = GrafanaAccess.parse("--url", url, os.environ)
-    from alh.outlets.grafana import Grafana
+    from alh.alerts.grafana import Grafana
 
     print(Grafana(access).push(folder))

@@ -4,8 +4,7 @@ import os
 from functools import partial
 from typing import Annotated
 
-from alh.cli.option_groups import option
-from alh.outlets.options import (
+from alh.alerts.options import (
     GRAFANA_URL_VARIABLE,
     Address,
     GrafanaAccess,
@@ -13,6 +12,7 @@ from alh.outlets.options import (
     parse_label,
     secret_url,
 )
+from alh.cli.option_groups import option
 
 _option = partial(option, "Metrics and alerts")
 

@@ -5,7 +5,7 @@ from typing import NoReturn
 import msgspec
 import typer
 
-from alh.analysis.verdict import Outcome, Verdict
+from alh.model.verdict import Outcome, Verdict
 from alh.report.terminal import print_summary
 
 EXIT_PASS = 0

@@ -11,8 +11,8 @@ from alh.cli.output import exit_code, print_json
 from alh.cli.server_options import read_access
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.load.access import Access
 from alh.probes.result import SAFE_IN_PRODUCTION, CheckName
+from alh.server.access import Access
 
 
 @takes("access", read_access)

@@ -8,7 +8,7 @@ from typer import Argument
 from alh.cli.option_groups import option, takes
 from alh.engine.options import parse_faults
 from alh.launch.target import Target
-from alh.load.access import Access
+from alh.server.access import Access
 
 _SERVER, _ACCESS, _PLUGIN = "Server", "Headers and TLS", "Inside a launched vLLM"
 

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
+from alh.alerts.options import OutletOptions
 from alh.cli.option_groups import option, takes
 from alh.cli.outlet_options import read_outlet_options
 from alh.cli.server_options import read_target
 from alh.durations import parse_duration
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.outlets.options import OutletOptions
 from alh.soak.options import SoakOptions, new_run_folder
 
 _LOAD, _RESULT = "Load", "Result"

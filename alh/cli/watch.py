@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
+from alh.alerts.options import OutletOptions
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.outlet_options import read_outlet_options
 from alh.cli.output import finish
 from alh.cli.server_options import read_access
 from alh.durations import parse_duration
 from alh.errors import UsageError
-from alh.load.access import Access
-from alh.outlets.options import OutletOptions
+from alh.server.access import Access
 from alh.soak.options import new_run_folder
 from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
 

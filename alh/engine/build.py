@@ -17,7 +17,7 @@ from alh.engine.runner import Runner, block_shapes, kv_groups
 from alh.engine.sampling.sampler import Sampler
 from alh.engine.scheduler import Scheduler
 from alh.errors import UsageError
-from alh.home import expand_home
+from alh.files.home import expand_home
 
 _DEFAULT_DRAFT_TOKENS = 5
 _DEFAULT_CACHE_TOKENS = 131_072

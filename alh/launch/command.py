@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from alh.load.endpoint import Endpoint
-from alh.redaction import redact
+from alh.server.endpoint import Endpoint
+from alh.server.redaction import redact
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_READY_TIMEOUT_S = 1800.0  # a large model can take this long to download and compile

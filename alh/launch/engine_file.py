@@ -8,9 +8,9 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from alh.errors import UsageError
+from alh.files.settings import read_settings
 from alh.launch.command import DEFAULT_READY_TIMEOUT_S, LOOPBACK, EngineCommand, free_port
 from alh.launch.target import EMBEDDED, VLLM, Target
-from alh.settings_file import read_settings
 
 
 class EngineFile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

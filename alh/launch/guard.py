@@ -21,7 +21,7 @@ from typing import IO
 import psutil
 
 from alh.launch.log_lines import WITHHOLDING, without_message
-from alh.redaction import redact
+from alh.server.redaction import redact
 
 GRACE_S = 10.0
 _POLL_S = 0.2

@@ -11,9 +11,9 @@ import msgspec
 
 from alh import __version__, plugin
 from alh.errors import UsageError
+from alh.model.records import Event, EventKind
 from alh.plugin.reports import ACTIVE, ENGINE_FILES, EXPECTED_ENGINES, NOT_NEEDED, EngineReport
 from alh.plugin.settings import AUTO, KV_AUDIT, PATCH_NAMES, Settings
-from alh.records import Event, EventKind
 
 REQUEST_LOG_NAME = "engine-requests.jsonl"
 

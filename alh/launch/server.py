@@ -17,11 +17,11 @@ from alh.launch.plugin import PluginSetup
 from alh.launch.process import EngineProcess
 from alh.launch.target import EMBEDDED, VLLM, Target
 from alh.launch.vllm import vllm_command
-from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, checked_url, open_session, origin
-from alh.load.inquiry import Model, find_model
-from alh.load.survey import greet
-from alh.load.transport import Transport
+from alh.server.clock import Clock
+from alh.server.discovery import Model, find_model
+from alh.server.endpoint import Endpoint, checked_url, open_session, origin
+from alh.server.survey import greet
+from alh.server.transport import Transport
 from alh.workload.spec import Spec
 
 LOG_NAME = "engine.log"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from alh.errors import UsageError
-from alh.load.access import Access
+from alh.server.access import Access
 
 EMBEDDED = "embedded"
 VLLM = "vllm"

@@ -1,1 +1,1 @@
-"""Turns a plan into records: the HTTP client, stream parsing, and metrics scraping."""
+"""Turns prompts into records."""

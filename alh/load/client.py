@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from alh.load.completion import Completion, Counts
 from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endings import Endings
-from alh.load.endpoint import Endpoint
 from alh.load.placement import place_types
 from alh.load.prefills import Prefills
-from alh.load.request import EncodedPrefixes, Request
-from alh.load.transport import Response, Transport
-from alh.records import Record, RequestRecord, Role
+from alh.model.records import Record, RequestRecord, Role
+from alh.server.completion import Completion, Counts
+from alh.server.endpoint import Endpoint
+from alh.server.request import EncodedPrefixes, Request
+from alh.server.transport import Response, Transport
 from alh.workload.prompt import Prompt
 
 Sink = Callable[[Record], None]

@@ -7,8 +7,8 @@ chunks merge or when steps have no draft, so the estimate is checked against the
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from alh.load.completion import Completion, Counts
-from alh.records import Scrape
+from alh.model.records import Scrape
+from alh.server.completion import Completion, Counts
 
 _WINDOW_REQUESTS = 40
 _TOLERANCE = 0.05  # of tokens per step

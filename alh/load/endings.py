@@ -1,7 +1,7 @@
 """With `ignore_eos` an answer runs to `max_tokens`. One that does not, with nothing to explain it, has failed."""
 
-from alh.load.completion import Completion
-from alh.load.request import Request
+from alh.server.completion import Completion
+from alh.server.request import Request
 from alh.workload.body_fields import may_end_answer
 
 _MISCOUNT_TOKENS = 1  # servers differ on whether the last token counts

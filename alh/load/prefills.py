@@ -2,7 +2,7 @@
 
 import math
 
-from alh.records import Scrape
+from alh.model.records import Scrape
 
 
 class Prefills:

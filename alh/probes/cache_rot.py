@@ -7,13 +7,13 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.measures import USELESS_LENGTH
-from alh.analysis.verdict import Coverage, Finding, Signal
+from alh.analysis.stats.measures import USELESS_LENGTH
 from alh.load.client import new_salt
-from alh.probes.lab import Lab, guess_tokens
+from alh.model.records import RequestRecord
+from alh.model.verdict import Coverage, Finding, Signal
+from alh.probes.context import ProbeContext, guess_tokens
 from alh.probes.paired import Comparison, compare
 from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, fault
-from alh.records import RequestRecord
 from alh.workload.prompt import Prompt
 from alh.workload.spec import is_canary
 
@@ -30,14 +30,14 @@ _Pair = tuple[RequestRecord, RequestRecord]  # aged, fresh
 
 @dataclass(frozen=True)
 class CacheRot:
-    lab: Lab
+    context: ProbeContext
     prompts_are_named: bool
 
     @cached_property
     def _questions(self) -> list[list[Prompt]]:
-        plan = self.lab.fit.plan
+        plan = self.context.fit.plan
         # With prompts of its own it would cache them, and pass them the next time. A canary may have been soaked.
-        knows_prompts = self.prompts_are_named or is_canary(self.lab.fit.server.model.id)
+        knows_prompts = self.prompts_are_named or is_canary(self.context.fit.server.model.id)
         hot = range(plan.spec.types.hot if knows_prompts else 0)
         return [plan.questions(index, _MOST_QUESTIONS) for index in hot]
 
@@ -47,15 +47,15 @@ class CacheRot:
         total = 0
         for prompts in self._questions:
             each = prompts[0].max_tokens + self._slack_tokens
-            total += 2 * (guess_tokens(prompts[0], self.lab.fit) + len(prompts) * each)
+            total += 2 * (guess_tokens(prompts[0], self.context.fit) + len(prompts) * each)
         return total
 
     @property
     def _slack_tokens(self) -> int:
-        return 2 * (self.lab.fit.survey.block_tokens or 16)
+        return 2 * (self.context.fit.survey.block_tokens or 16)
 
     async def run(self) -> CheckResult:
-        survey = self.lab.fit.survey
+        survey = self.context.fit.survey
         if not survey.speculating:
             raise NotApplicableError("the server shows no speculation, so it has no acceptance length")
         if not survey.caching:
@@ -94,12 +94,12 @@ class CacheRot:
         salt = new_salt()
         pairs: list[_Pair] = []
         for number, prompt in enumerate(prompts):
-            aged = await self.lab.send(prompt)
+            aged = await self.context.send(prompt)
             if not self._hit(aged):
                 raise self._cannot_compare(
                     "the prefix was not in the cache; name prompts that are in use with --workload"
                 )
-            fresh = await self.lab.send(prompt, salt)
+            fresh = await self.context.send(prompt, salt)
             if number == 0 and fresh.cached_tokens:
                 raise self._cannot_compare(
                     "a new cache_salt still hit, so the server ignores it; soak it instead"
@@ -140,11 +140,11 @@ class CacheRot:
 
     @property
     def _least_loss(self) -> float:
-        return self.lab.fit.plan.spec.policy.minimum_effect.acceptance_length
+        return self.context.fit.plan.spec.policy.minimum_effect.acceptance_length
 
     def _is_damaged(self, comparison: Comparison) -> bool:
         tests = len(self._questions) * _MOST_QUESTIONS // _PAIRS_PER_LOOK  # Bonferroni, over types and looks
-        level = self.lab.fit.plan.spec.policy.false_alarm_rate / tests
+        level = self.context.fit.plan.spec.policy.false_alarm_rate / tests
         return comparison.loss >= self._least_loss and comparison.p_value <= level
 
     def _is_unclear(self, comparison: Comparison) -> bool:

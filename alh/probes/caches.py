@@ -10,9 +10,9 @@ from contextlib import suppress
 from itertools import count, repeat
 from random import Random
 
-from alh.load.expected_hits import Warming
 from alh.probes.new_prompts import ENOUGH, SHORT_TOKENS, NewPrompts
 from alh.probes.result import CannotCheckError
+from alh.soak.expected_hits import Warming
 
 MOST_CACHES = 64
 _HYBRID_SENDS = 2
@@ -30,7 +30,7 @@ async def count_healthy_caches(prompts: NewPrompts) -> int | None:
 
 async def measure_warming(prompts: NewPrompts) -> Warming:
     """Misses that never end excuse nothing. Caches that the metrics show count even if no send here met them."""
-    survey, server = prompts.lab.fit.survey, prompts.lab.fit.server
+    survey, server = prompts.context.fit.survey, prompts.context.fit.server
     caches = len(survey.metrics.scrapes) * max(1, math.ceil(len(server.workers) / len(server.replicas)))
     sends = 1
     is_measurable = survey.reports_cached_tokens or survey.metrics.scrapes[0].cache_hit_tokens is not None

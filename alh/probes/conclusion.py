@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from alh.analysis.coverage import checked, fold, not_applicable, unchecked
-from alh.analysis.verdict import Coverage, CoverageState, RequestCounts
-from alh.fitting import Fit
+from alh.model.verdict import Coverage, CoverageState, RequestCounts
 from alh.probes.result import CheckName, CheckResult, ProbeVerdict, Status
+from alh.run.fitting import Fit
 
 
 def coverage_of(name: CheckName, result: CheckResult, applies: bool = True) -> Coverage:

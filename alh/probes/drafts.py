@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from alh.analysis.measures import USELESS_LENGTH
-from alh.analysis.verdict import Signal
-from alh.probes.certain import certain_prompts
-from alh.probes.lab import Lab
+from alh.analysis.stats.measures import USELESS_LENGTH
+from alh.model.records import RequestRecord
+from alh.model.verdict import Signal
+from alh.probes.context import ProbeContext
+from alh.probes.known_answers import known_answer_prompts
 from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, failed, fault
-from alh.records import RequestRecord
 
 _PROMPTS = 16
 _PROMPTS_PER_LOOK = 4
@@ -42,24 +42,26 @@ class _Counts:
 class Drafts:
     """Its prompts repeat themselves, so that n-gram drafting has something to propose too."""
 
-    lab: Lab
+    context: ProbeContext
 
     @property
     def cost_tokens(self) -> int:
-        return self.lab.fit.survey.speculating * _PROMPTS * (_PROMPT_TOKENS + _OUTPUT_TOKENS)
+        return self.context.fit.survey.speculating * _PROMPTS * (_PROMPT_TOKENS + _OUTPUT_TOKENS)
 
     async def run(self) -> CheckResult:
-        if not self.lab.fit.survey.speculating:
+        if not self.context.fit.survey.speculating:
             raise NotApplicableError("the server shows no speculation, so it has no acceptance length")
-        prompts = certain_prompts(self.lab, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS)
-        tokens_before = await self.lab.counters("output_tokens")
-        before = await self.lab.counters("spec_steps", "accepted_tokens")
+        prompts = known_answer_prompts(self.context, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS)
+        tokens_before = await self.context.counters("output_tokens")
+        before = await self.context.counters("spec_steps", "accepted_tokens")
         records: list[RequestRecord] = []
         for start in range(0, _PROMPTS, _PROMPTS_PER_LOOK):
-            records += [await self.lab.send(prompt) for prompt in prompts[start : start + _PROMPTS_PER_LOOK]]
+            records += [
+                await self.context.send(prompt) for prompt in prompts[start : start + _PROMPTS_PER_LOOK]
+            ]
             output_tokens = sum(record.output_tokens or _OUTPUT_TOKENS for record in records)
-            counted = _rises(tokens_before, await self.lab.counters("output_tokens"))
-            rises = _rises(before, await self.lab.counters("spec_steps", "accepted_tokens"))
+            counted = _rises(tokens_before, await self.context.counters("output_tokens"))
+            rises = _rises(before, await self.context.counters("spec_steps", "accepted_tokens"))
             # Counters that missed these tokens are another worker's, or lag behind.
             counts = _best_counts(records, None if counted and counted[0] < output_tokens / 2 else rises)
             if counts.reach(_CLEARLY_USEFUL, output_tokens):

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from alh.load.client import new_salt
-from alh.probes.lab import Lab
+from alh.model.records import RequestRecord
+from alh.probes.context import ProbeContext
 from alh.probes.result import CannotCheckError
-from alh.records import RequestRecord
 from alh.workload.prompt import Prompt
 from alh.workload.sizing import filler_text
 
@@ -21,23 +21,25 @@ _CONTEXT_SHARE = 0.85  # leaves room for a tail, the template, and error in toke
 
 @dataclass(frozen=True)
 class NewPrompts:
-    lab: Lab
+    context: ProbeContext
 
     @property
     def block_tokens(self) -> int:
-        return self.lab.fit.survey.block_tokens or _UNKNOWN_BLOCK_TOKENS
+        return self.context.fit.survey.block_tokens or _UNKNOWN_BLOCK_TOKENS
 
     def length(self, wanted_tokens: int) -> int:
-        room = min(self.lab.context_tokens, self.lab.fit.survey.cache_tokens or self.lab.context_tokens)
+        room = min(
+            self.context.context_tokens, self.context.fit.survey.cache_tokens or self.context.context_tokens
+        )
         return min(max(wanted_tokens, _BLOCKS * self.block_tokens), int(_CONTEXT_SHARE * room))
 
     def allowed(self, shared_tokens: int) -> int:
         """Whole blocks only, and EAGLE drops the last: the draft's KV there depends on the next token."""
-        return (shared_tokens // self.block_tokens - self.lab.fit.survey.speculating) * self.block_tokens
+        return (shared_tokens // self.block_tokens - self.context.fit.survey.speculating) * self.block_tokens
 
     def text(self, tokens: int) -> str:
         """Text that no server has seen, without relying on `cache_salt`."""
-        fit = self.lab.fit
+        fit = self.context.fit
         return filler_text(fit.plan.spec.content, Random(new_salt()), int(tokens / fit.tokens_per_word))
 
     async def send(self, prompts: list[str] | list[tuple[int, ...]]) -> tuple[int, list[int]]:
@@ -48,7 +50,11 @@ class NewPrompts:
             if not isinstance(content, str):
                 prompt = replace(prompt, token_ids=content, api="completions")
             counters = "cache_queried_tokens", "cache_hit_tokens"
-            before = None if self.lab.fit.survey.reports_cached_tokens else await self.lab.counters(*counters)
+            before = (
+                None
+                if self.context.fit.survey.reports_cached_tokens
+                else await self.context.counters(*counters)
+            )
             record = await self._answered(prompt)
             if not record.prompt_tokens:
                 raise CannotCheckError(
@@ -57,7 +63,7 @@ class NewPrompts:
             lengths.append(record.prompt_tokens)
             if record.cached_tokens is None:
                 hits.append(
-                    _hit_from_counters(before, await self.lab.counters(*counters), record.prompt_tokens)
+                    _hit_from_counters(before, await self.context.counters(*counters), record.prompt_tokens)
                 )
             else:
                 hits.append(record.cached_tokens)
@@ -66,7 +72,7 @@ class NewPrompts:
     async def _answered(self, prompt: Prompt) -> RequestRecord:
         """A request that a gateway shed has met no cache, so it can go again."""
         for _ in range(_TRIES):
-            if not (record := await self.lab.try_send(prompt)).error:
+            if not (record := await self.context.try_send(prompt)).error:
                 return record
             if not record.error.startswith(_SHED):
                 break

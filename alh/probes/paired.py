@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import permutation_test
 
-from alh.records import RequestRecord
+from alh.model.records import RequestRecord
 
 _RESAMPLES = 50_000
 _STANDARD_ERRORS = 2.5

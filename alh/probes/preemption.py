@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import fisher_exact
 
-from alh.analysis.verdict import Signal
 from alh.load.client import new_salt
-from alh.probes.certain import certain_prompts, longest_certain_prompt_tokens
-from alh.probes.lab import Lab
+from alh.model.verdict import Signal
+from alh.probes.context import ProbeContext
+from alh.probes.known_answers import known_answer_prompts, longest_known_answer_tokens
 from alh.probes.result import CannotCheckError, CheckResult, Status, failed, fault
 from alh.workload.prompt import Prompt
 
@@ -30,7 +30,7 @@ _TURNED_AWAY = ("HTTP 429", "HTTP 503", "timed out")  # by a limit or a long que
 
 @dataclass(frozen=True)
 class Preemption:
-    lab: Lab
+    context: ProbeContext
 
     @property
     def cost_tokens(self) -> int:
@@ -39,8 +39,10 @@ class Preemption:
 
     def _shape(self, fit_together: int) -> tuple[int, int, int]:
         """Twice the prompts that the cache can hold. Those that get in then outgrow it."""
-        cache_tokens = self.lab.fit.survey.cache_tokens or 0
-        longest = min(int(_CONTEXT_SHARE * self.lab.context_tokens), longest_certain_prompt_tokens(self.lab))
+        cache_tokens = self.context.fit.survey.cache_tokens or 0
+        longest = min(
+            int(_CONTEXT_SHARE * self.context.context_tokens), longest_known_answer_tokens(self.context)
+        )
         prompt_tokens = max(_LEAST_PROMPT_TOKENS, min(longest, int(cache_tokens / (fit_together + 0.5))))
         together = max(1, cache_tokens // prompt_tokens)
         output_tokens = min(prompt_tokens // 2, max(_LEAST_PROMPT_TOKENS, 3 * prompt_tokens // together))
@@ -48,7 +50,7 @@ class Preemption:
 
     async def run(self) -> CheckResult:
         for shape in dict.fromkeys(map(self._shape, _FIT_TOGETHER)):
-            if result := await self._overfill(certain_prompts(self.lab, *shape)):
+            if result := await self._overfill(known_answer_prompts(self.context, *shape)):
                 return result
         raise CannotCheckError(
             f"{shape[0]} requests at once caused no preemption; "
@@ -57,16 +59,16 @@ class Preemption:
 
     async def _overfill(self, prompts: list[Prompt]) -> CheckResult | None:
         """None if nothing was preempted."""
-        before = await self.lab.counters("preemptions")
-        if before is None or not self.lab.fit.survey.cache_tokens:
+        before = await self.context.counters("preemptions")
+        if before is None or not self.context.fit.survey.cache_tokens:
             raise CannotCheckError(
                 "/metrics does not give the cache's size and the count of preemptions; name a worker's --metrics-url"
             )
-        alone = [(await self.lab.send(prompt)).text_crc for prompt in prompts]
+        alone = [(await self.context.send(prompt)).text_crc for prompt in prompts]
         crowded: list[bool] = []
         roomy: list[bool] = []
         for _ in range(_ROUNDS):
-            records = await asyncio.gather(*(self.lab.try_send(prompt, new_salt()) for prompt in prompts))
+            records = await asyncio.gather(*(self.context.try_send(prompt, new_salt()) for prompt in prompts))
             errors = [record.error for record in records if record.error]
             if errors and all(error.startswith(_TURNED_AWAY) for error in errors):
                 raise CannotCheckError(
@@ -78,7 +80,7 @@ class Preemption:
                     f"{len(errors)} of {len(prompts)} requests failed only on a full cache ({errors[0]})"
                 )
                 return failed(fault(Signal.ERRORS, message, 0.0, len(errors) / len(prompts)))
-            preemptions = (await self.lab.counters("preemptions") or before)[0] - before[0]
+            preemptions = (await self.context.counters("preemptions") or before)[0] - before[0]
             if preemptions <= 0:
                 return None
             crowded += [record.text_crc != text for record, text in zip(records, alone, strict=True)]
@@ -93,7 +95,7 @@ class Preemption:
         size = math.ceil(len(prompts) / 4)  # fills about half of the cache
         records = []
         for start in range(0, len(prompts), size):
-            records += await self.lab.send_together(prompts[start : start + size])
+            records += await self.context.send_together(prompts[start : start + size])
         return [record.text_crc != text for record, text in zip(records, alone, strict=True)]
 
 

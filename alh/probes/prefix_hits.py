@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from random import Random
 
-from alh.analysis.verdict import Signal
 from alh.load.client import new_salt
+from alh.model.verdict import Signal
 from alh.probes.caches import MOST_CACHES, count_healthy_caches
-from alh.probes.lab import Lab
+from alh.probes.context import ProbeContext
 from alh.probes.new_prompts import ENOUGH, SHORT_TOKENS, NewPrompts
 from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, failed, fault
 
@@ -37,11 +37,11 @@ class _Sends:
 
 @dataclass(frozen=True)
 class PrefixHits:
-    lab: Lab
+    context: ProbeContext
 
     @property
     def _prompts(self) -> NewPrompts:
-        return NewPrompts(self.lab)
+        return NewPrompts(self.context)
 
     @property
     def cost_tokens(self) -> int:
@@ -49,7 +49,7 @@ class PrefixHits:
         return _SENDS * (3 * short + 2 * long) + MOST_CACHES * short
 
     async def run(self) -> CheckResult:
-        if not self.lab.fit.survey.caching:
+        if not self.context.fit.survey.caching:
             raise NotApplicableError("prefix caching is switched off on this server")
         experiments = await self._round(self._prompts.length(SHORT_TOKENS))
         if any(sends.missed for sends in experiments):
@@ -75,10 +75,10 @@ class PrefixHits:
 
     async def _is_one_server(self) -> bool:
         """A load balancer has no metrics of a cache, or passes on those of several replicas in turn."""
-        endpoint = self.lab.client.transport.endpoint
-        if not (self.lab.fit.survey.block_tokens and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
+        endpoint = self.context.client.transport.endpoint
+        if not (self.context.fit.survey.block_tokens and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
             return False
-        readings = [await self.lab.counters("prompt_tokens") or [] for _ in range(_READINGS)]
+        readings = [await self.context.counters("prompt_tokens") or [] for _ in range(_READINGS)]
         return readings == sorted(readings)
 
     def _is_fault(self, sends: _Sends) -> bool:
@@ -115,6 +115,6 @@ class PrefixHits:
         return f"A prompt of exactly {blocks} blocks ({length:,} tokens) first hit on its third send."
 
     def _shortfall_note(self, sends: _Sends) -> str | None:
-        if sends.hits[-1] >= sends.allowed or not self.lab.fit.survey.block_tokens:
+        if sends.hits[-1] >= sends.allowed or not self.context.fit.survey.block_tokens:
             return None
         return f"A repeated prompt hit {sends.allowed - sends.hits[-1]:,} tokens fewer than its blocks allow."

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from alh.analysis.verdict import Coverage, Evidence, Finding, Shape, Signal, Verdict
+from alh.model.verdict import Coverage, Evidence, Finding, Shape, Signal, Verdict
 
 
 class CheckName(StrEnum):

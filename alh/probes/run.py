@@ -10,14 +10,12 @@ import uvloop
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.fitting import fit_workload
-from alh.interruption import interruptible, restoring_signals
 from alh.launch.server import attach
 from alh.launch.target import Target
 from alh.probes.cache_rot import CacheRot
 from alh.probes.conclusion import conclude, coverage_of
+from alh.probes.context import Check, ProbeContext
 from alh.probes.drafts import Drafts
-from alh.probes.lab import Check, Lab
 from alh.probes.preemption import Preemption
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import (
@@ -31,6 +29,8 @@ from alh.probes.result import (
 )
 from alh.probes.sampling import Sampling
 from alh.probes.step_time import StepBaseline, StepTime
+from alh.run.fitting import fit_workload
+from alh.run.interruption import interruptible, restoring_signals
 from alh.workload.spec import default_workload, load_spec
 
 _INTERRUPTED = CheckResult(status=Status.COULD_NOT_CHECK, message="the probe was interrupted; run it again")
@@ -60,19 +60,20 @@ async def _probe(options: ProbeOptions, say: Callable[[str], None]) -> ProbeVerd
     spec = load_spec(options.workload) if options.workload else None
     async with attach(options.target) as server:
         fit = await fit_workload(server, spec or load_spec(default_workload(server.model.id)), options.seed)
-        lab = Lab(fit, fit.client(lambda _: None))
+        context = ProbeContext(fit, fit.client(lambda _: None))
         checks = {
-            name: _check(name, lab, options, baseline, say) for name in options.checks or SAFE_IN_PRODUCTION
+            name: _check(name, context, options, baseline, say)
+            for name in options.checks or SAFE_IN_PRODUCTION
         }
         costs = ", ".join(f"{name} {check.cost_tokens:,}" for name, check in checks.items())
         say(f"probing {server.model.id}; at most about this many tokens will be computed: {costs}")
-        started_at = lab.client.clock.now()
+        started_at = context.client.clock.now()
         results = {name: _covered(name, _INTERRUPTED) for name in checks}
         with suppress(asyncio.CancelledError), interruptible():
             for name, check in checks.items():
                 say(f"checking {name}")
                 result = await _run(name, check, is_named=bool(options.checks))
-                elapsed_s = lab.client.clock.now() - started_at
+                elapsed_s = context.client.clock.now() - started_at
                 results[name] = replace(
                     result, findings=[replace(f, alerted_at_s=elapsed_s) for f in result.findings]
                 )
@@ -95,21 +96,21 @@ def _covered(name: CheckName, result: CheckResult, applies: bool = True) -> Chec
 
 def _check(
     name: CheckName,
-    lab: Lab,
+    context: ProbeContext,
     options: ProbeOptions,
     baseline: StepBaseline | None,
     say: Callable[[str], None],
 ) -> Check:
     match name:
         case CheckName.CACHE_ROT:
-            return CacheRot(lab, prompts_are_named=bool(options.workload))
+            return CacheRot(context, prompts_are_named=bool(options.workload))
         case CheckName.DRAFTS:
-            return Drafts(lab)
+            return Drafts(context)
         case CheckName.PREFIX_HITS:
-            return PrefixHits(lab)
+            return PrefixHits(context)
         case CheckName.PREEMPTION:
-            return Preemption(lab)
+            return Preemption(context)
         case CheckName.SAMPLING:
-            return Sampling(lab, say)
+            return Sampling(context, say)
         case CheckName.STEP_TIME:
-            return StepTime(lab, baseline)
+            return StepTime(context, baseline)

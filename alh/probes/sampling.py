@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from alh.analysis.verdict import Signal
 from alh.load.forecast import Forecast
-from alh.probes.certain import certain_prompts
-from alh.probes.lab import Lab
+from alh.model.verdict import Signal
+from alh.probes.context import ProbeContext
+from alh.probes.known_answers import known_answer_prompts
 from alh.probes.result import CheckResult, NotApplicableError, Status, failed, fault
 from alh.workload.spec import is_canary
 
@@ -21,7 +21,7 @@ _WRONG_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class Sampling:
-    lab: Lab
+    context: ProbeContext
     say: Callable[[str], None]
 
     @property
@@ -30,19 +30,21 @@ class Sampling:
 
     async def run(self) -> CheckResult:
         answers = []
-        forecast = Forecast(self.say, self.lab.client.clock.now)
-        for done, prompt in enumerate(certain_prompts(self.lab, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS), 1):
+        forecast = Forecast(self.say, self.context.client.clock.now)
+        for done, prompt in enumerate(
+            known_answer_prompts(self.context, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS), 1
+        ):
             # A prompt that greedy decoding gets wrong is not a certain one for this model.
-            if (await self.lab.send(prompt)).answer_correct:
+            if (await self.context.send(prompt)).answer_correct:
                 answers.append(
-                    (await self.lab.send(replace(prompt, temperature=_TEMPERATURE))).answer_correct
+                    (await self.context.send(replace(prompt, temperature=_TEMPERATURE))).answer_correct
                 )
             forecast.advance(done, _PROMPTS)
         if len(answers) < _ENOUGH_PROMPTS:
             message = (
                 f"even greedy decoding gave the expected text for only {len(answers)} of {_PROMPTS} prompts"
             )
-            if is_canary(self.lab.fit.server.model.id):  # which is known to be able to
+            if is_canary(self.context.fit.server.model.id):  # which is known to be able to
                 return failed(fault(Signal.OUTPUT, message, 1.0, len(answers) / _PROMPTS))
             raise NotApplicableError(message)
         right = answers.count(True)

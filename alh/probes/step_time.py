@@ -6,12 +6,12 @@ from statistics import median
 
 import msgspec
 
-from alh.analysis.verdict import Signal
 from alh.errors import UsageError
-from alh.probes.certain import certain_prompts
-from alh.probes.lab import Lab
+from alh.files.text import read_text
+from alh.model.verdict import Signal
+from alh.probes.context import ProbeContext
+from alh.probes.known_answers import known_answer_prompts
 from alh.probes.result import CannotCheckError, CheckName, CheckResult, ProbeVerdict, Status, fault
-from alh.text_file import read_text
 from alh.workload.prompt import Prompt
 
 _CONCURRENCY = 40
@@ -41,11 +41,11 @@ class StepBaseline:
 
 @dataclass(frozen=True)
 class StepTime:
-    lab: Lab
+    context: ProbeContext
     baseline: StepBaseline | None = None
 
     def __post_init__(self) -> None:
-        if self.baseline and self.baseline.model != (model := self.lab.fit.server.model.id):
+        if self.baseline and self.baseline.model != (model := self.context.fit.server.model.id):
             raise UsageError(f"the baseline timed {self.baseline.model!r}, and this server has {model!r}")
 
     @property
@@ -53,22 +53,22 @@ class StepTime:
         return 2 * (_ROUNDS + 1) * _CONCURRENCY * (_PROMPT_TOKENS + _OUTPUT_TOKENS)
 
     async def run(self) -> CheckResult:
-        prompts = certain_prompts(self.lab, _CONCURRENCY, _PROMPT_TOKENS, _OUTPUT_TOKENS)
+        prompts = known_answer_prompts(self.context, _CONCURRENCY, _PROMPT_TOKENS, _OUTPUT_TOKENS)
         times: dict[str, list[float]] = {"greedy": [], "sampled": []}
         for _ in range(_ROUNDS + 1):  # in turns, so that other load falls on both alike
             times["greedy"].append(await self._step_s(prompts))
             times["sampled"].append(
                 await self._step_s([replace(prompt, temperature=1.0) for prompt in prompts])
             )
-        least_growth = self.lab.fit.plan.spec.policy.minimum_effect.time_per_output_token
+        least_growth = self.context.fit.plan.spec.policy.minimum_effect.time_per_output_token
         return judge({mode: rounds[1:] for mode, rounds in times.items()}, self.baseline, least_growth)
 
     async def _step_s(self, prompts: list[Prompt]) -> float:
         times = []
-        for record in await self.lab.send_together(prompts):
+        for record in await self.context.send_together(prompts):
             # Counts steps with no draft too, which the server's own count leaves out.
             steps = (record.output_tokens or 0) - 1 - (record.accepted_tokens or 0)
-            counted = record.accepted_tokens is not None or not self.lab.fit.survey.speculating
+            counted = record.accepted_tokens is not None or not self.context.fit.survey.speculating
             if counted and steps > 0 and record.latency_s and record.ttft_s:
                 times.append((record.latency_s - record.ttft_s) / steps)
         if len(times) < len(prompts) / 2:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from alh.batch import Floats
+from alh.model.batch import Floats
 
 BINS = 512
 _MOST_POINTS = 100
@@ -14,7 +14,7 @@ _FEWEST_POINTS = 5
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     times_s: Floats
     values: Floats  # NaN in a gap
 
@@ -71,14 +71,16 @@ class Bins:
         edges_s = np.append(starts, end) * self.width_s
         return edges_s, np.add.reduceat(table, starts, axis=1)
 
-    def ratio(self, name: Hashable, above: int = 1, below: int = 0, noisy: bool = False) -> Series | None:
+    def ratio(
+        self, name: Hashable, above: int = 1, below: int = 0, noisy: bool = False
+    ) -> ChartSeries | None:
         """One row over another, from pooled sums. `noisy` records get fewer points, with more in each."""
         if name not in self or not self.table(name)[below].any():
             return None
         records = self.table(name)[0]
         unbroken = np.count_nonzero(records) / 1.5  # more points would show gaps between regular readings
         edges_s, sums = self.pooled(name, min(unbroken, points_for(records.sum())) if noisy else unbroken)
-        return Series(middles(edges_s), sums[above] / np.where(sums[below] > 0, sums[below], np.nan))
+        return ChartSeries(middles(edges_s), sums[above] / np.where(sums[below] > 0, sums[below], np.nan))
 
     def _columns(self, times_s: Floats) -> NDArray[np.intp]:
         return np.clip(times_s / self.width_s, 0, BINS - 1).astype(np.intp)

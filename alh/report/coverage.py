@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import TypeVar
 
-from alh.analysis.policy import MinimumEffects
-from alh.analysis.verdict import Coverage, CoverageState, Signal, Verdict
 from alh.analysis.wording import some_of
+from alh.model.policy import MinimumEffects
+from alh.model.verdict import Coverage, CoverageState, Signal, Verdict
 from alh.report.wording import signal_name
 
 _Item = TypeVar("_Item")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import msgspec
 
-from alh.analysis.verdict import Verdict
+from alh.files.whole_file import whole_file
+from alh.model.verdict import Verdict
 from alh.report.junit import render_junit
 from alh.report.markdown import render_markdown
 from alh.report.timeline import Timeline
 from alh.store.inputs import Input
 from alh.store.run import StoredRun
-from alh.store.whole_file import whole_file
 
 
 @dataclass(frozen=True)

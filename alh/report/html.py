@@ -13,9 +13,9 @@ import yaml
 from msgspec.structs import asdict
 
 from alh import __version__
-from alh.analysis.verdict import CoverageState, Verdict
 from alh.durations import format_duration
-from alh.records import COLD_CACHE_EVENTS, RunInfo
+from alh.model.records import COLD_CACHE_EVENTS, RunInfo
+from alh.model.verdict import CoverageState, Verdict
 from alh.report import wording
 from alh.report.charts import Charts, chart_style, position_bars
 from alh.report.coverage import coverage_lines, other_notes, reasons

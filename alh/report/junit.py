@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from alh.analysis.coverage import gaps
-from alh.analysis.verdict import Coverage, CoverageState, Finding, Outcome, Signal, Verdict
 from alh.durations import format_duration
+from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal, Verdict
 from alh.report.coverage import coverage_lines, is_whole_run, other_notes, reasons
 from alh.report.wording import kind, printable, request_counts, type_figures
 

@@ -10,8 +10,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from alh.analysis.verdict import Finding, Verdict
 from alh.durations import format_duration
+from alh.model.verdict import Finding, Verdict
 from alh.report.terminal import finding_line, plain, types_table
 
 _REDRAW_S = 1.0

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from alh.analysis.verdict import Verdict
 from alh.durations import format_duration
+from alh.model.verdict import Verdict
 from alh.report.coverage import coverage_lines, other_notes
 from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
 

@@ -1,7 +1,7 @@
 """What to try after each kind of finding. The closing summary and an alert's runbook both say it."""
 
-from alh.analysis.measures import USELESS_LENGTH
-from alh.analysis.verdict import Evidence, Finding, Signal
+from alh.analysis.stats.measures import USELESS_LENGTH
+from alh.model.verdict import Evidence, Finding, Signal
 
 
 def next_step(finding: Finding) -> str:

@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from alh.analysis.verdict import Evidence, Finding, Signal, Verdict
-from alh.records import Role
-from alh.report.bins import Bins, Series, middles, points_for
+from alh.model.records import Role
+from alh.model.verdict import Evidence, Finding, Signal, Verdict
+from alh.report.bins import Bins, ChartSeries, middles, points_for
 from alh.report.timeline import LATENCY_EDGES_S, Table, Timeline
 
 _EARLY_SHARE = 0.2
@@ -28,7 +28,7 @@ _LINE_COLOURS = (Colour.MAIN, Colour.SECOND, Colour.MUTED)
 @dataclass(frozen=True)
 class Line:
     label: str
-    series: Series
+    series: ChartSeries
     colour: Colour = Colour.MAIN
     style: Literal["solid", "dashed", "diamonds"] = "solid"
 
@@ -64,7 +64,9 @@ def sentinel_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | N
 def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
     bins = timeline.bins
 
-    def panel(title: str, unit: str, signals: Sequence[Signal], lines: dict[str, Series | None]) -> Panel:
+    def panel(
+        title: str, unit: str, signals: Sequence[Signal], lines: dict[str, ChartSeries | None]
+    ) -> Panel:
         drawn = [
             Line(label, series, colour, "solid" if colour is Colour.MAIN else "dashed")
             for (label, series), colour in zip(lines.items(), _LINE_COLOURS, strict=False)
@@ -72,7 +74,7 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
         ]
         return Panel(title, drawn, [f for f in verdict.findings if f.signal in signals], unit=unit)
 
-    def latency(table: Table, scraped: Table) -> dict[str, Series | None]:
+    def latency(table: Table, scraped: Table) -> dict[str, ChartSeries | None]:
         if table not in bins:
             return {"mean": bins.ratio(scraped, 1, 2)}
         return {"median": _quantile(bins, table, 0.5), "95th percentile": _quantile(bins, table, 0.95)}
@@ -167,7 +169,7 @@ def _acceptance(title: str, table: Hashable, bins: Bins, alerts: list[Finding]) 
     return Panel(title, lines, alerts, yielded[early] / steps[early], "early level", from_zero=False)
 
 
-def _sweeps(timeline: Timeline, name: str, role: Role) -> Series | None:
+def _sweeps(timeline: Timeline, name: str, role: Role) -> ChartSeries | None:
     """Whole rounds only: the prompts differ in AL, so a round that lacks one would look like a change."""
     prompts = max(
         (len(s.prompts) for s in timeline.sweeps.get((name, Role.SENTINEL), {}).values()), default=0
@@ -177,27 +179,27 @@ def _sweeps(timeline: Timeline, name: str, role: Role) -> Series | None:
         for sweep in timeline.sweeps.get((name, role), {}).values()
         if len(sweep.prompts) == prompts and np.isfinite(sweep.accepted)
     )
-    return Series(*np.array(points).T) if points else None
+    return ChartSeries(*np.array(points).T) if points else None
 
 
-def _quantile(bins: Bins, table: Table, share: float) -> Series:
+def _quantile(bins: Bins, table: Table, share: float) -> ChartSeries:
     edges_s, counts = bins.pooled(table, points_for(bins.table(table).sum()))
     below = np.cumsum(counts, axis=0)
     values = middles(LATENCY_EDGES_S)[np.argmax(below >= share * below[-1], axis=0)]
-    return Series(middles(edges_s), np.where(below[-1] > 0, values, np.nan))
+    return ChartSeries(middles(edges_s), np.where(below[-1] > 0, values, np.nan))
 
 
-def _if_any(bins: Bins, table: Table) -> Series | None:
+def _if_any(bins: Bins, table: Table) -> ChartSeries | None:
     """Its ratio, unless that is zero throughout."""
     return bins.ratio(table, 1, 2) if table in bins and bins.table(table)[1].any() else None
 
 
-def _load(bins: Bins) -> dict[str, Series | None]:
-    def rate(table: Table, row: int) -> Series | None:
+def _load(bins: Bins) -> dict[str, ChartSeries | None]:
+    def rate(table: Table, row: int) -> ChartSeries | None:
         if table not in bins or not bins.table(table)[row].any():
             return None
         edges_s, counts = bins.pooled(table, points_for(bins.table(table)[0].sum()))
-        return Series(middles(edges_s), counts[row] / np.diff(edges_s))
+        return ChartSeries(middles(edges_s), counts[row] / np.diff(edges_s))
 
     return {
         "sent": rate(Table.REQUESTS, 0),

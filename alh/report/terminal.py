@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from alh.analysis.verdict import CoverageState, Finding, Outcome, Verdict
 from alh.durations import format_duration
+from alh.model.verdict import CoverageState, Finding, Outcome, Verdict
 from alh.report.coverage import CoverageLine, coverage_lines, other_notes
 from alh.report.next_steps import next_step
 from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures

@@ -11,10 +11,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from alh.analysis.restarts import UnrecordedRestarts
-from alh.analysis.table import MAX_KEYS
-from alh.batch import Batch, Floats, Requests
-from alh.records import Event, Role, Scrape
+from alh.analysis.windows.table import MAX_KEYS
+from alh.model.batch import Batch, Floats, Requests
+from alh.model.counters import UnrecordedRestarts
+from alh.model.records import Event, Role, Scrape
 from alh.report.bins import Bins
 
 LATENCY_EDGES_S = np.geomspace(1e-5, 1e4, 901)  # 2.3% apart

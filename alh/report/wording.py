@@ -1,7 +1,7 @@
 """The words and numbers that every form of the report shares."""
 
-from alh.analysis.verdict import Finding, Signal, TypeSummary, Verdict
 from alh.durations import format_duration
+from alh.model.verdict import Finding, Signal, TypeSummary, Verdict
 
 
 def printable(text: str) -> str:

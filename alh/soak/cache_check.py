@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import replace
 
-from alh.analysis.verdict import Signal
-from alh.fitting import Fit
 from alh.launch.server import Server
-from alh.load.expected_hits import Warming
+from alh.model.records import EventKind
+from alh.model.verdict import Signal
 from alh.probes.caches import measure_warming
-from alh.probes.lab import Lab
+from alh.probes.context import ProbeContext
 from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import CannotCheckError
-from alh.records import EventKind
+from alh.run.fitting import Fit
+from alh.soak.expected_hits import Warming
 from alh.soak.logbook import Logbook
 
 
@@ -29,7 +29,7 @@ async def check_caches(fit: Fit, log: Logbook) -> bool:
 
 async def learn_warming(fit: Fit, log: Logbook) -> Warming:
     """Of the first replica. Every shard and every start asks, since each expects hits of its own."""
-    warming = await measure_warming(NewPrompts(Lab(fit, fit.client(log.add))))
+    warming = await measure_warming(NewPrompts(ProbeContext(fit, fit.client(log.add))))
     if warming.has_several_caches:
         log.notice(
             "The server chooses among several caches, so a prefix is sure to hit only once it has been answered "
@@ -43,7 +43,7 @@ async def learn_warming(fit: Fit, log: Logbook) -> Warming:
 async def _check(fit: Fit, log: Logbook, is_named: bool) -> bool:
     where = f" at {fit.server.transport.endpoint.name}" if is_named else ""
     try:
-        result = await PrefixHits(Lab(fit, fit.client(log.add))).run()
+        result = await PrefixHits(ProbeContext(fit, fit.client(log.add))).run()
     except CannotCheckError as reason:
         log.notice(f"The prefix-hits check could not be made{where}: {reason}.")
         return True

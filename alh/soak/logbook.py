@@ -1,14 +1,16 @@
 """Where a soak writes down what happens. It outlasts each start of the engine."""
 
-from alh.load.clock import Clock
-from alh.load.progress import Progress
-from alh.records import Event, EventKind, Record
+from alh.model.records import Event, EventKind, Record
 from alh.report.live import LiveDisplay
-from alh.soak.recorder import Recorder
+from alh.run.soak_recorder import Recorder
+from alh.server.clock import Clock
+from alh.soak.progress import SoakProgress
 
 
 class Logbook:
-    def __init__(self, recorder: Recorder, progress: Progress, display: LiveDisplay, clock: Clock) -> None:
+    def __init__(
+        self, recorder: Recorder, progress: SoakProgress, display: LiveDisplay, clock: Clock
+    ) -> None:
         self.recorder = recorder
         self.progress = progress
         self.display = display

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.outlets.options import OutletOptions
-from alh.records import Shard
+from alh.model.records import Shard
 from alh.workload.spec import MAX_IN_FLIGHT, MAX_RATE, Spec, default_workload, load_spec
 
 _LONGEST_S = 366 * 86400

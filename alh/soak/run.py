@@ -10,26 +10,26 @@ from msgspec import convert
 
 from alh import __version__
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.analysis.verdict import Verdict
-from alh.analyze import load_baseline
 from alh.durations import format_duration
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
-from alh.fitting import Fit, fit_workload
-from alh.interruption import interruptible, restoring_signals
 from alh.launch.server import open_server
-from alh.load.progress import Progress
-from alh.load.traffic import check_divisible
-from alh.outlets.session import Outlets
-from alh.records import EventKind, RunInfo
+from alh.model.policy import Policy
+from alh.model.records import EventKind, RunInfo
+from alh.model.verdict import Verdict
 from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
-from alh.soak import saved_options, starting_line
-from alh.soak.continuity import as_first_fitted, check_same_plan, replay
+from alh.run.analyze import load_baseline
+from alh.run.fitting import Fit, fit_workload
+from alh.run.interruption import interruptible, restoring_signals
+from alh.run.outlets import Outlets
+from alh.run.soak_recorder import Recorder
+from alh.soak import saved_options, shard_barrier
 from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
-from alh.soak.recorder import Recorder
-from alh.soak.schedule import Schedule
+from alh.soak.phases import Phases
+from alh.soak.progress import SoakProgress
+from alh.soak.resume import as_first_fitted, check_same_plan, replay
+from alh.soak.traffic import check_divisible
 from alh.store.kept_baseline import keep_baseline, kept_baseline
 from alh.store.run import RunWriter, StoredRun, claim_folder, has_begun
 from alh.workload.spec import default_workload
@@ -121,7 +121,7 @@ class _Soak:
     async def _record(self, fit: Fit, info: RunInfo, outlets: Outlets) -> SoakResult:
         options, earlier, clock = self._options, self._earlier, fit.server.transport.clock
         outlets.describe(model=info.model, workload=info.workload_name)
-        detector, progress, stopped_at = self._detector(info), Progress(), info.started_at
+        detector, progress, stopped_at = self._detector(info), SoakProgress(), info.started_at
         if earlier:
             self._display.phase("reading the records so far")
             stopped_at = await replay(earlier, detector, progress, outlets) or stopped_at
@@ -171,10 +171,10 @@ class _Soak:
             while self._notices:
                 log.notice(self._notices.pop(0))
             crashes = progress.crashes
-            await Schedule(fit, options, log).run()
+            await Phases(fit, options, log).run()
             fit = await self._restart(info, log) if progress.crashes > crashes else None
         if options.shard.index == 0 and options.shard.count > 1:
-            starting_line.release(options.out)  # also after a failure before the traffic
+            shard_barrier.release(options.out)  # also after a failure before the traffic
         log.event(EventKind.FINISHED)
 
     async def _restart(self, info: RunInfo, log: Logbook) -> Fit | None:

@@ -11,16 +11,16 @@ from typing import Any
 
 import msgspec
 
+from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
+from alh.files.whole_file import whole_file
 from alh.launch.command import EngineCommand
 from alh.launch.target import Target
-from alh.load.access import Access
-from alh.outlets.options import OutletOptions
-from alh.records import changed_settings
-from alh.redaction import redact
+from alh.model.records import changed_settings
+from alh.server.access import Access
+from alh.server.redaction import redact
 from alh.soak.options import SoakOptions
 from alh.store.run import StoredRun, has_begun
-from alh.store.whole_file import whole_file
 from alh.workload.spec import with_new_defaults
 
 FILE_NAME = "resume.json"

@@ -5,8 +5,8 @@ import math
 
 from alh.launch.process import EngineProcess
 from alh.load.client import Client
-from alh.load.monitor import PULSE_S
-from alh.records import Event, EventKind
+from alh.model.records import Event, EventKind
+from alh.soak.monitor import PULSE_S
 
 DRAIN_S = 30.0  # for the requests that are in flight when the time is up
 _WATCH_S = 0.2

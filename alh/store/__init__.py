@@ -1,1 +1,1 @@
-"""Append, read, import and export records."""
+"""Runs in SQLite."""

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from alh.batch import Batch, Requests
 from alh.errors import UsageError
-from alh.records import Event, Pulse, Scrape
+from alh.model.batch import Batch, Requests
+from alh.model.records import Event, Pulse, Scrape
 from alh.store.run import FILE_NAME, StoredRun, is_run
 
 _BATCH_REQUESTS = 50_000
@@ -30,7 +30,7 @@ class RequestLog:
         self.as_written: Requests | None = None
 
     def batches(self) -> Iterator[Batch]:
-        from alh.store import log  # a soak starts sooner without Arrow
+        from alh.logs import request_log as log  # a soak starts sooner without Arrow
 
         columns = log.read_columns(self.path)
         self.as_written = log.with_clocks_aligned(columns)

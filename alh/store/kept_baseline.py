@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from alh.errors import UsageError
+from alh.files.whole_file import whole_file
 from alh.store.inputs import open_input
 from alh.store.run import FILE_NAME, StoredRun
-from alh.store.whole_file import whole_file
 
 # Not plain `baseline`, which may be a run of the user's own.
 _KEPT_RUN = Path("baseline-copy")

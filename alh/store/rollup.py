@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
-from alh.analysis.restarts import restarted_between
-from alh.records import Scrape
+from alh.model.counters import restarted_between
+from alh.model.records import Scrape
 
 _READ = ("observed_at", "engine_started_at", "output_tokens")  # enough to show a restart
 # Of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it.

@@ -21,9 +21,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from alh.batch import Batch, Requests
 from alh.errors import UsageError
-from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
+from alh.model.batch import Batch, Requests
+from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.sqlite"

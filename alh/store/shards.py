@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from alh.analysis.wording import some_of
-from alh.batch import Batch
 from alh.durations import format_duration
 from alh.errors import UsageError
-from alh.records import Event, EventKind, Pulse, Scrape, Shard
+from alh.model.batch import Batch
+from alh.model.records import Event, EventKind, Pulse, Scrape, Shard
 from alh.store.inputs import Input, aligned, interleaved
 from alh.store.run import StoredRun
 

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 import msgspec
 
 from alh.errors import UsageError
-from alh.records import Record, RunInfo
+from alh.model.records import Record, RunInfo
 from alh.store.rollup import Limits, roll_up
 from alh.store.run import FILE_NAME, RunWriter, StoredRun, is_run
 

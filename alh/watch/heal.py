@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import aiohttp
 import msgspec
 
-from alh.analysis.verdict import Finding
-from alh.load.clock import Clock
-from alh.load.endpoint import describe_failure, read_at_most
-from alh.load.transport import Transport
-from alh.records import Event, EventKind, RequestRecord
-from alh.watch.recorder import Recorder
-from alh.watch.station import Station
+from alh.model.records import Event, EventKind, RequestRecord
+from alh.model.verdict import Finding
+from alh.run.watch_recorder import Recorder
+from alh.sentinels.sender import SentinelSender
+from alh.server.clock import Clock
+from alh.server.endpoint import describe_failure, read_at_most
+from alh.server.transport import Transport
 
 # A server with any request running refuses a plain reset. This one puts them back in the queue first.
 _ROUTE = "/reset_prefix_cache?reset_running_requests=true"
@@ -37,40 +37,40 @@ class Healer:
         self._cooldown_s = cooldown_s
         self._free_at = 0.0
 
-    async def tend(self, station: Station) -> None:
+    async def tend(self, sender: SentinelSender) -> None:
         """One replica at a time, so that a fleet never loses its caches together."""
-        damage, progress = station.damage, station.progress
+        damage, progress = sender.damage, sender.progress
         progress.unhealed &= damage.keys()
         wait_s = max(self._cooldown_s, _FUTILE_COOLDOWN_S if damage.keys() <= progress.unhealed else 0)
         free_at = max(self._free_at, 0 if progress.reset_at is None else progress.reset_at + wait_s)
-        if damage and self._now() >= free_at and station.can_afford(list(damage)):
+        if damage and self._now() >= free_at and sender.can_afford(list(damage)):
             self._free_at = math.inf
-            await self._heal(station, damage)
+            await self._heal(sender, damage)
             self._free_at = self._now() + min(_FLEET_GAP_S, self._cooldown_s)
 
-    async def _heal(self, station: Station, damage: Mapping[str, Finding]) -> None:
+    async def _heal(self, sender: SentinelSender, damage: Mapping[str, Finding]) -> None:
         recorder, now = self._recorder, self._now
-        station.progress.reset_at = now()
-        station.save()
+        sender.progress.reset_at = now()
+        sender.save()
         recorder.flush()  # the cooldown holds even if alh dies next
-        if problem := await reset_cache(station.transport):
-            recorder.note(f"{station.name}: its prefix cache could not be reset ({problem}).", now())
+        if problem := await reset_cache(sender.transport):
+            recorder.note(f"{sender.name}: its prefix cache could not be reset ({problem}).", now())
             return
-        message = f"{station.name}: alh reset its prefix cache."
+        message = f"{sender.name}: alh reset its prefix cache."
         recorder.display.phase(message)
         recorder.add(Event(observed_at=now(), kind=EventKind.CACHE_RESET, message=message))
-        station.forget_twins()
+        sender.forget_twins()
 
         readings: dict[str, list[RequestRecord]] = {}
         for _ in range(_READINGS):
-            if remaining := list(station.damage):
-                readings |= await station.read(remaining)
+            if remaining := list(sender.damage):
+                readings |= await sender.read(remaining)
                 recorder.flush()
-        station.progress.unhealed = station.damage.keys() & readings.keys()
-        station.save()
+        sender.progress.unhealed = sender.damage.keys() & readings.keys()
+        sender.save()
         for name, finding in damage.items():
-            outcome = _outcome(finding, _length(readings.get(name, [])), name not in station.damage)
-            recorder.note(f"{name}: after alh reset the prefix cache of {station.name}, {outcome}.", now())
+            outcome = _outcome(finding, _length(readings.get(name, [])), name not in sender.damage)
+            recorder.note(f"{name}: after alh reset the prefix cache of {sender.name}, {outcome}.", now())
 
 
 def _length(records: list[RequestRecord]) -> float | None:

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
-from alh.load.access import Access
-from alh.outlets.options import OutletOptions
+from alh.server.access import Access
 from alh.soak.options import new_run_folder
 
 MAX_REPLICAS = 1000

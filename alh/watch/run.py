@@ -12,26 +12,26 @@ import uvloop
 
 from alh import __version__
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.analysis.verdict import Verdict
-from alh.analyze import load_policy
 from alh.errors import StartInterruptedError, UsageError
-from alh.interruption import interruptible, restoring_signals
-from alh.load.clock import Clock
-from alh.load.endpoint import open_session
-from alh.outlets.session import Outlets
-from alh.race import first_to_end
-from alh.records import RunInfo
+from alh.model.policy import Policy
+from alh.model.records import RunInfo
+from alh.model.verdict import Verdict
 from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
+from alh.run.analyze import load_policy
+from alh.run.interruption import interruptible, restoring_signals
+from alh.run.outlets import Outlets
+from alh.run.race import first_to_end
+from alh.run.watch_recorder import Recorder
+from alh.server.clock import Clock
+from alh.server.endpoint import open_session
 from alh.store.run import claim_folder
 from alh.store.watch_store import WatchStore, earlier_run
+from alh.watch.fleet_sentinels import FleetSentinels
 from alh.watch.options import WatchOptions
-from alh.watch.patrol import Patrol
-from alh.watch.prometheus import PrometheusSource
-from alh.watch.prometheus_api import PrometheusApi, prometheus_root
-from alh.watch.recorder import Recorder
-from alh.watch.replicas import Scraper, parse_replicas
+from alh.watch.sources.prometheus import PrometheusSource
+from alh.watch.sources.prometheus_api import PrometheusApi, prometheus_root
+from alh.watch.sources.replicas import Scraper, parse_replicas
 from alh.workload.spec import Spec, load_spec
 
 _SOURCE = "watch"  # among the stored settings; a soak's have no such key
@@ -71,7 +71,7 @@ class Watch:
         if options.prometheus:
             self._subject = prometheus_root(options.prometheus.url)
         if options.log:
-            from alh.watch.log import check_log  # the other sources do without Arrow
+            from alh.watch.sources.log import check_log  # the other sources do without Arrow
 
             check_log(options.log)
             self._subject = str(options.log)
@@ -120,7 +120,7 @@ class Watch:
     async def _follow(self, session: aiohttp.ClientSession, recorder: Recorder) -> None:
         options, clock, stall_s = self._options, self._clock, self._policy.stall_s
         if options.log:
-            from alh.watch.log import LogSource
+            from alh.watch.sources.log import LogSource
 
             log = LogSource(options.log, recorder, clock, stall_s)
             await self._poll(log.read, recorder)
@@ -137,7 +137,9 @@ class Watch:
             )
             work = [scraper.run(self._replicas)]
             if options.sentinels and self._spec:
-                patrol = Patrol(options.sentinels, self._spec, session, clock, recorder, options.interval_s)
+                patrol = FleetSentinels(
+                    options.sentinels, self._spec, session, clock, recorder, options.interval_s
+                )
                 work.append(patrol.run(self._replicas, scraper.unread))
             await first_to_end(*work, *([asyncio.sleep(options.duration_s)] if options.duration_s else []))
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from random import Random
 
 from alh.errors import UsageError
-from alh.home import expand_home
-from alh.text_file import read_text
+from alh.files.home import expand_home
+from alh.files.text import read_text
 from alh.workload.lengths import MAX_TYPES
 
 MAX_BYTES = 16 * 1024 * 1024

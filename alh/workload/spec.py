@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr, replace
 
-from alh.analysis.policy import Policy
 from alh.canary import PAIR_NAMES
 from alh.errors import UsageError
-from alh.settings_file import read_settings
-from alh.shipped import shipped_folder
+from alh.files.settings import read_settings
+from alh.files.shipped import shipped_folder
+from alh.model.policy import Policy
 from alh.workload.body_fields import ExtraBody, Sampling
 from alh.workload.lengths import MAX_TOKENS, MAX_TYPES, Length, Lengths, check_length
 from alh.workload.prompt_files import find_files, locate

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from alh.records import Role
+from alh.model.records import Role
 from alh.store.run import StoredRun
 from benchmarks.load import clients
 from benchmarks.load.meter import Usage, measure, memory_text, tally

@@ -3,7 +3,7 @@
 from collections import Counter
 from random import Random
 
-from alh.records import Scrape
+from alh.model.records import Scrape
 from tests.analysis.soaks import START
 
 DOWN = "down"

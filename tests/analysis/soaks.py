@@ -4,9 +4,9 @@ import zlib
 from random import Random
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.batch import Batch
-from alh.records import Event, EventKind, Pulse, RequestRecord, Role
+from alh.model.batch import Batch
+from alh.model.policy import Policy
+from alh.model.records import Event, EventKind, Pulse, RequestRecord, Role
 
 START = 1_800_000_000.0
 NAMES = [f"type-{index:02}" for index in range(15)]

@@ -6,9 +6,9 @@ import pytest
 
 from alh.analysis.baseline import Baseline
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
 from alh.errors import UsageError
-from alh.records import RunInfo
+from alh.model.policy import Policy
+from alh.model.records import RunInfo
 from benchmarks.detector_traffic import EPOCH, Simulation, batches, judge
 from tests.analysis.soaks import found
 

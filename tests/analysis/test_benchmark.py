@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.stats import kendalltau
 
-from alh.analysis.verdict import Finding, Shape, Signal
+from alh.model.verdict import Finding, Shape, Signal
 from benchmarks.detector import CASES, RULES, Fault, Score, report, report_messes, score_findings
 from benchmarks.detector_rivals import Windows
 

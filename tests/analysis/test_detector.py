@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.analysis.table import MAX_KEYS
-from alh.batch import Batch
-from alh.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
+from alh.analysis.windows.table import MAX_KEYS
+from alh.model.batch import Batch
+from alh.model.policy import Policy
+from alh.model.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
 from benchmarks.detector_traffic import EPOCH, Simulation, batches, judge, ramp
 from tests.analysis.soaks import START, DamagedCache, Server, Soak, found, verdict_of
 

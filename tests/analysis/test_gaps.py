@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from alh.records import Event, EventKind, Pulse, RequestRecord
+from alh.model.records import Event, EventKind, Pulse, RequestRecord
 from tests.analysis.soaks import START, DamagedCache, Server, Soak, found, verdict_of
 
 

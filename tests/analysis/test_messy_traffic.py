@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.records import MIXED_TRAFFIC
+from alh.model.policy import Policy
+from alh.model.records import MIXED_TRAFFIC
 from benchmarks.detector_mess import Mess, MovingMix, hot_types_lose
 from benchmarks.detector_traffic import EPOCH, HOUR, judge
 from tests.analysis.soaks import found

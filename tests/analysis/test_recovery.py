@@ -4,12 +4,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import Policy
-from alh.batch import Batch
-from alh.records import Role, Scrape
+from alh.model.batch import Batch
+from alh.model.policy import Policy
+from alh.model.records import Role, Scrape
 from benchmarks.detector_traffic import Simulation, judge
+from tests.analysis.checks.test_counters import scrapes
 from tests.analysis.soaks import START, Server, Soak, verdict_of
-from tests.analysis.test_counters import scrapes
 from tests.analysis.test_detector import requests
 
 WATCH = Policy(resolve_alerts=True)

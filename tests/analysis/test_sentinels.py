@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from alh.analysis.policy import Policy
-from alh.records import REFUSED, Role
+from alh.model.policy import Policy
+from alh.model.records import REFUSED, Role
 from tests.analysis.soaks import DamagedCache, Server, Soak, found, verdict_of
 
 AL = "acceptance_length"

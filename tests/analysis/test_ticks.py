@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from alh.analysis.ticks import Ticker
-from alh.batch import Requests
+from alh.analysis.windows.ticks import Ticker
+from alh.model.batch import Requests
 
 
 def tick_sizes(rate, seconds, batch):

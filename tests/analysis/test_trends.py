@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from alh.analysis.detector import Detector
-from alh.analysis.policy import MinimumEffects, Policy
-from alh.analysis.verdict import Signal
-from alh.batch import Batch
-from alh.store.log import read_log
+from alh.logs.request_log import read_log
+from alh.model.batch import Batch
+from alh.model.policy import MinimumEffects, Policy
+from alh.model.verdict import Signal
 from benchmarks.detector_traffic import EPOCH, HOUR, Simulation, judge, ramp, wandering
 from tests.analysis.soaks import found
 

@@ -8,10 +8,10 @@ import pandas as pd
 from msgspec.structs import asdict
 from pytest import approx
 
-from alh.analysis.policy import MinimumEffects
-from alh.analysis.verdict import CoverageState
-from alh.outlets.exporter.levels import EARLY_REQUESTS
-from alh.records import Role
+from alh.exporter.levels import EARLY_REQUESTS
+from alh.model.policy import MinimumEffects
+from alh.model.records import Role
+from alh.model.verdict import CoverageState
 
 WINDOW_S = 900  # longer than the run, so that a rate is a total over this
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
-from alh.outlets.grafana import dashboard_path
+from alh.alerts.grafana import dashboard_path
 
 DASHBOARD = json.loads(dashboard_path().read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]

@@ -12,8 +12,8 @@ from string import Template
 import pytest
 import yaml
 
+from alh.alerts.grafana import dashboard_path
 from alh.launch.command import free_port
-from alh.outlets.grafana import dashboard_path
 from alh.store.run import StoredRun
 from tests.command import ALH
 from tests.deploy.figures import WINDOW_S, expected_panels

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from alh import __version__
-from alh.outlets.grafana import dashboard_path
+from alh.alerts.grafana import dashboard_path
 from tests.command import alh
 from tests.programs import program
 

@@ -8,6 +8,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.launch.plugin import PluginSetup
+from alh.model.records import EventKind
 from alh.plugin import reports
 from alh.plugin.reports import (
     ACTIVE,
@@ -19,7 +20,6 @@ from alh.plugin.reports import (
     LayerDamage,
 )
 from alh.plugin.settings import Settings
-from alh.records import EventKind
 
 PATCHED = {"lookahead": (ACTIVE, "")}
 

@@ -2,9 +2,9 @@ import pytest
 
 from alh.errors import UsageError
 from alh.load.counts import ChunkEstimator
-from alh.load.inquiry import find_model
-from alh.load.survey import survey
-from alh.records import Role
+from alh.model.records import Role
+from alh.server.discovery import find_model
+from alh.server.survey import survey
 from alh.workload.prompt import Prompt
 from tests.fake_server import client_of, serving
 

@@ -1,6 +1,6 @@
-from alh.load.completion import Completion
 from alh.load.counts import ChunkEstimator
-from alh.records import Scrape
+from alh.model.records import Scrape
+from alh.server.completion import Completion
 
 
 def run_windows(*windows):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from alh.records import Role
+from alh.model.records import Role
 from tests.fake_server import event, serving, streaming
 from tests.load.wiring import DONE, PROMPT, fitted
 

@@ -1,6 +1,6 @@
 from alh.load.forecast import Forecast
-from alh.load.sentinels import Sentinels
-from alh.load.traffic import warm_up
+from alh.sentinels.soak import SoakSentinels
+from alh.soak.traffic import warm_up
 from tests.fake_server import serving
 from tests.load.wiring import fitted
 
@@ -25,7 +25,7 @@ async def test_the_warm_up_and_the_baseline_count_up_to_their_totals():
     warming, baseline = [], []
     async with serving() as server, fitted(server) as (fit, client):
         await warm_up(client, fit.plan, lambda *step: warming.append(step))
-        await Sentinels(client, fit.plan, 10**6, list).take_baseline(lambda *step: baseline.append(step))
+        await SoakSentinels(client, fit.plan, 10**6, list).take_baseline(lambda *step: baseline.append(step))
     for steps in (warming, baseline):
         assert steps
         assert steps == [(done + 1, len(steps)) for done in range(len(steps))]

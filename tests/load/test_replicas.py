@@ -4,11 +4,11 @@ from collections import defaultdict
 import pytest
 from msgspec.structs import replace
 
-from alh.analysis.verdict import Signal
 from alh.errors import NotReadyError, UsageError
-from alh.load.monitor import scrape
 from alh.load.placement import place_types
-from alh.records import Event, Role
+from alh.model.records import Event, Role
+from alh.model.verdict import Signal
+from alh.soak.monitor import scrape
 from alh.workload.spec import load_spec
 from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import SMALL, fitted, is_traffic, soak_verdict

@@ -5,17 +5,17 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from alh.fitting import fit_workload
 from alh.launch.server import attach
 from alh.launch.target import Target
-from alh.records import Role
+from alh.model.records import Role
+from alh.run.fitting import fit_workload
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
 from alh.workload.prompt import Prompt
 from alh.workload.spec import load_spec
 from tests.fake_server import client_of, event, serving, streaming
 
-CAPTURES = Path(__file__).parent / "captures"
+CAPTURES = Path(__file__).parents[1] / "server" / "captures"
 SMALL = Path(__file__).parents[1] / "soak" / "small.yaml"
 PROMPT = Prompt("a type", 4, " a b c", 10)
 TOKEN = event(choices=[{"text": "word"}])

@@ -6,7 +6,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.launch.plugin import REQUEST_LOG_NAME, PluginSetup
-from alh.records import EventKind
+from alh.model.records import EventKind
 
 pytestmark = pytest.mark.releases
 

@@ -5,12 +5,12 @@ from random import Random
 
 import pytest
 
-from alh.load.expected_hits import Warming
 from alh.probes.caches import measure_warming
-from alh.probes.lab import Lab
+from alh.probes.context import ProbeContext
 from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import Status
+from alh.soak.expected_hits import Warming
 from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import fitted
 
@@ -63,7 +63,7 @@ def hybrid():
 )
 async def test_misses_pass_only_where_several_healthy_caches_explain_them(cache, status):
     async with serving(cached_tokens=cache, metrics=lambda: PAGE) as server, fitted(server) as parts:
-        assert (await PrefixHits(Lab(*parts)).run()).status is status
+        assert (await PrefixHits(ProbeContext(*parts)).run()).status is status
 
 
 @pytest.mark.parametrize(
@@ -82,4 +82,4 @@ async def test_how_many_sends_a_hit_takes(cache, engines, warming):
     page = PAGE + "".join(f'vllm:num_requests_running{{engine="{n}"}} 0\n' for n in range(engines))
     page = page.replace("vllm:prompt_tokens_total 0\n", "")
     async with serving(cached_tokens=cache, metrics=lambda: page) as server, fitted(server) as parts:
-        assert await measure_warming(NewPrompts(Lab(*parts))) == warming
+        assert await measure_warming(NewPrompts(ProbeContext(*parts))) == warming

@@ -6,10 +6,10 @@ from itertools import count, cycle
 
 import pytest
 
-from alh.interruption import restoring_signals
 from alh.launch.target import Target
 from alh.probes.result import CheckName
 from alh.probes.run import ProbeOptions, _probe, probe
+from alh.run.interruption import restoring_signals
 from tests.fake_server import prefix_cache, serving
 
 

@@ -8,12 +8,12 @@ import msgspec.inspect as schema
 import typer.main
 
 from alh import api
-from alh.ablate.result import Ablation
-from alh.analysis.verdict import Verdict
 from alh.cli import commands, output
+from alh.experiments.ablate.result import Ablation
 from alh.launch.engine_file import EngineFile
+from alh.logs.columns import COLUMNS
+from alh.model.verdict import Verdict
 from alh.probes.result import ProbeVerdict
-from alh.tables.columns import COLUMNS
 from alh.workload.describe import Description
 from alh.workload.spec import Spec
 

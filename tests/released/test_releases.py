@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from alh import api
-from alh.store.export import export_log
+from alh.logs.export import export_log
 from alh.workload.spec import load_spec
 from tests.released.interface import interface
 

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from alh.analysis.coverage import checked
-from alh.analysis.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
-from alh.batch import Batch
-from alh.records import Event, EventKind, Pulse, Role
+from alh.model.batch import Batch
+from alh.model.records import Event, EventKind, Pulse, Role
+from alh.model.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
 from alh.report.timeline import Timeline
 from tests.store.sample_runs import START, traffic
 

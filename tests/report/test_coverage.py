@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from alh import api
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.verdict import Outcome, Signal
+from alh.model.verdict import Outcome, Signal
 from alh.report.coverage import coverage_lines
 from alh.report.html import render_html
 from alh.report.junit import render_junit
@@ -73,7 +73,7 @@ def test_signals_share_a_line_only_where_they_share_their_replicas():
 
 def test_many_reasons_are_cut_short_and_every_signal_is_still_named():
     gaps = [unchecked(HITS, "Why" + "?" * index, source=pod) for index, pod in enumerate(PODS)]
-    *_, last = shown = lines(*gaps, unchecked(Signal.MEMORY, "Look."))
+    *_, last = shown = lines(*gaps, unchecked(Signal.MEMORY, "Scan."))
     assert len(shown) == 6
     assert last.startswith("unchecked: cache hit rate, memory at pod-5")
 

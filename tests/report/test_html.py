@@ -8,8 +8,8 @@ from urllib.parse import unquote
 import pytest
 from msgspec.structs import replace
 
-from alh.analysis.verdict import Outcome, RequestCounts
-from alh.records import RequestRecord
+from alh.model.records import RequestRecord
+from alh.model.verdict import Outcome, RequestCounts
 from alh.report.html import render_html
 from alh.report.markdown import render_markdown
 from alh.report.wording import printable

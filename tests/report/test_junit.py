@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.analysis.coverage import fold, not_applicable, unchecked
-from alh.analysis.verdict import Signal
+from alh.model.verdict import Signal
 from alh.report.junit import render_junit
 from alh.report.wording import printable
 from tests.report.sample_verdicts import verdict_on

@@ -3,7 +3,7 @@ from io import StringIO
 import pytest
 from rich.console import Console
 
-from alh.analysis.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
+from alh.model.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
 from alh.report.live import LiveDisplay
 
 NAME = "[bold]chat\x1b[2J"

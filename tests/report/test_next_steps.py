@@ -4,11 +4,11 @@ from itertools import product
 
 import pytest
 
-from alh.analysis.verdict import Evidence, Signal
-from alh.outlets.alerts import Alert
-from alh.outlets.delivery.bodies import slack_body
+from alh.alerts.alert import Alert
+from alh.alerts.bodies import slack_body
+from alh.model.verdict import Evidence, Signal
 from alh.report.next_steps import next_step
-from tests.outlets.harness import finding
+from tests.alerts.harness import finding
 
 
 @pytest.mark.parametrize("signal", Signal)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from alh.analysis.table import MAX_KEYS
-from alh.analysis.verdict import Evidence, Signal
-from alh.records import Event, EventKind, RequestRecord, Role, Scrape
+from alh.analysis.windows.table import MAX_KEYS
+from alh.model.records import Event, EventKind, RequestRecord, Role, Scrape
+from alh.model.verdict import Evidence, Signal
 from alh.report.bins import BINS
 from alh.report.panels import acceptance_by_position, overall_panels, sentinel_panel, type_panel
 from alh.report.timeline import Table

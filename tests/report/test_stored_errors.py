@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh import api
-from alh.records import RequestRecord, Role, Scrape
+from alh.model.records import RequestRecord, Role, Scrape
 from tests.store.sample_runs import store, traffic
 
 ERROR = "HTTP 500: cannot render 'my salary is'"

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from alh.analysis.verdict import Finding, Outcome, RequestCounts, Shape, Signal, Verdict
+from alh.model.verdict import Finding, Outcome, RequestCounts, Shape, Signal, Verdict
 from alh.report.terminal import print_summary
 
 STALL = Finding(

@@ -4,9 +4,9 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from alh.analyze import analyze
 from alh.launch.target import Target
 from alh.report.files import ReportFiles
+from alh.run.analyze import analyze
 from alh.soak.options import SoakOptions
 
 SMALL = Path(__file__).with_name("small.yaml")

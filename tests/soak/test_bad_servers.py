@@ -5,10 +5,10 @@ from itertools import count
 
 import pytest
 
-from alh.analysis.verdict import Outcome, Signal
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.records import EventKind
+from alh.model.records import EventKind
+from alh.model.verdict import Outcome, Signal
 from alh.soak import watchdog
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak

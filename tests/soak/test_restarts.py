@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from alh.analysis.verdict import Evidence
 from alh.errors import UsageError
 from alh.launch.target import Target
+from alh.model.verdict import Evidence
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
 from tests.soak.soaking import SMALL, analyzed, stored

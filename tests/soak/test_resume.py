@@ -13,15 +13,15 @@ from itertools import takewhile
 import msgspec
 import pytest
 
+from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.load.access import Access
-from alh.outlets.options import OutletOptions
-from alh.records import Shard
+from alh.model.records import Shard
+from alh.server.access import Access
 from alh.soak import saved_options
 from alh.soak.options import SoakOptions
+from alh.soak.phases import Phases
 from alh.soak.run import resume, soak
-from alh.soak.schedule import Schedule
 from alh.store.run import StoredRun, claim_folder
 from alh.workload.arrivals import offsets_s
 from alh.workload.spec import Arrivals
@@ -121,7 +121,7 @@ async def interrupted(tmp_path, monkeypatch):
             server, tmp_path / "run", target=target, workload="mine.yaml", outlets=outlets, seed=4
         )
         with monkeypatch.context() as patch, chdir(tmp_path):
-            patch.setattr(Schedule, "run", interrupt)
+            patch.setattr(Phases, "run", interrupt)
             await asyncio.to_thread(soak, options)
         yield server, options
 

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from alh.analysis.verdict import Signal
 from alh.errors import UsageError
-from alh.records import Event, EventKind, Pulse, RequestRecord, Scrape, Shard
+from alh.model.records import Event, EventKind, Pulse, RequestRecord, Scrape, Shard
+from alh.model.verdict import Signal
 from alh.soak.options import SoakOptions, parse_shard
 from alh.soak.run import soak
 from alh.store.run import RunWriter, StoredRun

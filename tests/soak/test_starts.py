@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from alh.errors import UsageError
-from alh.load import clock
-from alh.records import EventKind
+from alh.model.records import EventKind
+from alh.server import clock
 from alh.soak import saved_options
 from alh.soak.options import SoakOptions
+from alh.soak.phases import Phases
 from alh.soak.run import resume, soak
-from alh.soak.schedule import Schedule
 from alh.store.run import StoredRun, claim_folder
 from alh.workload.spec import Spec
 from tests.fake_server import serving
@@ -31,7 +31,7 @@ async def start_and_stop(options, monkeypatch):
         raise asyncio.CancelledError
 
     with monkeypatch.context() as patch:
-        patch.setattr(Schedule, "_send_traffic", interrupt)
+        patch.setattr(Phases, "_send_traffic", interrupt)
         await asyncio.to_thread(soak, options)
 
 

@@ -7,10 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.load.expected_hits import ExpectedHits, Warming
-from alh.load.progress import Progress
-from alh.load.traffic import Traffic, check_divisible
-from alh.records import Event, EventKind, Pulse, Role, Shard
+from alh.model.records import Event, EventKind, Pulse, Role, Shard
+from alh.soak.expected_hits import ExpectedHits, Warming
+from alh.soak.progress import SoakProgress
+from alh.soak.traffic import Traffic, check_divisible
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import Arrivals, load_spec
 from tests.fake_server import client_of, serving
@@ -30,7 +30,7 @@ def plan_with(kind=FinitePlan, **arrivals):
 
 
 async def send(client, plan, shard=None, progress=None, duration_s=600):
-    progress = progress or Progress()
+    progress = progress or SoakProgress()
     traffic = Traffic(client, plan, shard or Shard(), progress, ExpectedHits(client, plan, 10**6, Warming()))
     await traffic.skip_what_was_sent()
     starts_at = client.clock.now() - progress.traffic_s
@@ -80,7 +80,7 @@ async def test_an_open_loop_keeps_to_its_bound_and_records_what_it_drops(shard, 
 
 @LOOPS
 async def test_what_was_in_flight_is_sent_again_even_with_no_time_left(arrivals):
-    records, progress, plan = [], Progress(), plan_with(**arrivals)
+    records, progress, plan = [], SoakProgress(), plan_with(**arrivals)
     progress.take(Event(observed_at=0, kind=EventKind.TRAFFIC_STARTED))
     progress.take(Pulse(observed_at=100, in_flight=4, silent_s=0))
     for number in set(range(58)) - {3, 41}:
@@ -91,7 +91,7 @@ async def test_what_was_in_flight_is_sent_again_even_with_no_time_left(arrivals)
 
 
 def test_the_plans_time_stands_still_while_nothing_runs():
-    progress = Progress()
+    progress = SoakProgress()
     for at, kind in [
         (5, None),
         (10, EventKind.TRAFFIC_STARTED),

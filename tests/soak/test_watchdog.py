@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from alh.load.prefills import Prefills
-from alh.records import EventKind, Role, Scrape
+from alh.model.records import EventKind, Role, Scrape
 from alh.soak import watchdog
 from tests.fake_server import client_of, serving
 from tests.load.wiring import PROMPT

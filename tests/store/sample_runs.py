@@ -4,8 +4,8 @@ from dataclasses import fields
 
 import numpy as np
 
-from alh.batch import Requests
-from alh.records import RequestRecord, RunInfo
+from alh.model.batch import Requests
+from alh.model.records import RequestRecord, RunInfo
 from alh.store.run import RunWriter
 
 START = 1_780_000_000.0

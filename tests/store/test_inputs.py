@@ -1,9 +1,9 @@
 import pytest
 
 from alh.errors import UsageError
-from alh.records import Pulse
+from alh.logs.export import export_log
+from alh.model.records import Pulse
 from alh.store import inputs, run
-from alh.store.export import export_log
 from alh.store.inputs import merged, open_input, refuse_repeats
 from tests.store.sample_runs import START, store, traffic
 

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from alh.batch import Batch
 from alh.errors import UsageError
-from alh.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
+from alh.model.batch import Batch
+from alh.model.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
 from alh.store.run import RunWriter, StoredRun, claim_folder
 from tests.store.sample_runs import START, as_lists, run_info, store, traffic
 

@@ -1,8 +1,8 @@
 from msgspec.structs import replace
 
-from alh.analyze import analyze
-from alh.records import Event, EventKind, Pulse, Shard
+from alh.model.records import Event, EventKind, Pulse, Shard
 from alh.report.files import ReportFiles
+from alh.run.analyze import analyze
 from tests.store.sample_runs import START, store, traffic
 
 

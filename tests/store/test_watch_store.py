@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from alh.errors import UsageError
-from alh.records import Event, EventKind, RequestRecord, Role, Scrape
+from alh.model.records import Event, EventKind, RequestRecord, Role, Scrape
 from alh.store.rollup import Limits
 from alh.store.run import StoredRun
 from alh.store.watch_store import WatchStore, earlier_run

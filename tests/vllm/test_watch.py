@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from alh.load.clock import Clock
-from alh.load.endpoint import Endpoint, open_session
-from alh.load.inquiry import find_model
-from alh.load.survey import complete, trial_request
-from alh.load.transport import Transport
+from alh.server.clock import Clock
+from alh.server.discovery import find_model
+from alh.server.endpoint import Endpoint, open_session
+from alh.server.survey import complete, trial_request
+from alh.server.transport import Transport
 from alh.watch.heal import reset_cache
 from alh.watch.options import SentinelOptions
 from tests.command import ALH

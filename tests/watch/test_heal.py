@@ -5,7 +5,7 @@ import re
 import pytest
 
 from alh.launch.target import Target
-from alh.load.endpoint import open_session
+from alh.server.endpoint import open_session
 from alh.watch.options import SentinelOptions
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec

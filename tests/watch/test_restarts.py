@@ -2,9 +2,9 @@
 
 import pytest
 
+from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
-from alh.outlets.options import OutletOptions
-from alh.outlets.session import Outlets
+from alh.run.outlets import Outlets
 from alh.store.rollup import Limits
 from benchmarks.watch_month import BAD_DAYS, START, month
 from benchmarks.watch_replicas import DAY_S, Replica, recording

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from rich.console import Console
 
-from alh.analysis.verdict import Verdict
+from alh.model.verdict import Verdict
 from alh.report.live import LiveDisplay
 from alh.watch.options import WatchOptions
 from alh.watch.run import Watch

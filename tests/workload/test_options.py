@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from alh.errors import UsageError
-from alh.load.request import Request
+from alh.server.request import Request
 from alh.workload import lengths
 from alh.workload.arrivals import offsets_s
 from alh.workload.lengths import Distribution

@@ -4,7 +4,7 @@ from itertools import islice
 import pytest
 
 from alh.errors import UsageError
-from alh.load.request import Request
+from alh.server.request import Request
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.workload.plans import first, whole_text

@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from alh.analysis import measures
 from alh.analysis.baseline import Baseline
+from alh.analysis.baseline_check import BaselineCheck
 from alh.analysis.checks.acceptance import AcceptanceLength
 from alh.analysis.checks.availability import Availability
 from alh.analysis.checks.check import Check, Result
@@ -14,18 +14,18 @@ from alh.analysis.checks.latency import TimePerToken, TimeToFirstToken
 from alh.analysis.checks.memory import Memory
 from alh.analysis.checks.output import Output
 from alh.analysis.checks.preemptions import Preemptions
+from alh.analysis.checks.resets import Resets
 from alh.analysis.checks.stall import Stall
 from alh.analysis.completeness import Completeness
-from alh.analysis.fixed_prompts import fixed_prompts
-from alh.analysis.policy import Policy
-from alh.analysis.readings import Answer
-from alh.analysis.resets import Resets
 from alh.analysis.run import ColdCache, Observation, Run
-from alh.analysis.samples import Sampler
-from alh.analysis.ticks import Tick, Ticker
-from alh.analysis.versus import Versus
-from alh.batch import Batch
-from alh.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+from alh.analysis.sentinels.fixed_prompts import fixed_prompts
+from alh.analysis.sentinels.readings import Answer
+from alh.analysis.stats import measures
+from alh.analysis.windows.samples import Sampler
+from alh.analysis.windows.ticks import Tick, Ticker
+from alh.model.batch import Batch
+from alh.model.policy import Policy
+from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
 
 _CHECKS = (
     AcceptanceLength, CacheHits, TimeToFirstToken, TimePerToken, Errors,
@@ -47,12 +47,12 @@ class Checks:
                 measures.time_to_first_token(policy),
                 measures.time_per_step(policy),
             ]
-            run.versus = Versus(baseline, compared, policy, run.journal)
+            run.baseline_check = BaselineCheck(baseline, compared, policy, run.finding_log)
         self._checks: list[Check] = [check(run) for check in _CHECKS]
         self._baseline = baseline
         self._ticker = Ticker(origin)
         self._sampler = Sampler()
-        self._resets = Resets(run.journal, origin)
+        self._resets = Resets(run.finding_log, origin)
 
     def feed(self, batch: Batch) -> None:
         self.now = max(self.now, batch.last_moment)
@@ -79,8 +79,8 @@ class Checks:
         if tick := self._ticker.flush(self.now):
             self._add(tick)
         run.sentinels.finish(now_s)
-        if run.versus:
-            run.versus.judge(now_s, run.answers)
+        if run.baseline_check:
+            run.baseline_check.judge(now_s, run.answers)
         return [check.finish(now_s) for check in self._checks]
 
     def _add(self, tick: Tick) -> None:
@@ -92,8 +92,8 @@ class Checks:
         run.samples = self._sampler.samples(tick)
         for check in self._checks:
             check.add(tick)
-        if run.versus:
-            run.versus.add(tick, run.samples, run.answers)
+        if run.baseline_check:
+            run.baseline_check.add(tick, run.samples, run.answers)
 
     def _take(self, record: Record) -> None:
         run, now_s = self.run, record.observed_at - self.run.origin
@@ -128,7 +128,7 @@ class Checks:
                 self.run.counts_unusable = True
                 self.run.sentinels.judges_acceptance = False
             case EventKind.NOTICE if event.message:
-                self.run.journal.note(event.message)
+                self.run.finding_log.note(event.message)
 
     def _empty_cache(self, at_s: float) -> None:
         self._resets.record(at_s)

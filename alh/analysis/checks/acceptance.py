@@ -5,22 +5,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from alh.analysis import measures
 from alh.analysis.checks.check import Check
+from alh.analysis.checks.drafting import Drafting, poor_levels, steps_have_drafts
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.drafting import Drafting, poor_levels, steps_have_drafts
-from alh.analysis.engine_trends import EngineTrends
-from alh.analysis.fleet import Departure, Engine, Interval
-from alh.analysis.presence import Presence
 from alh.analysis.run import ColdCache, Observation, Run
-from alh.analysis.schedule import Schedule
-from alh.analysis.tally import Sum
-from alh.analysis.ticks import Tick
-from alh.analysis.trend import Trend
-from alh.analysis.verdict import Coverage, Evidence, Shape, Signal
-from alh.batch import Bools
+from alh.analysis.stats import measures
+from alh.analysis.trend.engine_trends import EngineTrends
+from alh.analysis.trend.schedule import ScanSchedule
+from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.fleet import Departure, Engine, Interval
+from alh.analysis.windows.presence import Presence
+from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
-from alh.records import MIXED_TRAFFIC, Event, EventKind
+from alh.model.batch import Bools
+from alh.model.records import MIXED_TRAFFIC, Event, EventKind
+from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
 _STEPS_IN_A_READING = 200
 _LONG_ANSWER_TOKENS = 16  # n-gram drafting may find no match in a shorter one
@@ -44,22 +44,22 @@ class AcceptanceLength(Check):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._trend = Trend(measures.acceptance_length(run.policy), run.policy, run.journal)
+        self._trend = Trend(measures.acceptance_length(run.policy), run.policy, run.finding_log)
         self._engines = EngineTrends(run, measures.blended_acceptance_length(run.policy), _STEPS_IN_A_READING)
         self._drafting: dict[str, Drafting] = {}
         self._counts, self._drafts = Presence(_COUNTS_REMAINING), Presence()
         self._undrafted_tokens = 0.0
         self._counted_by_engine = self._doubts_estimate = False
-        self._level_schedule = Schedule()
+        self._level_schedule = ScanSchedule()
 
     def add(self, tick: Tick) -> None:
         run, r = self._run, tick.requests
         if run.counts_unusable:
             return
         if self._policy.sentinels_only:
-            self._journal.note(_REAL_PROMPTS_NOTE)
+            self._finding_log.note(_REAL_PROMPTS_NOTE)
         elif MIXED_TRAFFIC in tick.names:
-            self._journal.note(_MIXED_NOTE)
+            self._finding_log.note(_MIXED_NOTE)
         if sample := run.samples.get(self.signal):
             self._trend.add(tick, sample)
         has_counts = (r.spec_steps >= 0) & (r.accepted_tokens >= 0)
@@ -76,13 +76,13 @@ class AcceptanceLength(Check):
             case Departure():
                 self._drafting.pop(seen.engine.name, None)
             case ColdCache():
-                self._journal.resolve((self.signal, None, None, Evidence.ENGINE), now_s)
+                self._finding_log.resolve((self.signal, None, None, Evidence.ENGINE), now_s)
                 self._trend.reset(now_s)
             case Event(kind=EventKind.KV_DAMAGED):
                 message = seen.message or "Cached KV blocks changed."
                 self._report(now_s, message, Evidence.ENGINE, onset_s=now_s, cache_damaged=True)
             case Event(kind=EventKind.COUNTS_UNUSABLE):
-                self._journal.note(
+                self._finding_log.note(
                     seen.message or "The estimated acceptance counts disagree with the server's counters."
                 )
                 self._withdraw()
@@ -106,7 +106,7 @@ class AcceptanceLength(Check):
 
     def _judge_levels(self, now_s: float) -> None:
         run, tally = self._run, self._run.tally
-        poor = list(poor_levels(tally, untouched=not self._journal.about(self.signal)))
+        poor = list(poor_levels(tally, untouched=not self._finding_log.about(self.signal)))
         # An estimate from chunks shows a step with no draft as a draft that was rejected.
         self._doubts_estimate = bool(
             poor and tally[Sum.ESTIMATED] and not steps_have_drafts(run.fleet.totals)
@@ -171,7 +171,7 @@ class AcceptanceLength(Check):
             self._trend.finish(now_s)
         self._engines.finish(now_s)
         if run.tally[Sum.ESTIMATED] and not run.counts_unusable:
-            self._journal.note(
+            self._finding_log.note(
                 "Acceptance length is an estimate from stream chunks, and reads a few percent low, or far lower "
                 f"with n-gram drafts. For exact counts, {_EXACT_COUNTS}."
             )
@@ -207,7 +207,7 @@ class AcceptanceLength(Check):
             return (
                 "it rests on sentinels, and too few of them were answered; see the notes, and run for longer"
             )
-        if run.versus and run.versus.lacks(self.signal):
+        if run.baseline_check and run.baseline_check.lacks(self.signal):
             return (
                 "the baseline run has one, and this run has too little to compare; check that it speculates"
             )

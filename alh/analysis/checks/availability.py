@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.fleet import EXTERNAL_TIER, GONE_S, Restart
-from alh.analysis.journal import subject
-from alh.analysis.restarts import MAX_ENGINES
+from alh.analysis.finding_log import subject
 from alh.analysis.run import Observation, Run
-from alh.analysis.ticks import Tick
-from alh.analysis.verdict import Coverage, Evidence, Signal
+from alh.analysis.windows.fleet import EXTERNAL_TIER, GONE_S, Restart
+from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
-from alh.records import Event, EventKind, Scrape
+from alh.model.counters import MAX_ENGINES
+from alh.model.records import Event, EventKind, Scrape
+from alh.model.verdict import Coverage, Evidence, Signal
 
 _CRASHES = 3  # a rollout and its rollback are two
 _CRASH_WINDOW_S = 7200.0
@@ -123,23 +123,23 @@ class Availability(Check):
         """The alerts of a replica that has left would otherwise stay open for ever."""
         self._roll_call_s = now_s + _ROLL_CALL_S
         for source in [source for source, each in self._replicas.items() if each.tried_at_s[-1] < since_s]:
-            self._journal.note(f"{source} is no longer among the replicas.")
+            self._finding_log.note(f"{source} is no longer among the replicas.")
             self._run.fleet.failing.pop(source, None)
             del self._replicas[source]
         present = {e.name for e in self._run.fleet.engines.values() if now_s - e.seen_at_s < GONE_S}
-        for finding in self._journal.open_alerts:
+        for finding in self._finding_log.open_alerts:
             if finding.signal is self.signal:
                 has_left = finding.source is not None and finding.source not in self._replicas
             else:
                 name = (finding.source or "").removesuffix(EXTERNAL_TIER)
                 has_left = name not in present and now_s - finding.alerted_at_s >= GONE_S
             if has_left and finding.evidence is Evidence.METRICS:
-                self._journal.resolve(subject(finding), now_s)
+                self._finding_log.resolve(subject(finding), now_s)
 
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
         if run.fleet.failed_scrapes:
-            self._journal.note(f"Failed readings of /metrics: {run.fleet.failed_scrapes:,}.")
+            self._finding_log.note(f"Failed readings of /metrics: {run.fleet.failed_scrapes:,}.")
         if self._silence is not None:
             yield unchecked(self.signal, self._silence)
         jumping = {engine.source for engine in run.fleet.engines.values() if engine.jumps}
@@ -158,7 +158,7 @@ class Availability(Check):
             detail = "Its metrics jump between processes, as a load balancer's do, so they were not judged."
             if not is_soak:
                 return unchecked(self.signal, f"{detail} Give each replica's own URL.", source=source)
-            self._journal.note(f"{source or 'The server'}: {detail} Give each worker's as --metrics-url.")
+            self._finding_log.note(f"{source or 'The server'}: {detail} Give each worker's as --metrics-url.")
         if replica.down_since_s < math.inf:
             is_up = self._only_lacks_metrics(source, replica)
             if not replica.has_answered and not is_up:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from alh.analysis.coverage import unchecked
-from alh.analysis.presence import Presence
 from alh.analysis.run import Observation, Run
-from alh.analysis.ticks import Tick
-from alh.analysis.trend import Trend
-from alh.analysis.verdict import Coverage, Evidence, Finding, Shape, Signal
+from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.presence import Presence
+from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
+from alh.model.verdict import Coverage, Evidence, Finding, Shape, Signal
 
 
 class Result(NamedTuple):
@@ -19,14 +19,14 @@ class Result(NamedTuple):
 
 
 class Check(ABC):
-    """A finding goes into the run's journal as soon as it is sure, so that it pages at once and can resolve."""
+    """A finding goes into the run's log as soon as it is sure, so that it pages at once and can resolve."""
 
     signal: Signal
 
     def __init__(self, run: Run) -> None:
         self._run = run
         self._policy = run.policy
-        self._journal = run.journal
+        self._finding_log = run.finding_log
 
     def add(self, tick: Tick) -> None:  # noqa: B027
         """Take a stretch of traffic."""
@@ -36,7 +36,7 @@ class Check(ABC):
 
     def finish(self, now_s: float) -> Result:
         coverage = list(self._conclude(now_s))
-        return Result([f for f in self._journal.findings if f.signal is self.signal], coverage)
+        return Result([f for f in self._finding_log.findings if f.signal is self.signal], coverage)
 
     @abstractmethod
     def _conclude(self, now_s: float) -> Iterable[Coverage]:
@@ -56,7 +56,7 @@ class Check(ABC):
         current: float | None = None,
         cache_damaged: bool | None = None,
     ) -> None:
-        self._journal.report(
+        self._finding_log.report(
             Finding(
                 signal=self.signal,
                 prompt_type=prompt_type,
@@ -74,8 +74,8 @@ class Check(ABC):
 
     def _resolve(self, now_s: float, evidence: Evidence, source: str = "", name: str | None = None) -> None:
         key = self.signal, name, source or None, None
-        if (finding := self._journal.get(key)) and finding.evidence is evidence:
-            self._journal.resolve(key, now_s)
+        if (finding := self._finding_log.get(key)) and finding.evidence is evidence:
+            self._finding_log.resolve(key, now_s)
 
     def _doubts(self, trend: Trend, presence: Presence, columns: str) -> Iterator[Coverage]:
         """What keeps traffic from a pass: a loss that was not explained, and `columns` that went empty."""
@@ -90,9 +90,11 @@ class Check(ABC):
 
     def _withdraw(self) -> None:
         """Of all that rested on acceptance counts which turned out to be wrong."""
-        if self._run.versus:
-            self._run.versus.drop(self.signal)
-        for finding in self._journal.about(self.signal):
+        if self._run.baseline_check:
+            self._run.baseline_check.drop(self.signal)
+        for finding in self._finding_log.about(self.signal):
             if finding.evidence is not Evidence.ENGINE:
-                self._journal.withdraw(finding)
-                self._journal.note(f"Alerts on {self.signal} were withdrawn: they rested on unusable counts.")
+                self._finding_log.withdraw(finding)
+                self._finding_log.note(
+                    f"Alerts on {self.signal} were withdrawn: they rested on unusable counts."
+                )

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis import alpha
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.failures import Failures, at_least
-from alh.analysis.fleet import Departure, Engine, Interval
 from alh.analysis.run import Observation, Run
-from alh.analysis.table import MAX_KEYS
-from alh.analysis.tally import Sum
-from alh.analysis.ticks import Span, Tick
-from alh.analysis.verdict import Coverage, Evidence, Signal
+from alh.analysis.stats import alpha
+from alh.analysis.stats.failures import Failures, at_least
+from alh.analysis.windows.fleet import Departure, Engine, Interval
+from alh.analysis.windows.table import MAX_KEYS
+from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.ticks import Span, Tick
 from alh.durations import format_duration
-from alh.error_kind import error_kind, is_clients_mistake
-from alh.records import ALL_TRAFFIC, REFUSED, Event, EventKind, RequestRecord, Role
+from alh.model.error_kind import error_kind, is_clients_mistake
+from alh.model.records import ALL_TRAFFIC, REFUSED, Event, EventKind, RequestRecord, Role
+from alh.model.verdict import Coverage, Evidence, Signal
 
 # Past these shares, a server that has begun to refuse good requests could pass.
 _MOST_REFUSED = 0.1  # of a trace's prompts
@@ -54,7 +54,7 @@ class Errors(Check):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._traffic = Failures(self.signal, run.policy, run.journal)
+        self._traffic = Failures(self.signal, run.policy, run.finding_log)
         self._refused = self._mistaken = 0
         self._mistaken_in_a_row = 0
         self._sentinels: dict[str | None, _Tries] = {}  # None: all of a soak's
@@ -124,13 +124,13 @@ class Errors(Check):
         )
         if seen.in_a_row >= _LEAST_TRIES and now_s - seen.since_s >= self._policy.stall_s:
             failed, share = f"every sentinel has failed for {format_duration(now_s - seen.since_s)}", 1.0
-        elif error and chance < alpha.at_look(self._policy, alpha.FAILURES, self._sentinel_failures):
+        elif error and chance < alpha.at_scan(self._policy, alpha.FAILURES, self._sentinel_failures):
             failed = f"{(share := seen.spells / seen.tries):.0%} of the latest sentinels failed"
         else:
             if not error and chance > _USUAL_CHANCE:
                 self._resolve(now_s, Evidence.SENTINELS, name=name)
             return
-        if name is None or not self._journal.get((self.signal, None, None, None)):
+        if name is None or not self._finding_log.get((self.signal, None, None, None)):
             message = f"{name or 'All types'}: {failed}. The last: {error}"
             self._report(
                 now_s, message, Evidence.SENTINELS, onset_s=seen.since_s, prompt_type=name, current=share
@@ -142,7 +142,7 @@ class Errors(Check):
         # A request that fails may be in either counter, or in both.
         failed = max(rises.get("failed_requests", 0), rises.get("http_server_errors", 0))
         if failed and counted.failures is None:
-            counted.failures = Failures(self.signal, self._policy, self._journal, engine.name)
+            counted.failures = Failures(self.signal, self._policy, self._finding_log, engine.name)
             if counted.requests:
                 earlier = Span(counted.since_s, engine.seen_at_s, 1.0)
                 counted.failures.add(earlier, [ALL_TRAFFIC], np.array([counted.requests]), np.zeros(1))
@@ -156,8 +156,8 @@ class Errors(Check):
 
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run, traffic = self._run, self._traffic
-        if traffic.events and not self._journal.about(self.signal):
-            self._journal.note(f"{traffic.events:,} of {traffic.trials:,} requests failed.{traffic.last}")
+        if traffic.events and not self._finding_log.about(self.signal):
+            self._finding_log.note(f"{traffic.events:,} of {traffic.trials:,} requests failed.{traffic.last}")
         if run.tally[Sum.SENT]:
             yield self._traffic_coverage(int(run.tally[Sum.SENT]))
         if run.watches_metrics:
@@ -180,7 +180,7 @@ class Errors(Check):
                 return unchecked(
                     self.signal, f"{refused}. Its log says why; mend those rows, or the server's options."
                 )
-            self._journal.note(f"{refused}, which is not counted against it.")
+            self._finding_log.note(f"{refused}, which is not counted against it.")
         if self._mistaken:
             mistaken = (
                 f"{self._mistaken:,} of {sent:,} requests were refused as the client's own mistake (4xx)"
@@ -188,7 +188,7 @@ class Errors(Check):
             if self._mistaken > _MOST_MISTAKEN * sent or self._mistaken_in_a_row >= _LATELY_REQUESTS:
                 detail = f"{mistaken}, lately or in all more than half. Check the model's name and the keys."
                 return unchecked(self.signal, detail)
-            self._journal.note(f"{mistaken}, which is not counted against the server.")
+            self._finding_log.note(f"{mistaken}, which is not counted against the server.")
         if not self._run.is_soak and sent == self._run.tally[Sum.OK]:
             return not_applicable(self.signal, "No row records a failure, and the log may leave them out.")
         return checked(self.signal, "By the traffic.", smallest_change=self._policy.minimum_effect.errors)

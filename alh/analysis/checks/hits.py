@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from alh.analysis import measures
 from alh.analysis.checks.check import Check
+from alh.analysis.checks.engine_hits import DEAD_CACHE, EngineHits
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.engine_hits import DEAD_CACHE, EngineHits
-from alh.analysis.fleet import Interval
-from alh.analysis.presence import Presence
 from alh.analysis.run import ColdCache, Observation, Run
-from alh.analysis.samples import Sample
-from alh.analysis.schedule import Schedule
-from alh.analysis.tally import Sum
-from alh.analysis.ticks import Tick
-from alh.analysis.trend import Trend
-from alh.analysis.verdict import Coverage, Evidence, Shape, Signal
-from alh.records import ALL_TRAFFIC, Event, EventKind
+from alh.analysis.stats import measures
+from alh.analysis.trend.schedule import ScanSchedule
+from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.fleet import Interval
+from alh.analysis.windows.presence import Presence
+from alh.analysis.windows.samples import Sample
+from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.ticks import Tick
+from alh.model.records import ALL_TRAFFIC, Event, EventKind
+from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
 _LEAST_REQUESTS = 100
 _LEAST_REPEATS = 20
@@ -35,12 +35,14 @@ class CacheHits(Check):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self._trend = Trend(measures.cache_hit_rate(run.policy), run.policy, run.journal)
-        self._by_counters = Trend(measures.blended_cache_hit_rate(run.policy), run.policy, run.journal, "")
+        self._trend = Trend(measures.cache_hit_rate(run.policy), run.policy, run.finding_log)
+        self._by_counters = Trend(
+            measures.blended_cache_hit_rate(run.policy), run.policy, run.finding_log, ""
+        )
         self._counted = np.zeros(2)  # tokens hit and queried, since the last tick
         self._engines = EngineHits(run)
         self._counts = Presence(_COUNTS_REMAINING)
-        self._level_schedule = Schedule()
+        self._level_schedule = ScanSchedule()
         self._knows_cacheable = self._expects_hits = False
 
     def add(self, tick: Tick) -> None:
@@ -82,7 +84,7 @@ class CacheHits(Check):
 
     def _judge_level(self, now_s: float, last: bool) -> None:
         tally, totals = self._run.tally, self._run.fleet.totals
-        if tally[Sum.CACHEABLE_REQUESTS] < _LEAST_REQUESTS or self._journal.about(self.signal):
+        if tally[Sum.CACHEABLE_REQUESTS] < _LEAST_REQUESTS or self._finding_log.about(self.signal):
             return
         if tally[Sum.CHECKED_REQUESTS] >= _LEAST_REQUESTS:
             served, evidence = tally[Sum.SERVED_TOKENS] / tally[Sum.CHECKED_TOKENS], Evidence.TRAFFIC
@@ -130,7 +132,7 @@ class CacheHits(Check):
 
     def _traffic_coverage(self, now_s: float) -> Iterator[Coverage]:
         run, tally = self._run, self._run.tally
-        if run.versus and run.versus.lacks(self.signal) and not tally[Sum.CACHED_TOKENS]:
+        if run.baseline_check and run.baseline_check.lacks(self.signal) and not tally[Sum.CACHED_TOKENS]:
             detail = "The baseline run has cache hits, and this run shows none. Start the server as the baseline's."
             yield unchecked(self.signal, detail)
         elif self._is_switched_off:
@@ -166,10 +168,10 @@ class CacheHits(Check):
             and served < _POOR_CACHE
             and not self._is_broken(served, last=True)
         ):
-            self._journal.note(
+            self._finding_log.note(
                 f"Only {served:.0%} of the cacheable tokens hit the cache; it may be too small for them."
             )
         if self._expects_hits and (due := tally[Sum.CACHEABLE_REQUESTS]) < _ENOUGH_DUE_HITS:
-            self._journal.note(
+            self._finding_log.note(
                 f"Only {due:,.0f} requests were sure to hit the cache, so a cache that stopped hitting might not show."
             )

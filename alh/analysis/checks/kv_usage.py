@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import not_applicable, unchecked
-from alh.analysis.engine_trends import EngineTrends
-from alh.analysis.fleet import Departure, Interval, Restart
-from alh.analysis.measures import Measure, Scale
 from alh.analysis.run import Observation, Run
-from alh.analysis.verdict import Coverage, Evidence, Signal
+from alh.analysis.stats.measures import Measure, Scale
+from alh.analysis.trend.engine_trends import EngineTrends
+from alh.analysis.windows.fleet import Departure, Interval, Restart
 from alh.durations import format_duration
+from alh.model.verdict import Coverage, Evidence, Signal
 
 _HELD_STALLS = 3  # times `stall_s`; a prefill node holds blocks for a moment, until its decoder has them
 
@@ -66,7 +66,7 @@ class KvUsage(Check):
         has_tokens = interval.is_active or interval.rises.get("prompt_tokens")
         if has_tokens or any(s.running or s.waiting for s in scrapes) or usage < self._least:
             gauge.held_since_s = math.inf
-            finding = self._journal.get((self.signal, None, engine.name or None, None))
+            finding = self._finding_log.get((self.signal, None, engine.name or None, None))
             if finding and finding.rate_per_hour is None and usage < self._least:
                 self._resolve(now_s, Evidence.METRICS, engine.name)
             return

@@ -3,20 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 
-from alh.analysis import measures
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import as_change, checked, not_applicable
-from alh.analysis.engine_trends import EngineTrends
-from alh.analysis.measures import Measure
-from alh.analysis.presence import Presence
 from alh.analysis.run import ColdCache, Observation, Run
-from alh.analysis.tally import Sum
-from alh.analysis.ticks import Tick
-from alh.analysis.trend import Trend
-from alh.analysis.verdict import Coverage, Signal
-from alh.batch import Bools, Requests
+from alh.analysis.stats import measures
+from alh.analysis.stats.measures import Measure
+from alh.analysis.trend.engine_trends import EngineTrends
+from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.presence import Presence
+from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
-from alh.records import Event, EventKind
+from alh.model.batch import Bools, Requests
+from alh.model.records import Event, EventKind
+from alh.model.verdict import Coverage, Signal
 
 _REQUESTS_IN_A_READING = 5
 _TIMES_REMAINING = 0.25  # clients that do not stream have no first token, and their share moves
@@ -28,7 +28,7 @@ class _Latency(Check):
     def __init__(self, run: Run, measure: Measure) -> None:
         super().__init__(run)
         [blended] = (each for each in measures.blended_latencies(run.policy) if each.signal is self.signal)
-        self._trend = Trend(measure, run.policy, run.journal)
+        self._trend = Trend(measure, run.policy, run.finding_log)
         self._engines = EngineTrends(run, blended, _REQUESTS_IN_A_READING)
         self._times = Presence(_TIMES_REMAINING)
         self._has_samples = False
@@ -89,7 +89,7 @@ class TimePerToken(_Latency):
         super().take(seen, now_s)
         if isinstance(seen, Event) and seen.kind is EventKind.COUNTS_UNUSABLE:
             # The time per step was divided by those counts. From here on it is the time per token.
-            self._trend = Trend(self._trend.measure, self._policy, self._journal)
+            self._trend = Trend(self._trend.measure, self._policy, self._finding_log)
             self._withdraw()
 
     def _is_timed(self, r: Requests) -> Bools:

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 
-from alh.analysis import measures
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import as_change, checked, not_applicable, unchecked
-from alh.analysis.fleet import Departure, Interval, Restart
 from alh.analysis.run import Observation, Run
-from alh.analysis.samples import Sample
-from alh.analysis.ticks import Span, Tick
-from alh.analysis.trend import Trend
-from alh.analysis.verdict import Coverage, Evidence, Signal
+from alh.analysis.stats import measures
+from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.fleet import Departure, Interval, Restart
+from alh.analysis.windows.samples import Sample
+from alh.analysis.windows.ticks import Span, Tick
 from alh.durations import format_duration
-from alh.records import Event, EventKind, Pulse
+from alh.model.records import Event, EventKind, Pulse
+from alh.model.verdict import Coverage, Evidence, Signal
 
 _SPAN_S = 58.0
 _WARM_UP_S = 300.0
@@ -33,7 +33,7 @@ class _Gauge:
 
     def __init__(self, run: Run, source: str, view: _View, now_s: float) -> None:
         self.view = view
-        self.trend = Trend(measures.memory(run.policy), run.policy, run.journal, source)
+        self.trend = Trend(measures.memory(run.policy), run.policy, run.finding_log, source)
         self.first_s = self.read_at_s = now_s
         self.missing_s = 0.0
         self._since_s = now_s + _WARM_UP_S

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import checked, not_applicable
-from alh.analysis.ticks import Tick
-from alh.analysis.verdict import Coverage, Signal
+from alh.analysis.windows.ticks import Tick
+from alh.model.verdict import Coverage, Signal
 
 
 class Output(Check):

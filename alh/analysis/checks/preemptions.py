@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from alh.analysis import measures
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import not_applicable
-from alh.analysis.engine_trends import EngineTrends
 from alh.analysis.run import Observation, Run
-from alh.analysis.verdict import Coverage, Signal
+from alh.analysis.stats import measures
+from alh.analysis.trend.engine_trends import EngineTrends
+from alh.model.verdict import Coverage, Signal
 
 _REQUESTS_IN_A_READING = 5
 
@@ -27,7 +27,9 @@ class Preemptions(Check):
         fleet = self._run.fleet
         preempted, finished = fleet.totals.get("preemptions"), fleet.totals.get("finished_requests")
         if preempted and finished and preempted / finished >= self._policy.minimum_effect.preemptions:
-            self._journal.note(f"The server preempted {preempted:,.0f} times in {finished:,.0f} requests.")
+            self._finding_log.note(
+                f"The server preempted {preempted:,.0f} times in {finished:,.0f} requests."
+            )
         if not fleet.engines:
             yield not_applicable(self.signal, "Only an engine's metrics show it.")
         yield from self._engines.coverage("Its metrics do not count preemptions.")

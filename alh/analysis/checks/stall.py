@@ -7,14 +7,14 @@ import numpy as np
 
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import checked, not_applicable, unchecked
-from alh.analysis.fleet import Departure, Interval, Restart
 from alh.analysis.run import Observation, Run
-from alh.analysis.tally import Sum
-from alh.analysis.ticks import Tick
-from alh.analysis.verdict import Coverage, Evidence, Signal
-from alh.batch import Floats
+from alh.analysis.windows.fleet import Departure, Interval, Restart
+from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
-from alh.records import Event, EventKind, Pulse
+from alh.model.batch import Floats
+from alh.model.records import Event, EventKind, Pulse
+from alh.model.verdict import Coverage, Evidence, Signal
 
 _LONE_REQUEST = 5  # times `stall_s`: with no other to starve, it may be one long prefill
 _LEAST_REQUESTS = 20

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from alh.errors import UsageError
-from alh.text_file import read_text
+from alh.files.text import read_text
 from alh.workload.prompt_files import MAX_BYTES, is_visible
 from alh.workload.traces.rows import RealPrompt
 

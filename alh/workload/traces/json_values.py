@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from alh.errors import UsageError
-from alh.text_file import TextFile
+from alh.files.text import TextFile
 
 MAX_ROW_CHARS = 1 << 24
 _READ_CHARS = 1 << 18

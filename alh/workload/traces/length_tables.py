@@ -6,11 +6,11 @@ from types import MappingProxyType
 import numpy as np
 
 from alh.errors import UsageError
-from alh.tables.columns import squash
-from alh.tables.csv_file import read_csv
-from alh.tables.numbers import NumberReader
-from alh.tables.times import TimeReader, refuse_spreadsheet_days
-from alh.text_file import TextFile
+from alh.files.text import TextFile
+from alh.logs.columns import squash
+from alh.logs.csv_file import read_csv
+from alh.logs.numbers import NumberReader
+from alh.logs.times import TimeReader, refuse_spreadsheet_days
 from alh.workload.traces.rows import MAX_TOKENS, Outline
 
 _COLUMNS: Mapping[str, str] = MappingProxyType(

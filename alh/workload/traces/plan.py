@@ -7,8 +7,8 @@ from itertools import count
 
 from msgspec import structs
 
-from alh.analysis.verdict import Signal
 from alh.errors import UsageError
+from alh.model.verdict import Signal
 from alh.workload.arrivals import offsets_s
 from alh.workload.plan import Planned, Route, digest
 from alh.workload.prompt import Prompt

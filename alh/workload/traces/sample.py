@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from alh.records import ALL_TRAFFIC, MIXED_TRAFFIC
+from alh.model.records import ALL_TRAFFIC, MIXED_TRAFFIC
 from alh.workload.traces.prefixes import Chain, chain_of, leading
 from alh.workload.traces.rows import Outline, RealPrompt, Row
 

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from alh.errors import UsageError
-from alh.tables.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
-from alh.text_file import TextFile
+from alh.files.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
+from alh.files.text import TextFile
 from alh.workload.traces.folder import prompt_paths, read_folder
 from alh.workload.traces.json_values import BETWEEN_ROWS, read_objects
 from alh.workload.traces.length_tables import read_table, table_format

@@ -11,7 +11,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from alh.canary.documents import RARE_SHARE, Corpus
 from alh.engine.api.routes import MAX_BODY_BYTES
 from alh.engine.server import connect
-from alh.load.metrics import parse_metrics
+from alh.server.metrics import parse_metrics
 from tests.engine.offline import engine_with, token_ids
 
 CORPUS = Corpus(0, 24, [130], RARE_SHARE)

@@ -7,8 +7,8 @@ from random import Random
 import msgspec
 import pytest
 
-from alh.analysis.policy import Policy
-from alh.records import MIXED_TRAFFIC, REFUSED, RequestRecord
+from alh.model.policy import Policy
+from alh.model.records import MIXED_TRAFFIC, REFUSED, RequestRecord
 from alh.workload.traces.prefixes import chain_keys
 from alh.workload.traces.room import Room
 from tests.analysis.soaks import START, verdict_of

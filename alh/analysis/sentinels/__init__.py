@@ -1,0 +1,1 @@
+"""Judges fixed prompts against their own baseline, and their fresh twins."""

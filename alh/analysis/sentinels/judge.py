@@ -1,0 +1,250 @@
+"""Judges sentinels against their own baseline, and asks fresh twins whether the cache is to blame."""
+
+import math
+from collections.abc import Sequence
+
+from alh.analysis.finding_log import FindingLog
+from alh.analysis.sentinels.noise import Noise
+from alh.analysis.sentinels.readings import Answer, Comparison, Reading, compare
+from alh.analysis.sentinels.texts import Texts
+from alh.analysis.sentinels.track import Track
+from alh.analysis.stats import alpha
+from alh.analysis.windows.table import MAX_KEYS
+from alh.model.policy import Policy
+from alh.model.verdict import Evidence, Finding, Shape, Signal
+
+_SUSPICION = 0.01  # the chance below which a fall is worth a twin
+_TWIN_PATIENCE_SWEEPS = 3
+_LEAST_LEVEL_LOSS = 0.1
+_GROSS_LOSS = 0.4
+_STEP_LOSS = 0.15
+
+
+class SentinelJudge:
+    def __init__(self, policy: Policy, finding_log: FindingLog) -> None:
+        self.quiet = True
+        self.were_sent = False
+        self.judges_acceptance = True
+        self._policy = policy
+        self._min_effect = policy.minimum_effect.acceptance_length
+        self._finding_log = finding_log
+        self._types: dict[str, Track] = {}
+        self._noise = {True: Noise(0.08), False: Noise(0.2)}  # by whether the text was the same
+        self.texts = Texts(finding_log)
+        self._sweep = self._looks = 0
+
+    def add(self, name: str, is_twin: bool, sweep: int, prompt: int, answer: Answer, now_s: float) -> None:
+        if name not in self._types and sweep == 0 and len(self._types) < MAX_KEYS:
+            self._types[name] = Track()
+        if (track := self._types.get(name)) is None:
+            return
+        if sweep > self._sweep:
+            self._sweep = sweep
+            self._judge_overdue(now_s, sweep - _TWIN_PATIENCE_SWEEPS)
+        # A recovery from a bad start is a rise, which must not pass for noise.
+        if not is_twin and not track.began_damaged:
+            self._measure_noise(track, sweep, prompt, answer)
+        if sweep == 0 and not is_twin:
+            track.add_to_baseline(prompt, answer, now_s)
+        elif reading := track.completed_by(prompt, answer, is_twin, Reading(sweep, now_s, self.quiet)):
+            (self._take_twin if is_twin else self._take_reading)(name, track, reading, now_s)
+
+    def finish(self, now_s: float) -> None:
+        self._judge_overdue(now_s, self._sweep)
+        self.texts.finish()
+
+    def wants_twins(self) -> list[str]:
+        """The worst first, since the budget may not reach them all."""
+        waiting = [(-track.loss, name) for name, track in self._types.items() if track.wants_twin]
+        return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
+
+    @property
+    def names(self) -> list[str]:
+        """The types that have a baseline."""
+        return list(self._types)
+
+    @property
+    def compared_names(self) -> list[str]:
+        """Those that also have a later reading."""
+        return [name for name, track in self._types.items() if track.recent]
+
+    @property
+    def were_compared(self) -> bool:
+        return any(track.latest for track in self._types.values())
+
+    def lengths(self, name: str) -> tuple[float | None, float | None]:
+        track = self._types.get(name)
+        return track.lengths if track and self.judges_acceptance else (None, None)
+
+    def ruled_out(self, name: str, since_s: float) -> float | None:
+        """The loss that this type's last sweep would have shown, if there was one after `since_s`."""
+        track = self._types.get(name)
+        if not track or not (seen := track.latest) or track.recent[-1].at_s < since_s:
+            return None
+        fall = self._least_fall(seen, len(track.recent), len(track.baseline), self._chance)
+        # A loss that just reaches the limit is caught half the time; the noise's own reach makes it nine in ten.
+        fall += self._least_fall(seen, len(track.recent), len(track.baseline), 0.45)
+        return max(self._min_effect, -math.expm1(-fall))
+
+    @property
+    def _chance(self) -> float:
+        return alpha.at_scan(self._policy, alpha.SENTINELS, self._looks)
+
+    def _measure_noise(self, track: Track, sweep: int, prompt: int, answer: Answer) -> None:
+        earlier = [r.answers[prompt] for r in (*track.baseline, *track.recent) if prompt in r.answers]
+        if not earlier:
+            return
+        if answer.text_crc is not None:
+            self.texts.add(sweep, answer.text_crc == earlier[-1].text_crc)
+        if answer.steps and earlier[0].steps:
+            same_text = answer.text_crc == earlier[0].text_crc
+            deviation = answer.log_length - earlier[0].log_length
+            # A difference of two readings has twice the variance of one.
+            self._noise[same_text].add(deviation / math.sqrt(2))
+
+    def _least_fall(self, seen: Comparison, readings: int, references: int, chance: float) -> float:
+        return self._noise[seen.same_text].least_fall(seen.prompts, readings, references, chance)
+
+    def _fell(self, track: Track, references: Sequence[Reading], chance: float, excused: float = 0.0) -> bool:
+        """Whether the last reading, or the last few together, are below the references beyond doubt."""
+        for count in range(1, len(track.recent) + 1):
+            seen = compare(references, track.recent[-count:])
+            large = seen and seen.loss - excused >= self._min_effect
+            if (
+                seen
+                and large
+                and seen.fall - excused > self._least_fall(seen, count, len(references), chance)
+            ):
+                return True
+        return False
+
+    def _common_loss(self, track: Track) -> float:
+        """What the least affected types lost in the same sweep. Under load, the load may have caused that."""
+        last = track.recent[-1]
+        losses = sorted(k.loss for k in self._types.values() if k.recent and k.recent[-1].sweep == last.sweep)
+        return 0.0 if last.quiet else min(max(losses[len(losses) // 4], 0.0), _GROSS_LOSS)
+
+    def _take_reading(self, name: str, track: Track, reading: Reading, now_s: float) -> None:
+        self._looks += 1
+        track.add_reading(reading)
+        self.texts.judge(name, track.baseline, track.recent, now_s)
+        if not self.judges_acceptance or not (seen := track.latest):
+            return
+        track.last_drop, track.loss = max(track.last_drop, seen.loss - track.loss), seen.loss
+        self._resolve(name, track, now_s)
+        if seen.loss < self._min_effect / 4:
+            track.well_at_s, track.last_drop = now_s, 0.0
+        if seen.loss < self._min_effect or not self._fell(track, track.baseline, _SUSPICION):
+            track.fell_in_sweep, track.well_twins = None, 0
+        elif track.fell_in_sweep is None:
+            track.fell_in_sweep = reading.sweep
+        else:
+            self._judge_fall(name, track, now_s, patient=True)
+
+    def _resolve(self, name: str, track: Track, now_s: float) -> None:
+        key = (Signal.ACCEPTANCE_LENGTH, name, None, None)
+        finding = self._finding_log.get(key)
+        if finding is None:
+            track.explained = False
+        elif self._finding_log.resolves and (finding.evidence is Evidence.SENTINELS or finding.fresh_twin):
+            lost = 1 - (finding.current or 0) / (finding.baseline or 1)
+            # A level finding is about the baseline itself, which a recovery has to beat.
+            if track.loss + lost * (finding.shape is Shape.LEVEL) < lost / 3:
+                self._finding_log.resolve(key, now_s)
+                track.recover()
+
+    def _take_twin(self, name: str, track: Track, twin: Reading, now_s: float) -> None:
+        track.add_twin(twin)
+        if self.judges_acceptance and twin.sweep == 0:
+            self._judge_level(name, track, twin, now_s)
+        elif self.judges_acceptance and track.fell_in_sweep is not None:
+            self._judge_fall(name, track, now_s, patient=True)
+
+    def _judge_overdue(self, now_s: float, fell_by_sweep: int) -> None:
+        for name, track in self._types.items():
+            if (
+                self.judges_acceptance
+                and track.fell_in_sweep is not None
+                and track.fell_in_sweep <= fell_by_sweep
+            ):
+                self._judge_fall(name, track, now_s, patient=False)
+
+    def _judge_fall(self, name: str, track: Track, now_s: float, patient: bool) -> None:
+        seen = track.latest
+        if track.explained or not seen:
+            return
+        twin = track.twin if track.twin and track.twin.sweep >= (track.fell_in_sweep or 0) else None
+        fresh = compare(track.baseline, [twin]) if twin else None
+        # One twin may have met a lull; two that are well show that the load is not to blame.
+        excused = 0.0 if track.well_twins >= 2 else self._common_loss(track)
+        moved = f"{name}: the sentinels' acceptance length fell from {seen.before:.2f} to {seen.after:.2f}"
+        if twin is None or fresh is None:
+            if not patient and self._fell(track, track.baseline, self._chance, excused):
+                self._report(name, track, seen, now_s, f"{moved}; no fresh twin has tested the cache yet.")
+            return
+        twin_length = seen.before * (1 - fresh.loss)  # on the same prompts as the other two figures
+        if fresh.loss <= track.loss_beside_twin / 2:
+            if self._fell(track, [*track.baseline, twin], self._chance, excused):
+                message = f"{moved}; a fresh cache gives {twin_length:.2f}, so the cached prefix is damaged."
+                self._report(name, track, seen, now_s, message, twin_length, damaged=True)
+        elif (track.recent[-1].quiet or not patient) and self._fell(
+            track, track.baseline, self._chance, excused
+        ):
+            damaged = False if fresh.loss > 0.8 * track.loss_beside_twin else None
+            blame = "the cache is not the cause" if damaged is False else "the cache is not the whole cause"
+            message = f"{moved}; a fresh cache gives {twin_length:.2f}, so {blame}."
+            if track.recent[-1].quiet or seen.loss >= _GROSS_LOSS:
+                self._report(name, track, seen, now_s, message, twin_length, damaged)
+
+    def _judge_level(self, name: str, track: Track, twin: Reading, now_s: float) -> None:
+        # Only a twin's first prompt finds the cache empty; the others hit what that one left.
+        first = Reading(0, twin.at_s, True, dict(list(twin.answers.items())[:1]))
+        for fresh, least_loss in ((twin, _LEAST_LEVEL_LOSS), (first, _GROSS_LOSS)):
+            seen = compare([fresh], track.baseline[-1:])
+            if not seen or seen.loss < least_loss or track.explained:
+                continue
+            if seen.fall > self._least_fall(seen, 1, 1, self._chance) or (seen.same_text and fresh is first):
+                message = (
+                    f"{name}: acceptance length is {seen.after:.2f} on the cached prefix from the start; "
+                    f"a fresh cache gives {seen.before:.2f}, so drafting from the cache is broken."
+                )
+                self._report(name, track, seen, now_s, message, seen.before, damaged=True, is_level=True)
+                track.began_damaged = True
+
+    def _report(
+        self,
+        name: str,
+        track: Track,
+        seen: Comparison,
+        now_s: float,
+        message: str,
+        twin_length: float | None = None,
+        damaged: bool | None = None,
+        is_level: bool = False,
+    ) -> None:
+        track.explained = twin_length is not None
+        is_step = seen.loss >= _STEP_LOSS and track.last_drop >= 0.8 * seen.loss
+        shape = Shape.LEVEL if is_level else Shape.STEP if is_step else Shape.DRIFT
+        rate = interval = None
+        if shape is Shape.DRIFT:
+            hours = max(track.recent[-1].at_s - track.well_at_s, 1.0) / 3600
+            rate = (seen.after - seen.before) / hours
+            reach = seen.before * self._least_fall(seen, 1, len(track.baseline), 0.15) / hours  # 1.96 sd
+            interval = (rate - reach, rate + reach)
+        self._finding_log.report(
+            Finding(
+                signal=Signal.ACCEPTANCE_LENGTH,
+                prompt_type=name,
+                shape=shape,
+                alerted_at_s=now_s,
+                baseline=seen.before,
+                current=seen.after,
+                message=message,
+                evidence=Evidence.SENTINELS,
+                onset_s=0.0 if is_level else track.well_at_s,
+                rate_per_hour=rate,
+                rate_interval=interval,
+                fresh_twin=twin_length,
+                cache_damaged=damaged,
+            )
+        )

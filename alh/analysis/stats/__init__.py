@@ -1,0 +1,1 @@
+"""The statistical methods, and the measures that they are applied to."""

@@ -1,0 +1,1 @@
+"""Follows a measure through a run, and finds drifts and steps at like load."""

@@ -1,0 +1,1 @@
+"""Sums records over stretches of time, in memory that does not grow with the run."""

@@ -1,0 +1,219 @@
+"""Cuts traffic into ticks: the short stretches that are summed up and judged.
+
+Where a tick ends depends only on the records, never on how they were batched. That is what makes a replay
+give the live run's findings.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from alh.analysis.windows import symptoms
+from alh.analysis.windows.table import Ints, number
+from alh.model.batch import Bools, Floats, Requests
+
+_SHORTEST_S = 5.0
+_CHECK_S = 50.0
+_LONGEST_BUSY_S = 99.0  # two checks
+_SHARE_OF_RUN = 1 / 20
+_BUSY_REQUESTS = 1000
+_BUSY_SHARE = 1 / 150  # of the requests so far
+_MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets short ones
+_RATE_REQUESTS = 200  # enough to know a rate within 7%
+_RATE_MEMORY_S = 60.0
+_IDLE_GAPS = 10  # a silence of more than this many usual gaps is no part of the rate
+_COLUMNS = (
+    "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
+    "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
+    "engine_started_at", "answer_correct", "error", "expected_hit_tokens",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of the run, in seconds from its first record."""
+
+    start_s: float
+    end_s: float
+    load: float  # requests a second
+    # Tokens a second, cached or not; 0 where they are unknown.
+    prompt_rate: float = field(default=0.0, kw_only=True)
+    output_rate: float = field(default=0.0, kw_only=True)
+
+    @property
+    def arrivals(self) -> tuple[float, float]:
+        """A number of requests, and the seconds in which they came. No two spans count the same one."""
+        seconds = self.end_s - self.start_s
+        return self.load * seconds, seconds
+
+    @property
+    def request_tokens(self) -> Floats:
+        """The prompt and output tokens of the mean request."""
+        tokens: Floats = np.array([self.prompt_rate, self.output_rate]) / max(self.load, 1e-9)
+        return tokens
+
+    def followed_by(self, later: Span) -> Span:
+        """Both as one span. One without tokens was idle, whatever least load it was given."""
+        sums = np.zeros(3)
+        for span in (self, later):
+            if span.prompt_rate or span.output_rate:
+                sums += (span.end_s - span.start_s) * np.array(
+                    [span.load, span.prompt_rate, span.output_rate]
+                )
+        load, prompt_rate, output_rate = (sums / (later.end_s - self.start_s)).tolist()
+        load = load or later.load
+        return Span(self.start_s, later.end_s, load, prompt_rate=prompt_rate, output_rate=output_rate)
+
+
+@dataclass(frozen=True)
+class Tick(Span):
+    """The traffic that ended in a span."""
+
+    requests: Requests
+    names: list[str]
+    codes: Ints  # each request's type, as an index into `names`
+    quiet_s: float = field(
+        default=0.0, kw_only=True
+    )  # the wait for its first request, unless that was idleness
+
+    @property
+    def arrivals(self) -> tuple[float, float]:
+        return len(self.codes), self.end_s - self.start_s + self.quiet_s
+
+    @cached_property
+    def ok(self) -> Bools:
+        return self.requests.ok
+
+    @cached_property
+    def log_prompt_tokens(self) -> Floats:
+        """Zero where they are unknown."""
+        return np.log(np.fmin(np.fmax(self.requests.prompt_tokens, 1), 2**30))
+
+    def by_type(self, amounts: Floats | Bools) -> Floats:
+        return np.bincount(self.codes, amounts, len(self.names)).astype(np.float64, copy=False)
+
+
+def _held_to_expected_hits(r: Requests) -> Requests:
+    """A trace's prefixes come back after any time, so what a healthy cache has evicted moves through a run."""
+    known = r.expected_hit_tokens >= 0
+    if not known.any():
+        return r
+    return replace(r, cacheable_tokens=np.where(known, r.expected_hit_tokens, r.cacheable_tokens))
+
+
+def _mean_tokens(tokens: Floats) -> float:
+    known = tokens[(tokens > 0) & (tokens < math.inf)]
+    return float(known.mean()) if len(known) else 0.0
+
+
+class Ticker:
+    """A tick lasts a twentieth of the run so far; enough requests end it after 100 s, and symptoms after 50."""
+
+    def __init__(self, origin: float) -> None:
+        self._origin = origin
+        self._first_at: float | None = None
+        self._start_at = self._check_at = math.inf
+        self._pending: list[Requests] = []
+        self._pending_count = self._closed_count = 0
+        self._pending_symptoms = np.zeros(symptoms.KINDS)
+        self._usual_symptoms = symptoms.UsualSymptoms()
+        self._remembered = (1.0, 1.0)  # requests and seconds behind the last rate
+        self._closed_at = origin
+
+    def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
+        """The ticks that have ended by `now`, the time of the newest record of any kind."""
+        traffic = _held_to_expected_hits(traffic)
+        times = traffic.observed_at
+        running = symptoms.running_counts(traffic)
+        taken = 0
+
+        def hold(stop: int) -> None:
+            if stop > taken:
+                self._pending.append(traffic[taken:stop])
+                self._pending_count += stop - taken
+                self._pending_symptoms += running[stop] - running[taken]
+
+        while True:
+            if self._start_at == math.inf and taken < len(times):
+                self._open(float(times[taken]))
+            if self._check_at > now:
+                break
+            reached = max(taken, int(times.searchsorted(self._check_at)))
+            if self._is_complete(reached - taken, running[reached] - running[taken]):
+                hold(reached)
+                taken = reached
+                yield self._close(self._check_at)
+            else:
+                self._check_at += _CHECK_S
+        hold(len(times))
+
+    def flush(self, now: float) -> Tick | None:
+        """The last tick, cut short by the end of the records."""
+        return self._close(now) if self._pending else None
+
+    @property
+    def _full_length_s(self) -> float:
+        assert self._first_at is not None
+        requests, seconds = self._remembered
+        filled_s = _MOST_REQUESTS * seconds / requests
+        longest_s = filled_s if filled_s < _LONGEST_BUSY_S else math.inf
+        return max(_SHORTEST_S, min((self._start_at - self._first_at) * _SHARE_OF_RUN, longest_s))
+
+    def _open(self, at: float) -> None:
+        self._first_at = at if self._first_at is None else self._first_at
+        self._start_at = max(at, self._closed_at)  # a followed log may be a little out of order
+        self._check_at = self._start_at + min(self._full_length_s, _CHECK_S)
+
+    def _is_complete(self, further_requests: int, further_symptoms: Floats) -> bool:
+        count = self._pending_count + further_requests
+        busy = count >= min(_BUSY_REQUESTS, _BUSY_SHARE * self._closed_count)
+        return (
+            self._check_at >= self._start_at + self._full_length_s
+            or (busy and self._check_at >= self._start_at + _LONGEST_BUSY_S)
+            or self._usual_symptoms.are_exceeded_by(self._pending_symptoms + further_symptoms, count)
+        )
+
+    def _close(self, end_at: float) -> Tick:
+        requests = self._pending[0]
+        if len(self._pending) > 1:
+            requests = Requests.from_columns(
+                {name: np.concatenate([getattr(part, name) for part in self._pending]) for name in _COLUMNS}
+            )
+        start_s = self._start_at - self._origin
+        quiet_s = min(self._start_at - self._closed_at, _IDLE_GAPS * start_s / max(self._closed_count, 1))
+        load = self._rate(requests.observed_at, end_at)
+        self._closed_count += len(requests)
+        self._usual_symptoms.add(self._pending_symptoms, len(requests))
+        self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(symptoms.KINDS)
+        self._start_at = self._check_at = math.inf
+        return Tick(
+            start_s,
+            end_at - self._origin,
+            load,
+            requests,
+            *number(requests.prompt_type.tolist()),
+            prompt_rate=load * _mean_tokens(requests.prompt_tokens),
+            output_rate=load * _mean_tokens(requests.output_tokens),
+            quiet_s=quiet_s if self._closed_count > len(requests) else 0.0,
+        )
+
+    def _rate(self, times: Floats, end_at: float) -> float:
+        """A small tick borrows from the minute before it, unless its own count shows that the rate changed."""
+        count = len(times)
+        # Silence at either end is a pause in a large tick, and part of the rate in a small one.
+        since_at = max(self._closed_at, self._start_at - max(_RATE_MEMORY_S, end_at - self._start_at))
+        seconds = max(float(times[-1] - times[0]) if count >= 30 else end_at - since_at, 1.0)
+        earlier, earlier_s = self._remembered
+        expected = earlier * seconds / earlier_s
+        changed = abs(count - expected) > 3 * math.sqrt(expected + 1)
+        kept = (
+            0.0 if changed else min(1.0, max(0, _RATE_REQUESTS - count) / earlier, _RATE_MEMORY_S / earlier_s)
+        )
+        self._remembered = (count + kept * earlier, seconds + kept * earlier_s)
+        self._closed_at = end_at
+        return self._remembered[0] / self._remembered[1]

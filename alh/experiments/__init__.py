@@ -1,0 +1,1 @@
+"""Several trials that differ in one thing. An experiment only chooses the next trial."""

@@ -1,0 +1,1 @@
+"""Text, YAML and paths as people write them, and files that appear whole or not at all."""

@@ -1,0 +1,1 @@
+"""Reads, follows and exports request logs. Traces share its CSV, numbers and times."""

@@ -1,0 +1,122 @@
+"""Turns the cells of a log into checked columns of `Requests`, the same way for every format."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from alh.logs.columns import COLUMNS, CellBlock, Kind, to_numpy
+from alh.logs.numbers import NumberReader
+from alh.logs.spreadsheet import NULL_WORDS, SUCCESS_WORDS, unguard
+from alh.logs.times import TimeReader
+from alh.model.error_kind import error_kind
+from alh.model.records import ALL_TRAFFIC, Role
+
+MAX_TYPES = 1000
+MAX_TYPE_CHARS = 1000
+MAX_SPAN_DAYS = 400
+MAX_COUNT = 2**53  # past this a float no longer holds every whole number
+MAX_SECONDS = 86_400
+
+
+class CellReader:
+    """Reads the chunks of one file, in order."""
+
+    def __init__(self) -> None:
+        self._numbers = NumberReader()
+        self._times = {n: TimeReader(n, self._numbers) for n, kind in COLUMNS.items() if kind is Kind.TIME}
+        self._types: dict[str, str] = {}
+
+    def read(self, chunk: CellBlock) -> dict[str, NDArray[Any]]:
+        """Only the columns that hold something."""
+        self._numbers.learn_decimal_marks(chunk)
+        columns = {
+            n: self._column(chunk, n) for n, cells in chunk.cells.items() if cells.null_count < len(cells)
+        }
+        times = columns.get("timestamp", np.full(len(chunk.places), np.nan))
+        chunk.refuse_first(np.isnan(times), "timestamp", "is not a time, and every request needs one")
+        return columns
+
+    def _column(self, chunk: CellBlock, name: str) -> NDArray[Any]:
+        match COLUMNS[name]:
+            case Kind.TIME:
+                return self._times[name].read(chunk)
+            case Kind.SECONDS:
+                values = self._numbers.read(chunk, name)
+                chunk.refuse_first(
+                    values > MAX_SECONDS, name, "is longer than a day; this column is in seconds"
+                )
+                return values
+            case Kind.COUNT:
+                values = self._numbers.read(chunk, name)
+                chunk.refuse_first(values > np.floor(values), name, "is not a whole number")
+                chunk.refuse_first(values > MAX_COUNT, name, "is too large for a count")
+                return values
+            case Kind.FLAG:
+                return _parse_distinct(chunk, name, _flag).astype(np.float64)
+            case Kind.TEXT:
+                parsers: dict[str, Callable[[str], object]] = {
+                    "prompt_type": self._prompt_type,
+                    "error": _error,
+                    "alh_role": _role,
+                    "acceptance_histogram": _histogram,
+                }
+                return _parse_distinct(chunk, name, parsers[name])
+
+    def _prompt_type(self, text: str) -> str:
+        if not text:
+            return ALL_TRAFFIC
+        if len(text) > MAX_TYPE_CHARS:
+            raise ValueError(f"is longer than the limit of {MAX_TYPE_CHARS:,} characters")
+        if text not in self._types and len(self._types) == MAX_TYPES:
+            raise ValueError(
+                f"is past the limit of {MAX_TYPES:,} prompt types; name shared prefixes, not requests"
+            )
+        return self._types.setdefault(text, text)
+
+
+def _parse_distinct(chunk: CellBlock, name: str, parse: Callable[[str], object]) -> NDArray[np.object_]:
+    encoded = chunk.cells[name].cast(pa.string()).dictionary_encode()
+    codes = to_numpy(encoded.indices, null=-1)
+    parsed = np.empty(len(encoded.dictionary) + 1, dtype=object)
+    for code, text in enumerate([*encoded.dictionary.to_pylist(), ""]):
+        try:
+            parsed[code] = parse((unguard(text) or text.strip()) if chunk.separator else text)
+        except ValueError as problem:
+            raise chunk.refuse(int((codes == code).argmax()), name, str(problem)) from None
+    return parsed.take(codes)
+
+
+def _error(text: str) -> str | None:
+    """The rest of a server's message may quote the prompt."""
+    return None if text.strip().lower() in SUCCESS_WORDS else error_kind(text)
+
+
+def _flag(text: str) -> float:
+    word = re.sub(r"[.,]0+$", "", text.strip().lower())
+    if word in NULL_WORDS:
+        return np.nan
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise ValueError("is neither true nor false")
+    return float(word in ("true", "yes", "1"))
+
+
+def _role(text: str) -> Role:
+    try:
+        return Role(text.strip().lower() or Role.TRAFFIC)
+    except ValueError:
+        raise ValueError(f"is not one of {', '.join(Role)}") from None
+
+
+def _histogram(text: str) -> tuple[int, ...] | None:
+    if text.strip().lower() in NULL_WORDS:
+        return None
+    counts = [
+        count.strip("\"'").removesuffix(".0") for count in text.strip("[]() ").replace(",", " ").split()
+    ]
+    if len(counts) > 256 or not all(count.isdecimal() and len(count) < 10 for count in counts):
+        raise ValueError("is not a list of counts, such as [3 0 5]")
+    return tuple(map(int, counts)) or None

@@ -1,0 +1,1 @@
+"""What every part of alh speaks: records, their columns, the policy and the verdict."""

@@ -1,0 +1,154 @@
+"""Records in bulk: what stores and logs hand to the analysis.
+
+Requests are held as columns, since a twelve-hour log has hundreds of thousands of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from alh.model.records import ALL_TRAFFIC, Event, Pulse, Record, RequestRecord, Role, Scrape
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Objects = NDArray[np.object_]
+
+_OBJECT_DEFAULTS: Mapping[str, object] = {
+    "role": Role.TRAFFIC,
+    "prompt_type": ALL_TRAFFIC,
+    "acceptance_histogram": None,
+    "error": None,
+}
+
+
+@dataclass(frozen=True)
+class Requests:
+    """`RequestRecord`s as columns of equal length. Unknown numbers are NaN; booleans are 0 or 1."""
+
+    timestamp: Floats
+    due_at: Floats
+    role: Objects
+    prompt_type: Objects
+    prompt_id: Floats
+    sweep: Floats
+    prompt_tokens: Floats
+    cached_tokens: Floats
+    cacheable_tokens: Floats
+    expected_hit_tokens: Floats
+    output_tokens: Floats
+    spec_steps: Floats
+    accepted_tokens: Floats
+    counts_estimated: Floats
+    acceptance_histogram: Objects
+    ttft_s: Floats
+    latency_s: Floats
+    engine_started_at: Floats
+    text_crc: Floats
+    answer_correct: Floats
+    error: Objects  # None on success
+
+    @classmethod
+    def from_columns(cls, columns: Mapping[str, NDArray[Any]]) -> Requests:
+        """Only `timestamp` is required. A missing column is a constant that takes no memory."""
+        shape = columns["timestamp"].shape
+
+        def constant(name: str) -> NDArray[Any]:
+            if name in _OBJECT_DEFAULTS:
+                return np.broadcast_to(np.array(_OBJECT_DEFAULTS[name], dtype=object), shape)
+            return np.broadcast_to(np.nan, shape)
+
+        return cls(
+            **{f.name: columns[f.name] if f.name in columns else constant(f.name) for f in fields(cls)}
+        )
+
+    @classmethod
+    def from_records(cls, records: Sequence[RequestRecord]) -> Requests:
+        def column(name: str) -> NDArray[Any]:
+            values = [getattr(record, name) for record in records]
+            if name in _OBJECT_DEFAULTS:
+                return np.fromiter(values, dtype=object, count=len(values))
+            return np.array(values, dtype=np.float64)
+
+        return cls(**{f.name: column(f.name) for f in fields(cls)})
+
+    def __len__(self) -> int:
+        return len(self.timestamp)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Requests:
+        return Requests(**{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+
+    @property
+    def observed_at(self) -> Floats:
+        return self.timestamp + np.nan_to_num(self.latency_s)
+
+    @property
+    def queued_s(self) -> Floats:
+        """How long each waited in the client after it was due; 0 where that is unknown."""
+        return np.fmax(self.timestamp - self.due_at, 0)
+
+    @property
+    def ok(self) -> Bools:
+        return np.asarray(np.equal(self.error, np.array(None)))
+
+    @property
+    def has_drafts(self) -> Bools:
+        """Whether each has both of the counts that an acceptance length needs."""
+        return (self.spec_steps > 0) & (self.accepted_tokens >= 0)
+
+    @property
+    def reports_hits(self) -> Bools:
+        return (self.cached_tokens >= 0) & (self.prompt_tokens > 0)
+
+    @property
+    def time_per_token_s(self) -> Floats:
+        """For the tokens after the first."""
+        return (self.latency_s - self.ttft_s) / np.where(
+            self.output_tokens > 1, self.output_tokens - 1, np.nan
+        )
+
+    def has_role(self, role: Role) -> Bools:
+        return np.asarray(self.role == np.array(role, dtype=object))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A stretch of a run. Each part is in order of `observed_at`, and no record precedes an earlier batch's."""
+
+    requests: Requests
+    scrapes: Sequence[Scrape] = ()
+    pulses: Sequence[Pulse] = ()
+    events: Sequence[Event] = ()
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> Batch:
+        ordered = sorted(records, key=lambda record: record.observed_at)
+        return cls(
+            Requests.from_records([r for r in ordered if isinstance(r, RequestRecord)]),
+            [r for r in ordered if isinstance(r, Scrape)],
+            [r for r in ordered if isinstance(r, Pulse)],
+            [r for r in ordered if isinstance(r, Event)],
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        return not (len(self.requests) or self.scrapes or self.pulses or self.events)
+
+    @property
+    def first_moment(self) -> float:
+        """When its first record began. It must not be empty."""
+        firsts = [(part[0].observed_at,) * 2 for part in (self.scrapes, self.pulses, self.events) if part]
+        if len(self.requests):
+            first = self.requests[:1]
+            firsts.append((float(first.observed_at[0]), float(first.timestamp[0])))
+        return min(firsts)[1]
+
+    @property
+    def last_moment(self) -> float:
+        """When its last record was observed; minus infinity if it is empty."""
+        lasts = [part[-1].observed_at for part in (self.scrapes, self.pulses, self.events) if part]
+        return float(max([*lasts, *self.requests[-1:].observed_at], default=-np.inf))

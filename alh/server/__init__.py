@@ -1,0 +1,1 @@
+"""Talks to one server: HTTP, streams, metrics, and each engine's dialect."""

@@ -1,1 +1,0 @@
-"""Reads CSV tables, numbers and times as people really save them, for request logs and for traces alike."""

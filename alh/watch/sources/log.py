@@ -1,0 +1,83 @@
+"""`--log`: follows a request log. Its rows carry their own times, and the verdict goes by those."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from alh.errors import UsageError
+from alh.logs.follow import Block, Position, UnreadableError, has_unended_line, next_block
+from alh.logs.log_lines import read_rows
+from alh.run.watch_recorder import Recorder
+from alh.server.clock import Clock
+from alh.watch.sources.bad_lines import BadLines
+from alh.watch.sources.log_clocks import LogClocks
+from alh.watch.sources.log_silence import LogSilence
+
+_POSITION = "log position"
+
+
+def check_log(path: Path) -> None:
+    """The file itself may be missing: its writer may not have started, or may be rotating it."""
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot follow {path}: the folder {path.parent} does not exist")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot follow {path}: it is not a regular file")
+
+
+class LogSource:
+    def __init__(self, path: Path, recorder: Recorder, clock: Clock, stall_s: float) -> None:
+        self._path = path
+        self._recorder = recorder
+        self._position = recorder.store.recall(_POSITION, Position) or Position(modified_ns=time.time_ns())
+        self._clocks = LogClocks(recorder)
+        self._silence = LogSilence(path, recorder, clock, stall_s)
+        self._bad_lines = BadLines(recorder)
+        self._has_looked = self._is_failing = False
+        recorder.store.remember(_POSITION, self._position)
+        if not path.exists():
+            recorder.display.notice(f"{path} does not exist yet; waiting for it.")
+
+    async def read(self) -> bool:
+        """Takes the next block, and returns whether more may be waiting."""
+        block, problem = self._look()
+        if block:
+            await self._take(block)
+            if block.has_more:
+                return True
+        self._silence.nothing_came(problem)
+        self._recorder.go_live()
+        return False
+
+    def finish(self) -> None:
+        if has_unended_line(self._path, self._position):
+            self._recorder.note("The last line of the log has no line end yet, so it was not counted.")
+
+    def _look(self) -> tuple[Block | None, str | None]:
+        """The next block, or what is wrong with the file."""
+        try:
+            block = next_block(self._path, self._position)
+        except UsageError as error:
+            # A rotation can leave it with the wrong owner for a moment, but not make it another kind of file.
+            if not (self._has_looked or isinstance(error, UnreadableError)):
+                raise
+            if not self._is_failing:
+                self._recorder.note(f"{error}; alh keeps trying.")
+            self._is_failing = True
+            return None, str(error)
+        self._has_looked, self._is_failing = True, False
+        return block, None if block or self._path.exists() else f"{self._path} does not exist"
+
+    async def _take(self, block: Block) -> None:
+        is_first = not self._bad_lines.taken
+        # Each bad line takes milliseconds, and the exporter must answer during a block full of them.
+        rows = await asyncio.to_thread(read_rows, self._path, block, is_first)
+        records, strays = self._clocks.retimed(rows.records)
+        for record in records:
+            self._recorder.add(record)
+        self._position = block.after
+        self._recorder.store.remember(_POSITION, block.after)
+        self._bad_lines.add(len(records), [*rows.problems, *(f"{self._path}: {stray}" for stray in strays)])
+        if records:
+            self._silence.rows_came([record.observed_at for record in records])
+        for warning in sorted(rows.warnings) if is_first else ():
+            self._recorder.note(warning)

@@ -1,0 +1,105 @@
+"""Turns what a Prometheus has stored into the scrapes that alh would have made itself.
+
+History and the present are read alike: the last sample of every series in each step of a range query.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from alh.model.records import Scrape
+from alh.server.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
+from alh.watch.options import PrometheusOptions
+from alh.watch.sources.pod_memory import PodMemory, memory_queries
+from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, RangeSeries, one_of
+from alh.watch.sources.targets import Labels, Targets, replica_name
+
+
+@dataclass
+class Step:
+    scrapes: list[Scrape] = field(default_factory=list)
+    engines: list[Labels] = field(default_factory=list)  # a series of each replica on each target
+    ups: list[tuple[Labels, float]] = field(default_factory=list)
+    has_engines: bool = False  # even if none was scraped within the step, which may be the shorter
+
+
+async def read_steps(
+    api: PrometheusApi, options: PrometheusOptions, targets: Targets, moments_ms: range
+) -> dict[int, Step]:
+    async def ask(query: str) -> list[RangeSeries]:
+        return await api.query_range(query, moments_ms[0], moments_ms[-1], moments_ms.step)
+
+    # A JSON string is a PromQL string too. Windows are a millisecond short, so that none shares a sample.
+    labels = "".join(f",{name}={json.dumps(value, ensure_ascii=False)}" for name, value in options.match)
+    engines = f'{{__name__=~"{ENGINE_NAMES}"{labels}}}'
+    window = f"[{moments_ms.step - 1}ms]"
+    last_of_engines = f"last_over_time({engines}{window})"
+
+    steps: defaultdict[int, Step] = defaultdict(Step)
+    if series := await ask(last_of_engines):
+        memory = PodMemory()
+        for query in memory_queries(series, moments_ms.step):
+            memory.add(await ask(query))
+        processes = _process_selector(series, options)
+        others = await ask(f"last_over_time({processes}{window}) and on (job, instance) {last_of_engines}")
+        _add_scrapes(steps, series, others, options, memory)
+    if len(steps) < len(moments_ms):
+        # An instant selector finds a series until Prometheus marks it stale, however seldom it is scraped.
+        for each in await ask(f"count({engines})"):
+            for at, _ in each.values:
+                steps[_ms(at)].has_engines = True
+    if up_query := targets.query(series, window):
+        for each in await ask(up_query):
+            for at, value in each.values:
+                steps[_ms(at)].ups.append((each.metric, float(value)))
+    return {moment_ms: steps[moment_ms] for moment_ms in sorted({*moments_ms, *steps})}
+
+
+def _process_selector(engines: Iterable[RangeSeries], options: PrometheusOptions) -> str:
+    """A label such as `model_name` is on the engine's series, and not on those of its process."""
+    jobs = sorted({series.metric.get("job", "") for series in engines})
+    matchers = [one_of("job", jobs), *(one_of(name, [value, ""]) for name, value in options.match)]
+    return f'{{__name__=~"{PROCESS_NAMES}",{",".join(matchers)}}}'
+
+
+def _ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def _add_scrapes(
+    steps: defaultdict[int, Step],
+    engines: Iterable[RangeSeries],
+    processes: Iterable[RangeSeries],
+    options: PrometheusOptions,
+    memory: PodMemory,
+) -> None:
+    moments: defaultdict[tuple[float, str], defaultdict[str, ReplicaSamples]] = defaultdict(
+        lambda: defaultdict(ReplicaSamples)
+    )
+    owners: defaultdict[tuple[float, str], dict[tuple[str, str], Labels]] = defaultdict(dict)
+    for each in engines:
+        labels = each.metric
+        name, job = labels.get("__name__", ""), labels.get("job", "")
+        if not (replica := replica_name(labels, options.replica_labels)):
+            known = ", ".join(sorted(labels.keys() - {"__name__"}))
+            problem = f"{name} has no label {options.replica_labels[0]}; give --replica-label one of: {known}"
+            raise QueryError(problem, is_lasting=True)
+        for at, value in each.values:
+            moments[at, replica][job].add(name, labels, float(value))
+            owners[at, replica][job, labels.get("instance", "")] = labels
+    for each in processes:
+        labels, job = each.metric, each.metric.get("job", "")
+        replica = replica_name(labels, options.replica_labels)
+        for at, value in each.values:
+            if job in moments.get((at, replica), ()):
+                moments[at, replica][job].add(labels.get("__name__", ""), labels, float(value))
+    for (at, replica), jobs in sorted(moments.items()):
+        step, targets = steps[_ms(at)], owners[at, replica]
+        pod_bytes = memory.bytes_of(targets[min(targets)], at)
+        # A replica that two jobs scrape counts once.
+        step.scrapes += (replace(s, pod_memory_bytes=pod_bytes) for s in jobs[min(jobs)].scrapes(at, replica))
+        step.engines += targets.values()
+        step.has_engines = True

@@ -1,0 +1,114 @@
+"""`--url`: reads each replica's `/metrics` on a schedule of its own, so that a hung one delays no other."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import aiohttp
+import msgspec
+
+from alh.errors import UsageError
+from alh.run.watch_recorder import Recorder
+from alh.server.access import Access
+from alh.server.clock import Clock
+from alh.server.discovery import server_version
+from alh.server.endpoint import Endpoint, checked_url
+from alh.server.known_bugs import known_bug_notes
+from alh.server.metrics import Reading, read_metrics
+from alh.server.transport import Transport
+
+# TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
+_ROUTES = ("/prometheus/metrics", "/metrics")
+_NO_METRICS = ("HTTP 404", "HTTP 501", "it has no metrics")  # the second is llama.cpp's
+_FLUSH_S = 1.0
+
+
+@dataclass(frozen=True)
+class Replica:
+    name: str
+    endpoints: tuple[Endpoint, ...]  # one for each place where its metrics may be
+
+
+def parse_replicas(urls: Sequence[str], access: Access) -> list[Replica]:
+    """A URL is a server's, with or without /v1, or that of its metrics."""
+    replicas: dict[str, Replica] = {}
+    for url in map(checked_url, urls):
+        route = next((route for route in _ROUTES if url.endswith(route)), "")
+        endpoint = access.applied_to(Endpoint.parse(url.removesuffix(route)))
+        name = endpoint.name
+        if name in replicas:
+            raise UsageError(f"the replica {name} is given twice")
+        routes = [route] if route else _ROUTES
+        replicas[name] = Replica(name, tuple(replace(endpoint, metrics_url=endpoint.url + r) for r in routes))
+    return list(replicas.values())
+
+
+class Scraper:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        clock: Clock,
+        recorder: Recorder,
+        interval_s: float,
+        needs_metrics: bool,
+    ) -> None:
+        """With sentinels, a replica can be watched even if it has no metrics."""
+        self._session = session
+        self._clock = clock
+        self._recorder = recorder
+        self._interval_s = interval_s
+        self._needs_metrics = needs_metrics
+        self._known_bugs: set[str] = set()
+        self.unread: set[str] = set()  # the replicas whose last scrape failed
+
+    async def run(self, replicas: Sequence[Replica]) -> None:
+        self._recorder.go_live()
+        async with asyncio.TaskGroup() as tasks:
+            for index, replica in enumerate(replicas):
+                delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
+                tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
+            while True:
+                await asyncio.sleep(min(_FLUSH_S, self._interval_s))
+                self._recorder.flush()
+
+    async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
+        endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self._needs_metrics
+        while True:
+            await self._clock.sleep_until(due_at)
+            endpoint, reading = await self._first_to_answer(endpoints)
+            problem = reading.scrapes[0].error
+            is_down = problem is not None and (needs_metrics or not problem.startswith(_NO_METRICS))
+            (self.unread.add if is_down else self.unread.discard)(replica.name)
+            for scrape in reading.scrapes:
+                error = problem if is_down else None
+                self._recorder.add(msgspec.structs.replace(scrape, source=replica.name, error=error))
+            if problem is None:
+                endpoints, needs_metrics = (endpoint,), True
+                if is_new:
+                    await self._note_known_bugs(replica.name, endpoint, reading)
+            is_new = problem is not None  # it may come back as another release
+            if problem and not was_failing:
+                message = f"{endpoint.metrics_url} could not be read ({problem})."
+                self._recorder.note(message, self._clock.now())
+            elif was_failing and not problem:
+                self._recorder.display.phase(f"{replica.name} answers again")
+            was_failing = problem is not None
+            # Turns that a slow answer took up are skipped, not made up for.
+            due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
+
+    async def _note_known_bugs(self, name: str, endpoint: Endpoint, reading: Reading) -> None:
+        if reading.cache_config and reading.scrapes[0].spec_steps is not None:
+            version = await server_version(Transport(self._session, endpoint, self._clock))
+            for note in known_bug_notes(version, reading.cache_config, speculating=True, active_patches=()):
+                if note not in self._known_bugs:  # a fleet's replicas are mostly alike
+                    self._known_bugs.add(note)
+                    self._recorder.note(f"{name}: {note}", self._clock.now())
+
+    async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, Reading]:
+        for endpoint in endpoints:
+            reading = await read_metrics(self._session, endpoint, self._clock)
+            if reading.scrapes[0].error is None:
+                break
+        return endpoint, reading

@@ -1,0 +1,10 @@
+import pytest
+
+from alh.alerts import batching_notifier as announcer
+from alh.alerts import receiver
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(announcer, "QUIET_S", 0.02)
+    monkeypatch.setattr(receiver, "_FIRST_PAUSE_S", 0.01)

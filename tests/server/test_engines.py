@@ -1,0 +1,103 @@
+"""Engines other than vLLM. llama.cpp's stream is a real one's; the others follow their engine's protocol."""
+
+import pytest
+
+from alh.model.records import Role
+from tests.fake_server import event, serving, streaming
+from tests.load.wiring import CAPTURES, DONE, FINISH, PROMPT, TOKEN, fitted
+
+USAGE = event(choices=[], usage={"prompt_tokens": 30, "completion_tokens": 50})
+
+
+async def recorded(**settings):
+    async with serving(**settings) as server, fitted(server) as (fit, client):
+        return await client.send(PROMPT, Role.TRAFFIC), server, fit
+
+
+def counts(record):
+    return record.spec_steps, record.accepted_tokens, record.acceptance_histogram, record.counts_estimated
+
+
+@pytest.mark.parametrize(
+    "shaped", [lambda details: details, lambda details: [details]], ids=["object", "list"]
+)
+async def test_sglang_is_asked_for_its_counts(shaped):
+    details = {
+        "spec_verify_ct": 20,
+        "spec_num_correct_drafts": 30,
+        "spec_correct_drafts_histogram": [5, 0, 15],
+    }
+
+    async def answer(request, body):
+        extension = event(choices=[], sglext={"spec_tokens_details": shaped(details)})
+        asked = [extension] if body.get("return_spec_tokens_details") else []
+        return await streaming(TOKEN, FINISH, *asked, USAGE, DONE)(request, body)
+
+    assert counts((await recorded(answer=answer))[0]) == (20, 30, (5, 0, 15), False)
+
+
+@pytest.mark.parametrize(
+    ("choice", "page", "expected"),
+    [
+        ({"avg_decoded_tokens_per_iter": 2.5}, "", (20, 30, None)),
+        ({"avg_decoded_tokens_per_iter": 1.0}, "", (None, None, None)),
+        (
+            {"avg_decoded_tokens_per_iter": 1.0},
+            'trtllm_spec_decode_drafted_tokens_total{token_position="0"} 9',
+            (50, 0, None),
+        ),
+        (
+            {
+                "avg_decoded_tokens_per_iter": 2.5,
+                "speculative_decoding": {
+                    "num_spec_steps": 19,
+                    "total_accepted_draft_tokens": 30,
+                    "acceptance_histogram": [4, 0, 15],
+                },
+            },
+            "",
+            (19, 30, (4, 0, 15)),
+        ),
+    ],
+    ids=["an average", "no speculation", "useless drafts", "exact counts"],
+)
+async def test_tensorrt_llm_is_read_without_draining_its_metrics(choice, page, expected):
+    answer = streaming(TOKEN, event(choices=[{"finish_reason": "length", **choice}]), USAGE, DONE)
+    record, server, _ = await recorded(answer=answer, card={"owned_by": "tensorrt_llm"}, metrics=lambda: page)
+    assert counts(record) == (*expected, False)
+    assert "/prometheus/metrics" in server.paths
+    assert "/metrics" not in server.paths
+
+
+async def test_llama_cpp_gives_its_counts_in_its_timings_and_its_context_in_its_card():
+    answer = streaming((CAPTURES / "llama.cpp-completions.sse").read_bytes())
+    card = {"owned_by": "llamacpp", "meta": {"n_ctx": 2048}}
+    record, server, fit = await recorded(answer=answer, context=None, card=card)
+    assert server.headers[-1]["Connection"] == "close"
+    assert (*counts(record), record.cached_tokens, record.output_tokens) == (5, 4, None, False, 27, 9)
+    assert fit.server.model.max_model_len == 2048
+
+
+@pytest.mark.parametrize(
+    ("refuses", "ignores_eos", "steps"),
+    [
+        (("return_spec_tokens_details",), True, 3),
+        (("ignore_eos",), False, 3),
+        (("continuous_usage_stats",), True, None),
+        (("ignore_eos", "continuous_usage_stats", "return_spec_tokens_details"), False, None),
+    ],
+)
+async def test_a_strict_server_loses_only_the_fields_that_it_refuses(refuses, ignores_eos, steps):
+    record, server, fit = await recorded(refuses=refuses, exact_counts=False)
+    assert (record.error, record.output_tokens, record.spec_steps) == (None, 10, steps)
+    assert ("ignore_eos" in server.bodies[-1]) is ignores_eos
+    assert any("refuses `ignore_eos`" in notice for notice in fit.notices) is not ignores_eos
+
+
+@pytest.mark.parametrize(("hit", "is_fresh"), [(0, True), (12, False)])
+async def test_a_twin_is_no_evidence_on_a_server_that_ignores_its_salt(hit, is_fresh):
+    async with serving(cached_tokens=lambda *_: hit) as server, fitted(server) as (_, client):
+        twin = await client.send(PROMPT, Role.TWIN, cache_salt="new")
+        server.cached_tokens = lambda *_: 12
+        assert (await client.send(PROMPT, Role.TWIN, cache_salt="new")).error is None
+    assert (twin.error is None, twin.spec_steps is not None) == (is_fresh, is_fresh)
