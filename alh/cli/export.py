@@ -26,7 +26,7 @@ def export(
     ] = False,
 ) -> None:
     """Write a run's requests as a request log, a row for each."""
-    from alh.logs.export import export_log
+    from alh.run.export import export_log
 
     roles = export_log(run, output, all_roles)
     written = roles.total() if all_roles else roles[Role.TRAFFIC]

@@ -3,8 +3,7 @@
 import csv
 import gzip
 import io
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, cast
@@ -20,29 +19,16 @@ from alh.files.whole_file import whole_file
 from alh.logs.columns import COLUMNS, OWN_PREFIX, Kind
 from alh.logs.spreadsheet import SUCCESS_WORDS, guard
 from alh.model.batch import Requests
-from alh.model.records import Role
-from alh.store.inputs import open_input, refuse_overwriting
 
 _Writer = Callable[[IO[bytes], Iterable[pa.Table]], None]
 
 
-def export_log(source: Path, output: Path, all_roles: bool = False) -> Counter[Role]:
-    """Returns how many requests of each role the source holds, whether written or not."""
+def write_log(output: Path, pieces: Iterable[Requests]) -> None:
     write, zipped = _format(output)
-    refuse_overwriting(output, [source])
-    batches = open_input(source).batches()
-    roles: Counter[Role] = Counter()
-
-    def tables() -> Iterator[pa.Table]:
-        for batch in batches:
-            roles.update(batch.requests.role)
-            yield _table(batch.requests if all_roles else batch.requests[batch.requests.role == Role.TRAFFIC])
-
     with whole_file(output) as stream, ExitStack() as stack:
         if zipped:
             stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0)))
-        write(stream, tables())
-    return roles
+        write(stream, map(_table, pieces))
 
 
 def _format(output: Path) -> tuple[_Writer, bool]:

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 
 from alh.files.whole_file import whole_file
+from alh.model.records import RunInfo
 from alh.model.verdict import Verdict
 from alh.report.junit import render_junit
 from alh.report.markdown import render_markdown
 from alh.report.timeline import Timeline
-from alh.store.inputs import Input
 from alh.store.run import StoredRun
 
 
@@ -29,7 +29,9 @@ def write_reports(folder: Path, verdict: Verdict) -> Path:
     for batch in run.batches():
         timeline.feed(batch)
     html = folder / "report.html"
-    write_files(ReportFiles(html, folder / "junit.xml", folder / "summary.md"), verdict, timeline, [run], {})
+    write_files(
+        ReportFiles(html, folder / "junit.xml", folder / "summary.md"), verdict, timeline, [run.info], {}
+    )
     return html
 
 
@@ -37,7 +39,7 @@ def write_files(
     files: ReportFiles,
     verdict: Verdict,
     timeline: Timeline,
-    inputs: Sequence[Input],
+    runs: Sequence[RunInfo],
     settings: dict[str, object],
 ) -> None:
     if files.junit:
@@ -47,7 +49,6 @@ def write_files(
     if files.html:
         from alh.report.html import render_html  # matplotlib takes half a second to import
 
-        runs = [source.info for source in inputs if source.info]
         _save(files.html, render_html(verdict, timeline, runs, settings))
 
 

@@ -16,7 +16,7 @@ from alh.model.records import Event, EventKind, RunInfo
 from alh.model.verdict import Verdict
 from alh.report.files import ReportFiles, write_files
 from alh.report.timeline import Timeline
-from alh.store.inputs import (
+from alh.run.inputs import (
     Input,
     RequestLog,
     merged,
@@ -25,9 +25,9 @@ from alh.store.inputs import (
     refuse_repeats,
     refuse_unlike,
 )
-from alh.store.kept_baseline import kept_baseline
+from alh.run.kept_baseline import kept_baseline
+from alh.run.shards import shards_among
 from alh.store.run import StoredRun
-from alh.store.shards import shards_among
 from alh.workload.spec import load_spec
 
 
@@ -68,7 +68,8 @@ def analyze(
     judged_by = {"inputs": [str(path) for path in paths], "policy": policy}
     if baseline_path:
         judged_by["baseline"] = str(baseline_path)
-    write_files(files, verdict, timeline, inputs, {"analysis": judged_by})
+    runs = [source.info for source in inputs if source.info]
+    write_files(files, verdict, timeline, runs, {"analysis": judged_by})
     return verdict
 
 

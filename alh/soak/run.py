@@ -21,6 +21,7 @@ from alh.report.live import LiveDisplay
 from alh.run.analyze import load_baseline
 from alh.run.fitting import Fit, fit_workload
 from alh.run.interruption import interruptible, restoring_signals
+from alh.run.kept_baseline import keep_baseline, kept_baseline
 from alh.run.outlets import Outlets
 from alh.run.soak_recorder import Recorder
 from alh.soak import saved_options, shard_barrier
@@ -30,7 +31,6 @@ from alh.soak.phases import Phases
 from alh.soak.progress import SoakProgress
 from alh.soak.resume import as_first_fitted, check_same_plan, replay
 from alh.soak.traffic import check_divisible
-from alh.store.kept_baseline import keep_baseline, kept_baseline
 from alh.store.run import RunWriter, StoredRun, claim_folder, has_begun
 from alh.workload.spec import default_workload
 

@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.logs.export import export_log
 from alh.logs.request_log import read_log
 from alh.model.batch import Batch
 from alh.model.records import Role
+from alh.run.export import export_log
 from tests.store.sample_runs import AWKWARD_NAMES, START, as_lists, store, traffic
 
 FORMATS = ["csv", "jsonl", "parquet", "csv.gz", "jsonl.gz", "parquet.gz"]

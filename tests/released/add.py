@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from alh import __version__, api
 from alh.launch.target import Target
-from alh.logs.export import export_log
+from alh.run.export import export_log
 from tests.conftest import launched
 from tests.released.interface import ROOT, interface
 

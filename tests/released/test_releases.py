@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from alh import api
-from alh.logs.export import export_log
+from alh.run.export import export_log
 from alh.workload.spec import load_spec
 from tests.released.interface import interface
 

@@ -9,10 +9,10 @@ import pytest
 from alh.errors import UsageError
 from alh.model.records import Event, EventKind, Pulse, RequestRecord, Scrape, Shard
 from alh.model.verdict import Signal
+from alh.run.shards import Shards
 from alh.soak.options import SoakOptions, parse_shard
 from alh.soak.run import soak
 from alh.store.run import RunWriter, StoredRun
-from alh.store.shards import Shards
 from tests.fake_server import serving
 from tests.soak.soaking import analyzed, options_for
 from tests.store.sample_runs import START, run_info

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from alh.errors import UsageError
 from alh.files.whole_file import whole_file
-from alh.store.inputs import open_input
+from alh.run.inputs import open_input
 from alh.store.run import FILE_NAME, StoredRun
 
 # Not plain `baseline`, which may be a run of the user's own.

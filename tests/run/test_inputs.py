@@ -1,10 +1,11 @@
 import pytest
 
 from alh.errors import UsageError
-from alh.logs.export import export_log
 from alh.model.records import Pulse
-from alh.store import inputs, run
-from alh.store.inputs import merged, open_input, refuse_repeats
+from alh.run import inputs
+from alh.run.export import export_log
+from alh.run.inputs import merged, open_input, refuse_repeats
+from alh.store import run
 from tests.store.sample_runs import START, store, traffic
 
 

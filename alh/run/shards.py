@@ -10,7 +10,7 @@ from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.model.batch import Batch
 from alh.model.records import Event, EventKind, Pulse, Scrape, Shard
-from alh.store.inputs import Input, aligned, interleaved
+from alh.run.inputs import Input, aligned, interleaved
 from alh.store.run import StoredRun
 
 _FRESH_PULSE_S = 3.0
