@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from http import HTTPStatus
 
 from alh.model.records import REFUSED
 
@@ -15,6 +16,11 @@ _OPENING = re.compile(
     rf"(?:(?i:{_STATUS_WORD})*(?P<status>{_STATUS})(?:\.0)?\b[\s:(-]*)?"
     rf"(?:(?P<second>{_TYPE})\b)?"
 )
+# A library's own words may come first, as in "upstream returned HTTP 422" or "Client error '404 Not Found'".
+_REASON = "|".join(f"{status.value} {status.phrase}" for status in HTTPStatus if status >= 400)
+_NAMED_STATUS = re.compile(rf"(?i:\b(?:HTTP(?:/[\d.]+)?|status|code)[\s_:=-]*|\b(?={_REASON}))({_STATUS})\b")
+_TOO_LONG = re.compile(r"maximum context length|context.length.exceeded|prompt is too long", re.IGNORECASE)
+_CLAUSE_CHARACTERS = 80
 _JSON_STATUS = re.compile(rf"""(?<!\\)["'](?:code|status|status_code)["']:\s*["']?({_STATUS})\b""")
 _JSON_TYPE = re.compile(rf"""(?<!\\)["']type["']:\s*["']({_TYPE})["']""")
 # What failures with no status are called, and the fixed words that stand for each.
@@ -36,6 +42,10 @@ def _parts(head: str) -> tuple[int | None, str | None]:
     status, kind = opening["status"], opening["first"] or opening["second"]
     if head.lstrip().startswith("{"):
         status, kind = (found[1] if (found := p.search(head)) else None for p in (_JSON_STATUS, _JSON_TYPE))
+    elif not status and (named := _NAMED_STATUS.search(head, 0, _CLAUSE_CHARACTERS)):
+        status = named[1]
+    if not (status or kind) and _TOO_LONG.search(head, 0, _CLAUSE_CHARACTERS):
+        kind = "ContextWindowExceededError"
     return int(status) if status else None, None if kind == "Error" else kind
 
 

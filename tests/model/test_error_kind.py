@@ -10,6 +10,9 @@ PROMPT = "acquire Initech for 404 million, or raise InitechError"
     [
         (f"HTTP 500: could not render {PROMPT}", "HTTP 500"),
         (f"503 {PROMPT}", "HTTP 503"),
+        ("upstream returned HTTP 422", "HTTP 422"),
+        ("Client error '404 Not Found' for url", "HTTP 404"),
+        ("This model's maximum context length is 4096 tokens", "ContextWindowExceededError"),
         ("429.0", "HTTP 429"),
         (f"Error code: 400 - {PROMPT}", "HTTP 400"),
         (f"litellm.RateLimitError: {PROMPT}", "RateLimitError"),
