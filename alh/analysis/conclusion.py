@@ -52,6 +52,7 @@ def conclude(checks: Checks) -> Verdict:
         findings=findings,
         notes=[*run.finding_log.notes, *_closing_notes(run, unsent)],
         coverage=coverage,
+        sentinels=run.sentinels.levels(),
         started_at=run.origin if math.isfinite(run.origin) else None,
         ruled_out_loss=bound if outcome is Outcome.PASS else None,
     )

@@ -54,8 +54,9 @@ class Collector:
             self._follow_levels(requests)
 
     def snapshot(self) -> Snapshot:
-        groups = self.status, self.findings, self._traffic, self._levels, self._replicas
-        return Snapshot(self._run, [metric for group in groups for metric in group.families()])
+        groups = self.status, self.findings, self._traffic, self._replicas
+        levels = self._levels.families(self._labels.by_label(self.findings.sentinels))
+        return Snapshot(self._run, [*(metric for group in groups for metric in group.families()), *levels])
 
     def _follow_levels(self, requests: Requests) -> Objects:
         """Returns each request's label."""

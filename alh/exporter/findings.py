@@ -1,7 +1,7 @@
 """What alh concludes: the verdict, its coverage, and a series for each finding."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from prometheus_client.core import Metric
@@ -10,7 +10,7 @@ from alh.alerts.alert import Alert, Subject
 from alh.analysis.coverage import fold
 from alh.exporter.coverage import coverage_families
 from alh.exporter.families import family, single
-from alh.model.verdict import Coverage, Outcome, Verdict
+from alh.model.verdict import Coverage, Outcome, SentinelLevels, Verdict
 
 MAX_FINDINGS = 500
 _RESOLVED_KEPT_S = 3600.0
@@ -21,6 +21,7 @@ class FindingMetrics:
         self._open: dict[Subject, Alert] = {}
         self._resolved: dict[Subject, Alert] = {}  # oldest first
         self._coverage: Sequence[Coverage] = ()
+        self.sentinels: Mapping[str, SentinelLevels] = {}
 
     def take(self, alert: Alert) -> None:
         self._resolved.pop(alert.subject, None)
@@ -33,8 +34,9 @@ class FindingMetrics:
             del self._resolved[next(iter(self._resolved))]
 
     def show(self, verdict: Verdict) -> None:
-        """Only its coverage counts: its findings include those that have resolved, or may never fire."""
+        """Its findings are left out: they include those that have resolved, or may never fire."""
         self._coverage = verdict.coverage
+        self.sentinels = verdict.sentinels
 
     def families(self) -> Iterator[Metric]:
         outcome = fold([alert.finding for alert in self._open.values()], self._coverage)

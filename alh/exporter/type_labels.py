@@ -1,11 +1,15 @@
 """Decides which prompt types get series of their own, so that a type for each user cannot flood Prometheus."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
 from alh.alerts.labels import label_value, with_checksum
 from alh.model.batch import Objects
+
+_Value = TypeVar("_Value")
 
 OTHER = "(other)"
 MAX_TYPES = 200
@@ -31,6 +35,10 @@ class TypeLabels:
             if name in self._labels:
                 self._seen_at[name] = now
         return np.array([self._labels.get(name, OTHER) for name in names], dtype=object)
+
+    def by_label(self, by_name: Mapping[str, _Value]) -> dict[str, _Value]:
+        """Of the types that have series of their own."""
+        return {label: by_name[name] for name, label in self._labels.items() if name in by_name}
 
     def retire_idle(self, now: float) -> list[str]:
         """Where places are scarce, frees those of types not seen for a day, and returns their labels."""

@@ -7,6 +7,7 @@ chunks merge or when steps have no draft, so the estimate is checked against the
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from alh.model.counters import decoded_tokens, restarted_between, rises, summed
 from alh.model.records import Scrape
 from alh.server.completion import Completion, Counts
 
@@ -37,7 +38,7 @@ class ChunkEstimator:
     def __init__(self, draft_tokens: int | None) -> None:
         self._longest_step = draft_tokens + 1 if draft_tokens else None
         self._ours = _Tally()
-        self._window_start: _Tally | None = None
+        self._window_start: Scrape | None = None
         self._strikes = 0
         self.confirmed = False  # whether the counters have ever agreed
 
@@ -59,16 +60,18 @@ class ChunkEstimator:
 
     def check(self, scrapes: Sequence[Scrape], in_flight: int) -> str | None:
         """Compare with one reading of every engine. Returns the reason, once, if the estimate is unusable."""
-        total = _server_tally(scrapes)
+        total = summed(scrapes)
         # Requests in flight are in the counters but not yet in our tally, so the window must dwarf them.
         enough = self._ours.requests >= max(_WINDOW_REQUESTS, 25 * in_flight)
-        if total is None or self.unusable or (self._window_start and not enough):
+        is_known = None not in (total.spec_steps, total.output_tokens, total.finished_requests)
+        if not is_known or self.unusable or (self._window_start and not enough):
             return None
         ours, start = self._ours, self._window_start
         self._ours, self._window_start = _Tally(), total
-        if start is None or not ours.tokens:
+        if start is None or not ours.tokens or restarted_between(start, total):
             return None
-        drafts, tokens = total.steps - start.steps, total.tokens - start.tokens
+        risen = rises(start, total)
+        drafts, tokens = risen["spec_steps"], decoded_tokens(risen)
         if abs(tokens / ours.tokens - 1) > _STRANGERS_TOLERANCE:
             return None
         expected_steps = drafts * ours.tokens / tokens
@@ -88,13 +91,3 @@ class ChunkEstimator:
             f"where its counters show {expected_steps:,.0f}. Chunks are merging, or some steps have no draft. "
             "vLLM 0.29 and later give exact counts with --per-request-spec-decode-metrics summary."
         )
-
-
-def _server_tally(scrapes: Sequence[Scrape]) -> _Tally | None:
-    total = _Tally()
-    for scrape in scrapes:
-        if scrape.spec_steps is None or scrape.output_tokens is None or scrape.finished_requests is None:
-            return None
-        total.steps += scrape.spec_steps
-        total.tokens += scrape.output_tokens - scrape.finished_requests
-    return total

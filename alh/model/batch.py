@@ -5,31 +5,33 @@ Requests are held as columns, since a twelve-hour log has hundreds of thousands 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
 
 import numpy as np
+from msgspec.structs import fields
 from numpy.typing import NDArray
 
-from alh.model.records import ALL_TRAFFIC, Event, Pulse, Record, RequestRecord, Role, Scrape
+from alh.model.records import Event, Pulse, Record, RequestRecord, Role, Scrape
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Objects = NDArray[np.object_]
 
-_OBJECT_DEFAULTS: Mapping[str, object] = {
-    "role": Role.TRAFFIC,
-    "prompt_type": ALL_TRAFFIC,
-    "acceptance_histogram": None,
-    "error": None,
+# Each field's type, less its `| None`.
+_TYPES = {f.name: (get_args(f.type) or (f.type,))[0] for f in fields(RequestRecord)}
+# The columns that hold no numbers, and their defaults.
+OBJECT_COLUMNS: Mapping[str, object] = {
+    f.name: f.default for f in fields(RequestRecord) if _TYPES[f.name] not in (int, float, bool)
 }
 
 
-@dataclass(frozen=True)
 class Requests:
-    """`RequestRecord`s as columns of equal length. Unknown numbers are NaN; booleans are 0 or 1."""
+    """A column for each field of `RequestRecord`, all of one length. Unknown numbers are NaN; booleans are 0 or 1."""
 
+    # These are only for mypy, which asks for one when code first reads that column by name.
     timestamp: Floats
     due_at: Floats
     role: Objects
@@ -48,39 +50,56 @@ class Requests:
     ttft_s: Floats
     latency_s: Floats
     engine_started_at: Floats
-    text_crc: Floats
     answer_correct: Floats
     error: Objects  # None on success
+
+    def __init__(self, columns: Mapping[str, NDArray[Any]]) -> None:
+        vars(self).update(columns)
 
     @classmethod
     def from_columns(cls, columns: Mapping[str, NDArray[Any]]) -> Requests:
         """Only `timestamp` is required. A missing column is a constant that takes no memory."""
-        shape = columns["timestamp"].shape
 
         def constant(name: str) -> NDArray[Any]:
-            if name in _OBJECT_DEFAULTS:
-                return np.broadcast_to(np.array(_OBJECT_DEFAULTS[name], dtype=object), shape)
-            return np.broadcast_to(np.nan, shape)
+            value = np.array(OBJECT_COLUMNS[name], dtype=object) if name in OBJECT_COLUMNS else np.nan
+            return np.broadcast_to(value, columns["timestamp"].shape)
 
-        return cls(
-            **{f.name: columns[f.name] if f.name in columns else constant(f.name) for f in fields(cls)}
-        )
+        return cls({name: columns[name] if name in columns else constant(name) for name in _TYPES})
 
     @classmethod
     def from_records(cls, records: Sequence[RequestRecord]) -> Requests:
         def column(name: str) -> NDArray[Any]:
             values = [getattr(record, name) for record in records]
-            if name in _OBJECT_DEFAULTS:
+            if name in OBJECT_COLUMNS:
                 return np.fromiter(values, dtype=object, count=len(values))
             return np.array(values, dtype=np.float64)
 
-        return cls(**{f.name: column(f.name) for f in fields(cls)})
+        return cls({name: column(name) for name in _TYPES})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Requests]) -> Requests:
+        if len(parts) == 1:
+            return parts[0]
+        return cls({name: np.concatenate([getattr(part, name) for part in parts]) for name in _TYPES})
+
+    def with_columns(self, **columns: NDArray[Any]) -> Requests:
+        return Requests(vars(self) | columns)
+
+    def records(self) -> Iterator[RequestRecord]:
+        """A count that is negative or infinite is unknown too."""
+        for row in zip(*(getattr(self, name).tolist() for name in _TYPES), strict=True):
+            known = {
+                name: cell if name in OBJECT_COLUMNS else kind(cell)
+                for (name, kind), cell in zip(_TYPES.items(), row, strict=True)
+                if name in OBJECT_COLUMNS or (math.isfinite(cell) and (kind is float or cell >= 0))
+            }
+            yield RequestRecord(**known)
 
     def __len__(self) -> int:
         return len(self.timestamp)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Requests:
-        return Requests(**{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+        return Requests({name: column[rows] for name, column in vars(self).items()})
 
     @property
     def observed_at(self) -> Floats:

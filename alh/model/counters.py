@@ -1,7 +1,12 @@
-"""How records show that an engine started again. The detector, the store, the report and the outlets all go by this."""
+"""What two readings of an engine show: how far its counters rose, and whether it started again.
+
+The detector, the store, the reports and the probes all go by this.
+"""
 
 import math
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +24,29 @@ _LOGGED_JITTER_S = 2.0  # of a start time that was derived from an uptime
 _CLOCK_SKEW_S = 2.0
 _FRESH_SHARE = 0.25  # of the tokens that the process before it had counted
 _counters = attrgetter(*COUNTERS)
+
+Rises = Mapping[str, float]  # by the names in `COUNTERS`
+
+
+def rises(before: Scrape, after: Scrape) -> Rises:
+    """A counter is left out if either reading lacks it, or if it fell."""
+    return {
+        name: new - old
+        for name, old, new in zip(COUNTERS, _counters(before), _counters(after), strict=True)
+        if old is not None and new is not None and 0 <= new - old < math.inf
+    }
+
+
+def summed(scrapes: Sequence[Scrape]) -> Scrape:
+    """The counters of several engines as one's. A counter that any of them lacks is unknown."""
+    columns = zip(COUNTERS, zip(*map(_counters, scrapes), strict=True), strict=False)
+    totals: dict[str, Any] = {name: sum(column) for name, column in columns if None not in column}
+    return Scrape(observed_at=max((scrape.observed_at for scrape in scrapes), default=0.0), **totals)
+
+
+def decoded_tokens(risen: Rises) -> float:
+    """Those that speculation could have drafted: a request's first comes from its prefill."""
+    return risen.get("output_tokens", 0) - risen.get("finished_requests", 0)
 
 
 def restarted_between(before: Scrape, after: Scrape) -> bool:
@@ -39,6 +67,21 @@ def is_new_process(before: Scrape, after: Scrape) -> bool:
         if now > before.observed_at - _CLOCK_SKEW_S:
             return True
     return (after.output_tokens or 0) <= _FRESH_SHARE * (before.output_tokens or 0)
+
+
+class LastScrapes:
+    """Each engine's latest reading. The stalest makes room."""
+
+    def __init__(self) -> None:
+        self._by_engine: dict[tuple[str, str], Scrape] = {}
+
+    def swap(self, scrape: Scrape) -> Scrape:
+        """Keeps it, and returns the one before it. An engine's first follows itself."""
+        before = self._by_engine.pop((scrape.source, scrape.engine), scrape)
+        self._by_engine[scrape.source, scrape.engine] = scrape
+        if len(self._by_engine) > MAX_ENGINES:
+            del self._by_engine[next(iter(self._by_engine))]
+        return before
 
 
 class NewestStart:
@@ -62,7 +105,7 @@ class UnrecordedRestarts:
     """Makes an event of each restart that alh did not cause, and that therefore has none."""
 
     def __init__(self) -> None:
-        self._last: dict[tuple[str, str], Scrape] = {}  # the stalest first
+        self._last = LastScrapes()
         self._starts: NewestStart | None = None
         self._has_scrapes = False
 
@@ -75,22 +118,16 @@ class UnrecordedRestarts:
         found = []
         for record in sorted(records, key=lambda record: record.observed_at):
             if isinstance(record, Event):
-                self._last.clear()
+                self._last = LastScrapes()
                 self._starts.expect(record.observed_at)
-            elif record.error is None and self._follows_restart(record):
-                found.append(_restart(record.observed_at, record.source))
+            elif record.error is None:
+                self._has_scrapes = True
+                if restarted_between(self._last.swap(record), record):
+                    found.append(_restart(record.observed_at, record.source))
         if not self._has_scrapes:
             starts = batch.requests.engine_started_at
             found += map(_restart, filter(self._starts.is_restart, np.unique(starts[starts > 0]).tolist()))
         return list(dict.fromkeys(found))  # a replica's data-parallel engines restart together
-
-    def _follows_restart(self, scrape: Scrape) -> bool:
-        self._has_scrapes = True
-        before = self._last.pop((scrape.source, scrape.engine), scrape)
-        self._last[scrape.source, scrape.engine] = scrape
-        if len(self._last) > MAX_ENGINES:
-            del self._last[next(iter(self._last))]
-        return restarted_between(before, scrape)
 
 
 def _restart(at: float, source: str = "") -> Event:

@@ -96,6 +96,14 @@ class TypeSummary(Struct, frozen=True, kw_only=True):
     sentinel_current: float | None = None
 
 
+class SentinelLevels(Struct, frozen=True):
+    """The acceptance length of one type's sentinels, each figure on the same prompts."""
+
+    baseline: float | None = None
+    current: float | None = None
+    fresh_twin: float | None = None  # when last sent
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     verdict: Outcome
     summary: str  # one sentence: what was found, what a pass ruled out, or what was lacking
@@ -104,5 +112,6 @@ class Verdict(Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     notes: list[str]
     coverage: list[Coverage] = []
+    sentinels: dict[str, SentinelLevels] = {}  # also of the types that have no traffic
     started_at: float | None = None  # epoch seconds: the moment that the findings' times count from
     ruled_out_loss: float | None = None  # the share of a hot type's AL whose loss would have been caught

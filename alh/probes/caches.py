@@ -7,17 +7,30 @@ missing. One that is late looks like workers that take turns, but never hits a p
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import count, repeat
 from random import Random
 
 from alh.probes.new_prompts import ENOUGH, SHORT_TOKENS, NewPrompts
 from alh.probes.result import CannotCheckError
-from alh.soak.expected_hits import Warming
 
 MOST_CACHES = 64
 _HYBRID_SENDS = 2
 _STEADY_HITS = 12  # in a row, and one more for each miss, since more caches take longer to meet
 _SHUFFLES = 12  # each brings one prompt back to its cache, on average
+_SENDS_PER_CACHE = 5  # picked at random, a cache has then met the prefix 99 times in 100
+
+
+@dataclass(frozen=True)
+class Warming:
+    """How many answers it takes before a prefix hits."""
+
+    sends: int = 1  # 2 on a hybrid model; with several caches, enough for each if they took turns
+    has_several_caches: bool = False
+
+    @property
+    def sure_sends(self) -> int:
+        return self.sends * (_SENDS_PER_CACHE if self.has_several_caches else 1)
 
 
 async def count_healthy_caches(prompts: NewPrompts) -> int | None:

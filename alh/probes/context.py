@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from alh.load.client import Client
-from alh.model.records import RequestRecord, Role
+from alh.model.records import RequestRecord, Role, Scrape
 from alh.probes.result import CannotCheckError, CheckResult
 from alh.run.fitting import Fit
-from alh.server.metrics import read_metrics
+from alh.server.metrics import read_counters
 from alh.workload.prompt import Prompt
 from alh.workload.prompt_files import own_text_tokens
 
@@ -62,9 +62,5 @@ class ProbeContext:
             raise _failure(error)
         return records
 
-    async def counters(self, *names: str) -> list[float] | None:
-        """These `Scrape` fields, each summed over the engines. None if any is unknown."""
-        transport = self.client.transport
-        scrapes = (await read_metrics(transport.session, transport.endpoint, transport.clock)).scrapes
-        columns = [[getattr(scrape, name) for scrape in scrapes] for name in names]
-        return None if any(None in column for column in columns) else [sum(column) for column in columns]
+    async def counters(self) -> Scrape:
+        return await read_counters(self.client.transport)

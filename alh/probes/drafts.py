@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from alh.analysis.stats.measures import USELESS_LENGTH
+from alh.model.counters import Rises, rises
 from alh.model.records import RequestRecord
 from alh.model.verdict import Signal
 from alh.probes.context import ProbeContext
@@ -52,43 +53,34 @@ class Drafts:
         if not self.context.fit.survey.speculating:
             raise NotApplicableError("the server shows no speculation, so it has no acceptance length")
         prompts = known_answer_prompts(self.context, _PROMPTS, _PROMPT_TOKENS, _OUTPUT_TOKENS)
-        tokens_before = await self.context.counters("output_tokens")
-        before = await self.context.counters("spec_steps", "accepted_tokens")
+        before = await self.context.counters()
         records: list[RequestRecord] = []
         for start in range(0, _PROMPTS, _PROMPTS_PER_LOOK):
             records += [
                 await self.context.send(prompt) for prompt in prompts[start : start + _PROMPTS_PER_LOOK]
             ]
             output_tokens = sum(record.output_tokens or _OUTPUT_TOKENS for record in records)
-            counted = _rises(tokens_before, await self.context.counters("output_tokens"))
-            rises = _rises(before, await self.context.counters("spec_steps", "accepted_tokens"))
+            risen = rises(before, await self.context.counters())
+            counted_tokens = risen.get("output_tokens", output_tokens)
             # Counters that missed these tokens are another worker's, or lag behind.
-            counts = _best_counts(records, None if counted and counted[0] < output_tokens / 2 else rises)
+            counts = _best_counts(records, {} if counted_tokens < output_tokens / 2 else risen)
             if counts.reach(_CLEARLY_USEFUL, output_tokens):
                 break
         if counts.reach(USELESS_LENGTH, output_tokens):
             return CheckResult(status=Status.PASS, message=str(counts))
-        is_busy = bool(counted and counted[0] > (1 + _MOST_OTHER_TOKENS) * output_tokens)
+        is_busy = counted_tokens > (1 + _MOST_OTHER_TOKENS) * output_tokens
         return _explain_no_gain(counts, records, is_busy)
 
 
-def _rises(before: list[float] | None, after: list[float] | None) -> list[float] | None:
-    """None where a counter is unknown, or fell in a restart."""
-    if before is None or after is None:
-        return None
-    rises = [now - then for now, then in zip(after, before, strict=True)]
-    return rises if min(rises) >= 0 else None
-
-
-def _best_counts(records: Sequence[RequestRecord], counter_rises: list[float] | None) -> _Counts:
+def _best_counts(records: Sequence[RequestRecord], risen: Rises) -> _Counts:
     """The responses' own, or else the server's counters, or else the stream's chunks."""
     exact = [record for record in records if record.spec_steps is not None and not record.counts_estimated]
     steps = sum(record.spec_steps or 0 for record in exact or records)
     accepted = sum(record.accepted_tokens or 0 for record in exact or records)
     own = _Counts(steps, accepted, "the responses" if exact else "the stream's chunks", is_estimate=not exact)
-    if exact or not counter_rises:
+    if exact or not {"spec_steps", "accepted_tokens"} <= risen.keys():
         return own
-    counted = _Counts(counter_rises[0], counter_rises[1], "the server's counters")
+    counted = _Counts(risen["spec_steps"], risen["accepted_tokens"], "the server's counters")
     # A gain that the stream lacks was made for other clients.
     is_others_gain = own.steps and own.length < USELESS_LENGTH <= counted.length
     return own if is_others_gain else counted

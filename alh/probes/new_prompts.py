@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from alh.load.client import new_salt
+from alh.model.counters import Rises, rises
 from alh.model.records import RequestRecord
 from alh.probes.context import ProbeContext
 from alh.probes.result import CannotCheckError
@@ -49,12 +50,7 @@ class NewPrompts:
             prompt = Prompt("prefix-hits", None, content if isinstance(content, str) else "", max_tokens=1)
             if not isinstance(content, str):
                 prompt = replace(prompt, token_ids=content, api="completions")
-            counters = "cache_queried_tokens", "cache_hit_tokens"
-            before = (
-                None
-                if self.context.fit.survey.reports_cached_tokens
-                else await self.context.counters(*counters)
-            )
+            before = None if self.context.fit.survey.reports_cached_tokens else await self.context.counters()
             record = await self._answered(prompt)
             if not record.prompt_tokens:
                 raise CannotCheckError(
@@ -62,9 +58,8 @@ class NewPrompts:
                 )
             lengths.append(record.prompt_tokens)
             if record.cached_tokens is None:
-                hits.append(
-                    _hit_from_counters(before, await self.context.counters(*counters), record.prompt_tokens)
-                )
+                risen = rises(before, await self.context.counters()) if before else {}
+                hits.append(_hit_from_counters(risen, record.prompt_tokens))
             else:
                 hits.append(record.cached_tokens)
         return lengths[0], hits
@@ -79,12 +74,11 @@ class NewPrompts:
         raise CannotCheckError(f"a request failed ({record.error}); read the server's log")
 
 
-def _hit_from_counters(before: list[float] | None, after: list[float] | None, prompt_tokens: int) -> int:
+def _hit_from_counters(risen: Rises, prompt_tokens: int) -> int:
     """Older releases send null for a miss, so a cache that never hits looks like a flag that is off."""
-    if before and after:
-        queried, hit = (now - then for now, then in zip(after, before, strict=True))
-        if queried == prompt_tokens or (queried > prompt_tokens and not hit):
-            return int(hit)
+    queried, hit = risen.get("cache_queried_tokens", 0), risen.get("cache_hit_tokens")
+    if hit is not None and (queried == prompt_tokens or (queried > prompt_tokens and not hit)):
+        return int(hit)
     raise CannotCheckError(
         "responses have no count of cached tokens, and the counters cannot stand in for it; start vLLM with "
         "--enable-prompt-tokens-details"

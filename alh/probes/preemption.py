@@ -11,6 +11,7 @@ import numpy as np
 from scipy.stats import fisher_exact
 
 from alh.load.client import new_salt
+from alh.model.counters import rises
 from alh.model.verdict import Signal
 from alh.probes.context import ProbeContext
 from alh.probes.known_answers import known_answer_prompts, longest_known_answer_tokens
@@ -59,8 +60,8 @@ class Preemption:
 
     async def _overfill(self, prompts: list[Prompt]) -> CheckResult | None:
         """None if nothing was preempted."""
-        before = await self.context.counters("preemptions")
-        if before is None or not self.context.fit.survey.cache_tokens:
+        before = await self.context.counters()
+        if before.preemptions is None or not self.context.fit.survey.cache_tokens:
             raise CannotCheckError(
                 "/metrics does not give the cache's size and the count of preemptions; name a worker's --metrics-url"
             )
@@ -80,8 +81,8 @@ class Preemption:
                     f"{len(errors)} of {len(prompts)} requests failed only on a full cache ({errors[0]})"
                 )
                 return failed(fault(Signal.ERRORS, message, 0.0, len(errors) / len(prompts)))
-            preemptions = (await self.context.counters("preemptions") or before)[0] - before[0]
-            if preemptions <= 0:
+            preemptions = rises(before, await self.context.counters()).get("preemptions")
+            if not preemptions:
                 return None
             crowded += [record.text_crc != text for record, text in zip(records, alone, strict=True)]
             if not any(crowded):

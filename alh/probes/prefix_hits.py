@@ -1,9 +1,11 @@
 """`prefix-hits`: a prompt must hit on its second send, and a shared prefix by its third."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from random import Random
 
 from alh.load.client import new_salt
+from alh.model.counters import rises
 from alh.model.verdict import Signal
 from alh.probes.caches import MOST_CACHES, count_healthy_caches
 from alh.probes.context import ProbeContext
@@ -78,8 +80,8 @@ class PrefixHits:
         endpoint = self.context.client.transport.endpoint
         if not (self.context.fit.survey.block_tokens and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
             return False
-        readings = [await self.context.counters("prompt_tokens") or [] for _ in range(_READINGS)]
-        return readings == sorted(readings)
+        readings = [await self.context.counters() for _ in range(_READINGS)]
+        return all(a.prompt_tokens is None or "prompt_tokens" in rises(a, b) for a, b in pairwise(readings))
 
     def _is_fault(self, sends: _Sends) -> bool:
         at_boundary = sends.tokens % self._prompts.block_tokens == 0

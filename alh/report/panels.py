@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from alh.model.records import Role
-from alh.model.verdict import Evidence, Finding, Signal, Verdict
+from alh.model.verdict import Evidence, Finding, SentinelLevels, Signal, Verdict
 from alh.report.bins import Bins, ChartSeries, middles, points_for
 from alh.report.timeline import LATENCY_EDGES_S, Table, Timeline
 
@@ -56,9 +56,8 @@ def sentinel_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | N
         Line("sentinels", sentinels),
         *([Line("fresh twins", twins, Colour.SECOND, "diamonds")] if twins else []),
     ]
-    return Panel(
-        name, lines, _alerts(verdict, name), float(sentinels.values[0]), "first round", from_zero=False
-    )
+    baseline = verdict.sentinels.get(name, SentinelLevels()).baseline
+    return Panel(name, lines, _alerts(verdict, name), baseline, from_zero=False)
 
 
 def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:

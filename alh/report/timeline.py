@@ -13,7 +13,7 @@ import numpy as np
 
 from alh.analysis.windows.table import MAX_KEYS
 from alh.model.batch import Batch, Floats, Requests
-from alh.model.counters import UnrecordedRestarts
+from alh.model.counters import LastScrapes, UnrecordedRestarts, rises
 from alh.model.records import Event, Role, Scrape
 from alh.report.bins import Bins
 
@@ -73,7 +73,7 @@ class Timeline:
         self._type_requests: Counter[str] = Counter()  # of the types that have a table
         self._first_events: list[Event] = []
         self._last_events: deque[Event] = deque(maxlen=_MOST_EVENTS)
-        self._last_scrapes: dict[tuple[str, str], Scrape] = {}
+        self._last_scrapes = LastScrapes()
 
     @property
     def events(self) -> list[Event]:
@@ -160,33 +160,26 @@ class Timeline:
                 del sweeps[numbers[1 + int(np.argmin(np.subtract(numbers[2:], numbers[:-2])))]]
 
     def _add_scrapes(self, scrapes: Sequence[Scrape], start: float) -> None:
-        earlier = []
-        for scrape in scrapes:
-            earlier.append(self._last_scrapes.get((scrape.source, scrape.engine), scrape))
-            self._last_scrapes[scrape.source, scrape.engine] = scrape
+        pairs = [(self._last_scrapes.swap(scrape), scrape) for scrape in scrapes]
+        risen = [rises(*pair) for pair in pairs]
+        seconds = [after.observed_at - before.observed_at for before, after in pairs]
 
-        def read(name: str, records: Sequence[Scrape] = scrapes) -> Floats:
-            return np.array([getattr(record, name) for record in records], dtype=np.float64)
+        def read(name: str) -> Floats:
+            return np.array([getattr(scrape, name) for scrape in scrapes], dtype=np.float64)
 
-        def growth(name: str) -> Floats:
-            change = read(name) - read(name, earlier)
-            return np.where(change >= 0, change, np.nan)  # a counter that fell was reset
+        def rise(name: str) -> Floats:
+            return np.array([each.get(name) for each in risen], dtype=np.float64)
 
-        add, times_s, steps = self.bins.add, read("observed_at") - start, growth("spec_steps")
-        add(Table.SCRAPED_ACCEPTANCE, times_s, steps + growth("accepted_tokens"), steps)
-        add(Table.SCRAPED_HITS, times_s, growth("cache_hit_tokens"), growth("cache_queried_tokens"))
-        add(
-            Table.SCRAPED_EXTERNAL_HITS,
-            times_s,
-            growth("external_hit_tokens"),
-            growth("cache_queried_tokens"),
-        )
-        add(Table.SCRAPED_TTFT, times_s, growth("ttft_sum_s"), growth("ttft_count"))
-        add(Table.SCRAPED_TPOT, times_s, growth("tpot_sum_s"), growth("tpot_count"))
-        add(Table.SCRAPED_REQUESTS, times_s, growth("finished_requests"), growth("observed_at"))
+        add, times_s, steps = self.bins.add, read("observed_at") - start, rise("spec_steps")
+        add(Table.SCRAPED_ACCEPTANCE, times_s, steps + rise("accepted_tokens"), steps)
+        add(Table.SCRAPED_HITS, times_s, rise("cache_hit_tokens"), rise("cache_queried_tokens"))
+        add(Table.SCRAPED_EXTERNAL_HITS, times_s, rise("external_hit_tokens"), rise("cache_queried_tokens"))
+        add(Table.SCRAPED_TTFT, times_s, rise("ttft_sum_s"), rise("ttft_count"))
+        add(Table.SCRAPED_TPOT, times_s, rise("tpot_sum_s"), rise("tpot_count"))
+        add(Table.SCRAPED_REQUESTS, times_s, rise("finished_requests"), seconds)
         # A request that the engine fails may be answered with a 5xx too.
-        failures = np.fmax(growth("failed_requests"), growth("http_server_errors"))
-        add(Table.SCRAPED_FAILURES, times_s, failures, growth("observed_at"))
+        failures = np.fmax(rise("failed_requests"), rise("http_server_errors"))
+        add(Table.SCRAPED_FAILURES, times_s, failures, seconds)
         add(Table.SCRAPED_QUEUE, times_s, read("running"), read("waiting"))
         add(Table.SCRAPED_KV_USAGE, times_s, read("kv_cache_usage"))
         add(Table.SCRAPED_MEMORY, times_s, read("memory_bytes"))

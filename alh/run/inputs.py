@@ -3,7 +3,6 @@
 import heapq
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -118,9 +117,7 @@ def _split(batch: Batch, time: float) -> tuple[Batch, Batch]:
 
 
 def interleaved(batches: Sequence[Batch]) -> Batch:
-    requests = Requests(
-        **{f.name: np.concatenate([getattr(b.requests, f.name) for b in batches]) for f in fields(Requests)}
-    )
+    requests = Requests.joined([batch.requests for batch in batches])
     return Batch(
         requests[np.lexsort((requests.timestamp, requests.observed_at))],
         list(heapq.merge(*(batch.scrapes for batch in batches), key=_TIME)),

@@ -213,8 +213,9 @@ class SentinelSender:
 
     async def _computed(self) -> int:
         """Tokens that the replica has put in its cache, for all its clients. They push old twins out."""
-        if counters := await self._context.counters("prompt_tokens", "cache_hit_tokens", "output_tokens"):
-            prompted, hit, generated = counters
+        total = await self._context.counters()
+        prompted, hit, generated = total.prompt_tokens, total.cache_hit_tokens, total.output_tokens
+        if prompted is not None and hit is not None and generated is not None:
             if prompted - hit + generated < self._server_tokens:  # it restarted
                 self.forget_twins()
             self._server_tokens = int(prompted - hit + generated)

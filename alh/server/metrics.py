@@ -8,10 +8,12 @@ from urllib.parse import urljoin
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from alh.model.counters import summed
 from alh.model.records import Scrape
 from alh.server.clock import Clock
 from alh.server.endpoint import UNAUTHORIZED, Endpoint, describe_failure, read_at_most
 from alh.server.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
+from alh.server.transport import Transport
 
 MAX_BYTES = 32 * 1024 * 1024
 MAX_SAMPLES = 50_000  # of those that alh reads; an engine has about 30
@@ -71,6 +73,11 @@ async def read_metrics(
     except (aiohttp.ClientError, OSError, ValueError) as error:
         problem = describe_failure(error)
     return Reading([Scrape(observed_at=clock.now(), source=source, error=endpoint.printable(problem))])
+
+
+async def read_counters(transport: Transport) -> Scrape:
+    """Summed over the replica's engines. If they cannot be read, all are unknown."""
+    return summed((await read_metrics(transport.session, transport.endpoint, transport.clock)).scrapes)
 
 
 async def _get(session: aiohttp.ClientSession, endpoint: Endpoint) -> tuple[int, bytes]:

@@ -6,13 +6,12 @@ from dataclasses import replace
 from alh.launch.server import Server
 from alh.model.records import EventKind
 from alh.model.verdict import Signal
-from alh.probes.caches import measure_warming
+from alh.probes.caches import Warming, measure_warming
 from alh.probes.context import ProbeContext
 from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import CannotCheckError
 from alh.run.fitting import Fit
-from alh.soak.expected_hits import Warming
 from alh.soak.logbook import Logbook
 
 

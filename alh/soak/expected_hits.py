@@ -6,28 +6,15 @@ waiting, a gap in the run, a hybrid model and a load balancer are no cause of an
 """
 
 from collections import defaultdict, deque
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from alh.load.client import Client
 from alh.model.records import RequestRecord, Role
+from alh.probes.caches import Warming
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned
 from alh.workload.prompt import Prompt
 from alh.workload.traces.prefixes import HeldBlocks
-
-_SENDS_PER_CACHE = 5  # picked at random, a cache has then met the prefix 99 times in 100
-
-
-@dataclass(frozen=True)
-class Warming:
-    """How many answers it takes before a prefix hits."""
-
-    sends: int = 1  # 2 on a hybrid model; with several caches, enough for each if they took turns
-    has_several_caches: bool = False
-
-    @property
-    def sure_sends(self) -> int:
-        return self.sends * (_SENDS_PER_CACHE if self.has_several_caches else 1)
 
 
 class ExpectedHits:

@@ -6,12 +6,13 @@ from typing import NoReturn
 from alh.durations import format_duration
 from alh.load.forecast import Forecast
 from alh.model.records import EventKind
+from alh.probes.caches import Warming
 from alh.run.fitting import Fit
 from alh.run.race import first_to_end
 from alh.sentinels.soak import SoakSentinels
 from alh.soak import shard_barrier
 from alh.soak.cache_check import check_caches, learn_warming
-from alh.soak.expected_hits import ExpectedHits, Warming
+from alh.soak.expected_hits import ExpectedHits
 from alh.soak.logbook import Logbook
 from alh.soak.monitor import keep_pulsing, keep_scraping, scrape
 from alh.soak.options import SoakOptions

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alh.errors import UsageError
-from alh.model.batch import Batch, Requests
+from alh.model.batch import OBJECT_COLUMNS, Batch, Requests
 from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, RunInfo, Scrape
 
 FORMAT_VERSION = 1
@@ -236,8 +236,7 @@ def _records(db: sqlite3.Connection, kind: type[_Small], after: float, until: fl
 
 def _requests(rows: sqlite3.Cursor) -> Requests:
     names = [name for name, *_ in rows.description]
-    texts = ("prompt_type", "error", "role", "acceptance_histogram")
-    table = np.fromiter(rows, [(name, object if name in texts else np.float64) for name in names])
+    table = np.fromiter(rows, [(name, object if name in OBJECT_COLUMNS else np.float64) for name in names])
     return Requests.from_columns({name: _column(name, table[name]) for name in names})
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import aiohttp
 import pytest
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -14,16 +15,20 @@ from alh.alerts.alert import Alert
 from alh.alerts.options import Address
 from alh.alerts.receiver import Receiver
 from alh.analysis.coverage import checked, fold, unchecked
+from alh.analysis.detector import Detector
 from alh.errors import UsageError
 from alh.exporter.collector import Collector
 from alh.exporter.coverage import MAX_GAPS_PER_SIGNAL
 from alh.exporter.findings import MAX_FINDINGS
 from alh.exporter.type_labels import MAX_TYPES, OTHER
 from alh.model.batch import Batch
+from alh.model.policy import Policy
 from alh.model.records import Pulse, RequestRecord, Role, Scrape
-from alh.model.verdict import RequestCounts, Signal, Verdict
+from alh.model.verdict import RequestCounts, SentinelLevels, Signal, Verdict
+from alh.report.panels import sentinel_panel
 from tests.alerts.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for
 from tests.programs import program
+from tests.report.sample_verdicts import timeline_of
 from tests.waiting import until
 
 DOCS = Path(__file__).parents[2] / "docs" / "metrics.md"
@@ -113,12 +118,29 @@ def test_history_sets_the_baseline_and_is_not_counted():
 
 def test_sentinels_and_twins_are_compared_on_all_of_their_prompts():
     readings = [(0, 0, 30), (0, 1, 10), (1, 0, 20), (1, 1, 0)]
-    collector = collecting([fixed(Role.SENTINEL, *each) for each in readings], [fixed(Role.TWIN, 1, 0, 30)])
+    collector, detector = collecting(), Detector(Policy())
+
+    def judge(*records):
+        collector.observe(Batch.of(records), 0)
+        detector.feed(Batch.of(records))
+        collector.findings.show(detector.verdict())
+
+    judge(*(fixed(Role.SENTINEL, *each) for each in readings), fixed(Role.TWIN, 1, 0, 30))
     assert values(collector, "alh_sentinel_baseline_acceptance_length") == {"chat": 3}
     assert values(collector, "alh_sentinel_acceptance_length") == {"chat": 2}
     assert values(collector, "alh_twin_acceptance_length") == {}
-    collector.observe(Batch.of([fixed(Role.TWIN, 1, 1, 10)]), 0)
+    judge(fixed(Role.TWIN, 1, 1, 10))
     assert values(collector, "alh_twin_acceptance_length") == {"chat": 3}
+
+
+def test_the_exporter_and_the_report_show_the_detectors_baseline():
+    """Its first reading gives 4, its last 2, and the detector takes their mean."""
+    records = [fixed(Role.SENTINEL, 0, 0, 30), fixed(Role.SENTINEL, 0, 0, 10), fixed(Role.SENTINEL, 1, 0, 20)]
+    collector, detector = collecting(records), Detector(Policy())
+    detector.feed(Batch.of(records))
+    collector.findings.show(judged := detector.verdict())
+    assert values(collector, "alh_sentinel_baseline_acceptance_length") == {"chat": 3}
+    assert sentinel_panel("chat", timeline_of(records), judged).baseline == 3
 
 
 def test_a_sentinel_that_gets_an_error_shows_until_one_is_answered():
@@ -219,7 +241,7 @@ def every_metric():
         [Pulse(observed_at=1, in_flight=1, silent_s=0, engine_memory_bytes=1)],
     )
     collector.findings.take(Alert(finding(AWKWARD, cache_damaged=True), 1))
-    collector.findings.show(verdict([CHECKED, GAP]))
+    collector.findings.show(replace(verdict([CHECKED, GAP]), sentinels={"chat": SentinelLevels(4, 4, 4)}))
     collector.status.mark_judged()
     return text_of(collector)
 

@@ -1,11 +1,17 @@
 from alh.model.batch import Batch
-from alh.model.counters import UnrecordedRestarts
+from alh.model.counters import UnrecordedRestarts, rises, summed
 from alh.model.records import Event, EventKind, RequestRecord, Scrape
 
 
 def seen(*batches):
     restarts = UnrecordedRestarts()
     return [(e.observed_at, e.message) for records in batches for e in restarts.seen_in(Batch.of(records))]
+
+
+def test_a_counter_that_fell_or_that_an_engine_lacks_has_no_rise():
+    before = [Scrape(observed_at=0, output_tokens=5, spec_steps=9, preemptions=1)] * 2
+    after = [Scrape(observed_at=1, output_tokens=8, spec_steps=2, preemptions=n) for n in (4, None)]
+    assert rises(summed(before), summed(after)) == {"output_tokens": 6}
 
 
 def test_a_replicas_engines_restart_as_one_and_a_failed_scrape_is_no_restart():

@@ -5,12 +5,11 @@ from random import Random
 
 import pytest
 
-from alh.probes.caches import measure_warming
+from alh.probes.caches import Warming, measure_warming
 from alh.probes.context import ProbeContext
 from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import Status
-from alh.soak.expected_hits import Warming
 from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import fitted
 

@@ -5,7 +5,16 @@ from msgspec.structs import replace
 from alh.analysis.coverage import checked
 from alh.model.batch import Batch
 from alh.model.records import Event, EventKind, Pulse, Role
-from alh.model.verdict import Finding, Outcome, RequestCounts, Shape, Signal, TypeSummary, Verdict
+from alh.model.verdict import (
+    Finding,
+    Outcome,
+    RequestCounts,
+    SentinelLevels,
+    Shape,
+    Signal,
+    TypeSummary,
+    Verdict,
+)
 from alh.report.timeline import Timeline
 from tests.store.sample_runs import START, traffic
 
@@ -29,6 +38,7 @@ def verdict_on(names, alerted=(), outcome=None):
         summary=f"Something about {names[0]}." if names else "Nothing to judge.",
         requests=RequestCounts(sent=1200, ok=1199, failed=1),
         types={name: TypeSummary(requests=20, acceptance_length=3.0, cache_hit_rate=0.8) for name in names},
+        sentinels=dict.fromkeys(names, SentinelLevels(3.0, 2.6)),
         findings=findings,
         notes=[f"A note on {name}." for name in alerted],
         coverage=[checked(Signal.ACCEPTANCE_LENGTH, f"Of {name}.", prompt_type=name) for name in names],

@@ -75,7 +75,7 @@ def test_chromium_shows_every_chart_and_keeps_names_as_text(chromium, report, tm
     assert seen["title"] == "alh: regression"
     assert seen["heading"] == f"Something about {NAMES[0]}."
     assert sorted(seen["types"]) == sorted(map(printable, NAMES))
-    assert seen["sentinelKeys"] == ["sentinels", "fresh twins", "first round 3.00", "alert at 5m00s"]
+    assert seen["sentinelKeys"] == ["sentinels", "fresh twins", "baseline 3.00", "alert at 5m00s"]
     assert {"Prefix-cache hit rate", "Time to first token", "Acceptance by draft position"} < set(
         seen["overall"]
     )

@@ -8,7 +8,8 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from alh.model.records import Role, Shard
-from alh.soak.expected_hits import ExpectedHits, Warming
+from alh.probes.caches import Warming
+from alh.soak.expected_hits import ExpectedHits
 from alh.soak.progress import SoakProgress
 from alh.soak.traffic import Traffic, warm_up
 from alh.workload.spec import Arrivals, Conversations, Spec

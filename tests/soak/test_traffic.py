@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.model.records import Event, EventKind, Pulse, Role, Shard
-from alh.soak.expected_hits import ExpectedHits, Warming
+from alh.probes.caches import Warming
+from alh.soak.expected_hits import ExpectedHits
 from alh.soak.progress import SoakProgress
 from alh.soak.traffic import Traffic, check_divisible
 from alh.workload.generated import GeneratedPlan

@@ -1,10 +1,7 @@
 """Small runs with known figures."""
 
-from dataclasses import fields
-
 import numpy as np
 
-from alh.model.batch import Requests
 from alh.model.records import RequestRecord, RunInfo
 from alh.store.run import RunWriter
 
@@ -78,6 +75,6 @@ def traffic(count=2000, names=("a", "b"), accepted=lambda name, time_s: 26, seco
 def as_lists(*pieces):
     """Columns that compare equal, with None for NaN."""
     return {
-        f.name: [None if v != v else v for piece in pieces for v in getattr(piece, f.name).tolist()]
-        for f in fields(Requests)
+        name: [None if v != v else v for piece in pieces for v in getattr(piece, name).tolist()]
+        for name in RequestRecord.__struct_fields__
     }

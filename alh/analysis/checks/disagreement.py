@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from alh.analysis.windows.fleet import Rises
 from alh.analysis.windows.tally import Sum, Tally
+from alh.model.counters import Rises
 
 _LEAST_REQUESTS = 100
 _HIT_RATE_MARGIN = 0.1

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from alh.analysis.stats.measures import LEAST_STEPS, USELESS_LENGTH, describe_useless
-from alh.analysis.windows.fleet import Interval, Rises, decoded_tokens
+from alh.analysis.windows.fleet import Interval
 from alh.analysis.windows.table import ratio
 from alh.analysis.windows.tally import Sum, Tally
+from alh.model.counters import Rises, decoded_tokens
 
 _LEAST_REQUESTS = 20  # one long request may be past the drafter's context
 _LEAST_TOKENS = 2000

@@ -11,7 +11,7 @@ from alh.analysis.sentinels.track import Track
 from alh.analysis.stats import alpha
 from alh.analysis.windows.table import MAX_KEYS
 from alh.model.policy import Policy
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Finding, SentinelLevels, Shape, Signal
 
 _SUSPICION = 0.01  # the chance below which a fall is worth a twin
 _TWIN_PATIENCE_SWEEPS = 3
@@ -75,6 +75,10 @@ class SentinelJudge:
     def lengths(self, name: str) -> tuple[float | None, float | None]:
         track = self._types.get(name)
         return track.lengths if track and self.judges_acceptance else (None, None)
+
+    def levels(self) -> dict[str, SentinelLevels]:
+        tracks = self._types.items() if self.judges_acceptance else ()
+        return {name: SentinelLevels(*track.lengths, track.twin_length) for name, track in tracks}
 
     def ruled_out(self, name: str, since_s: float) -> float | None:
         """The loss that this type's last sweep would have shown, if there was one after `since_s`."""

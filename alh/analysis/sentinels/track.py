@@ -15,6 +15,7 @@ class Track:
     recent: list[Reading] = field(default_factory=list)
     open: dict[bool, Reading] = field(default_factory=dict)  # by whether it is a twin
     twin: Reading | None = None
+    twin_length: float | None = None  # of the last twin, on the prompts of `lengths`
     loss_beside_twin: float = 0.0  # the sentinels' own, when the twin was sent
     well_twins: int = 0  # in a row, during this fall
     well_at_s: float = 0.0
@@ -68,6 +69,8 @@ class Track:
     def add_twin(self, twin: Reading) -> None:
         self.twin, self.loss_beside_twin = twin, self.loss
         fresh = compare(self.baseline, [twin])
+        if fresh and (baseline := self.lengths[0]):
+            self.twin_length = baseline * (1 - fresh.loss)
         self.well_twins = self.well_twins + 1 if fresh and twin.sweep and fresh.loss <= self.loss / 2 else 0
 
     def recover(self) -> None:

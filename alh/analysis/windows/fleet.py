@@ -1,14 +1,14 @@
-"""The engines behind a run's scrapes. Each scrape is differenced here, and the checks take what comes of it."""
+"""The engines behind a run's scrapes. The checks take what each did between two of them."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.windows.ticks import Span
-from alh.model.counters import COUNTERS, MAX_ENGINES, is_new_process, restarted_between
+from alh.model.counters import MAX_ENGINES, Rises, is_new_process, restarted_between, rises
 from alh.model.records import Scrape
 
 GONE_S = 3600.0
@@ -16,8 +16,6 @@ EXTERNAL_TIER = " external cache"  # follows an engine's name in the source of a
 _LONGEST_SPAN_S = 58.0  # just under a multiple of the usual interval, so that jitter does not add a scrape
 _SHARE_OF_RUN = 1 / 60
 _USUAL_OUTPUT_TOKENS = 100
-
-Rises = Mapping[str, float]  # by the names in `COUNTERS`; one that is not reported is left out
 
 
 @dataclass(frozen=True)
@@ -79,19 +77,19 @@ class Engine:
                 self._jumped_at_s = now_s if now_s - self._doubted_at_s < GONE_S else self._jumped_at_s
                 self._doubted_at_s = now_s
             return Restart(self, is_certain)
-        return Interval(self, last, scrape, _rises(last, scrape), self._end_span(scrape, now_s))
+        return Interval(self, last, scrape, rises(last, scrape), self._end_span(scrape, now_s))
 
     def _end_span(self, scrape: Scrape, now_s: float) -> Span | None:
         seconds = scrape.observed_at - self._span_start.observed_at
         if seconds <= min((now_s - self.first_s) * _SHARE_OF_RUN, _LONGEST_SPAN_S):
             return None
-        rises, self._span_start = _rises(self._span_start, scrape), scrape
+        risen, self._span_start = rises(self._span_start, scrape), scrape
         return Span(
             now_s - seconds,
             now_s,
-            max(_requests(rises), 1) / seconds,
-            prompt_rate=rises.get("prompt_tokens", rises.get("cache_queried_tokens", 0)) / seconds,
-            output_rate=rises.get("output_tokens", 0) / seconds,
+            max(_requests(risen), 1) / seconds,
+            prompt_rate=risen.get("prompt_tokens", risen.get("cache_queried_tokens", 0)) / seconds,
+            output_rate=risen.get("output_tokens", 0) / seconds,
         )
 
 
@@ -149,23 +147,11 @@ class Fleet:
         self.engines[scrape.source, scrape.engine] = Engine(scrape, now_s)
 
 
-def decoded_tokens(rises: Rises) -> float:
-    """Those that speculation could have drafted: a request's first comes from its prefill."""
-    return rises.get("output_tokens", 0) - rises.get("finished_requests", 0)
-
-
-def _requests(rises: Rises) -> float:
+def _requests(risen: Rises) -> float:
     """An engine that counts no requests still shows its load in its tokens."""
-    by_tokens = rises.get("output_tokens", 0) / _USUAL_OUTPUT_TOKENS
-    return rises.get("finished_requests", rises.get("ttft_count", by_tokens))
+    by_tokens = risen.get("output_tokens", 0) / _USUAL_OUTPUT_TOKENS
+    return risen.get("finished_requests", risen.get("ttft_count", by_tokens))
 
 
 def _may_have_restarted_idle(before: Scrape, after: Scrape) -> bool:
     return after.engine_started_at is None and before.output_tokens == after.output_tokens == 0
-
-
-def _rises(before: Scrape, after: Scrape) -> Rises:
-    pairs = ((name, getattr(before, name), getattr(after, name)) for name in COUNTERS)
-    return {
-        name: new - old for name, old, new in pairs if None not in (old, new) and math.isfinite(new - old)
-    }

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -27,11 +27,6 @@ _MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets shor
 _RATE_REQUESTS = 200  # enough to know a rate within 7%
 _RATE_MEMORY_S = 60.0
 _IDLE_GAPS = 10  # a silence of more than this many usual gaps is no part of the rate
-_COLUMNS = (
-    "timestamp", "due_at", "prompt_type", "prompt_id", "prompt_tokens", "cached_tokens", "cacheable_tokens",
-    "output_tokens", "spec_steps", "accepted_tokens", "counts_estimated", "ttft_s", "latency_s",
-    "engine_started_at", "answer_correct", "error", "expected_hit_tokens",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,7 @@ def _held_to_expected_hits(r: Requests) -> Requests:
     known = r.expected_hit_tokens >= 0
     if not known.any():
         return r
-    return replace(r, cacheable_tokens=np.where(known, r.expected_hit_tokens, r.cacheable_tokens))
+    return r.with_columns(cacheable_tokens=np.where(known, r.expected_hit_tokens, r.cacheable_tokens))
 
 
 def _mean_tokens(tokens: Floats) -> float:
@@ -179,11 +174,7 @@ class Ticker:
         )
 
     def _close(self, end_at: float) -> Tick:
-        requests = self._pending[0]
-        if len(self._pending) > 1:
-            requests = Requests.from_columns(
-                {name: np.concatenate([getattr(part, name) for part in self._pending]) for name in _COLUMNS}
-            )
+        requests = Requests.joined(self._pending)
         start_s = self._start_at - self._origin
         quiet_s = min(self._start_at - self._closed_at, _IDLE_GAPS * start_s / max(self._closed_count, 1))
         load = self._rate(requests.observed_at, end_at)
