@@ -16,7 +16,9 @@ from alh.model.verdict import Finding, Verdict
 
 
 class Detector:
-    def __init__(self, policy: Policy, baseline: Baseline | None = None) -> None:
+    def __init__(self, policy: Policy, baseline: Baseline | None = None, *, is_soak: bool = False) -> None:
+        """In a soak alh sends the traffic itself. A watch or a log shows only what others sent."""
+        self._is_soak = is_soak
         self._policy = policy
         self._baseline = baseline
         self._checks: Checks | None = None
@@ -30,7 +32,7 @@ class Detector:
         if batch.is_empty:
             return []
         if self._checks is None:
-            self._checks = Checks(self._policy, self._baseline, batch.first_moment)
+            self._checks = Checks(self._policy, self._baseline, batch.first_moment, self._is_soak)
             self.adopt(self._adopted)
         self._checks.feed(batch)
         return self._checks.run.finding_log.take_unread()
@@ -40,7 +42,9 @@ class Detector:
 
         It may hold findings that `feed` has not returned, since at the end nothing waits for more evidence.
         """
-        return conclude(deepcopy(self._checks) if self._checks else Checks(self._policy, None, math.nan))
+        return conclude(
+            deepcopy(self._checks) if self._checks else Checks(self._policy, None, math.nan, self._is_soak)
+        )
 
     def wants_twins(self) -> list[str]:
         """The types whose sentinels fell and that await a fresh twin, the worst first."""

@@ -25,7 +25,7 @@ Observation = Record | Interval | Restart | Departure | ColdCache
 
 
 class Run:
-    def __init__(self, policy: Policy, origin: float) -> None:
+    def __init__(self, policy: Policy, origin: float, is_soak: bool) -> None:
         self.policy = policy
         self.origin = origin  # in epoch seconds; every `_s` time counts from it
         self.finding_log = FindingLog(policy)
@@ -35,7 +35,7 @@ class Run:
         self.sentinels = SentinelJudge(policy, self.finding_log)
         self.answers = Failures(Signal.OUTPUT, policy, self.finding_log)
         self.baseline_check: BaselineCheck | None = None
-        self.is_soak = False  # alh sends the traffic, whose responses say more than any blend of counters
+        self.is_soak = is_soak  # alh sends the traffic, whose responses say more than any blend of counters
         self.counts_unusable = False
 
     @property

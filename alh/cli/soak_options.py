@@ -10,7 +10,8 @@ from alh.cli.server_options import read_target
 from alh.durations import parse_duration
 from alh.errors import UsageError
 from alh.launch.target import Target
-from alh.soak.options import SoakOptions, new_run_folder
+from alh.run.folder import new_run_folder
+from alh.soak.options import SoakOptions
 
 _LOAD, _RESULT = "Load", "Result"
 _DEFAULT_DURATION = "10m"

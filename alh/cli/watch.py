@@ -11,8 +11,8 @@ from alh.cli.output import finish
 from alh.cli.server_options import read_access
 from alh.durations import parse_duration
 from alh.errors import UsageError
+from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.soak.options import new_run_folder
 from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
 
 _SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sentinels", "Result"

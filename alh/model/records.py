@@ -14,6 +14,7 @@ from msgspec.json import decode, encode
 ALL_TRAFFIC = "all"  # the prompt type of requests whose log names none
 MIXED_TRAFFIC = "(mixed)"  # real prompts of no one kind, whose acceptance length moves with their mix
 REFUSED = "prompt refused"  # starts the error of a user's own prompt that the server would not take
+WATCHED = "watch"  # among a run's stored settings, the source that a watch follows; a soak has no such key
 
 
 class Role(StrEnum):
@@ -174,6 +175,10 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     cache_config: dict[str, str] = {}  # the labels of `vllm:cache_config_info`
     # None for a watch, and for a soak from before they had shards and ended with `FINISHED`.
     shard: Shard | None = None
+
+    @property
+    def is_soak(self) -> bool:
+        return WATCHED not in self.workload
 
     def differs_from(self, other: "RunInfo") -> str | None:
         """Why the two are not parts of one plan, in words; None if they are."""

@@ -56,7 +56,8 @@ def analyze(
         refuse_overwriting(output, [Path(name) for name in (*paths, baseline_path, policy_name) if name])
 
     baseline = load_baseline(baseline_path, run.info if run else None) if baseline_path else None
-    detector, timeline = Detector(policy, baseline), Timeline()
+    detector = Detector(policy, baseline, is_soak=any(run.info.is_soak for run in runs))
+    timeline = Timeline()
     # Before the records are read, since a run that is still going may finish in the meantime.
     remarks = [*(shards.remarks() if shards else ()), *_unfinished(runs)]
     batches = shards.batches() if shards else merged(inputs)

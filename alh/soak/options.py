@@ -1,8 +1,6 @@
 """What a soak is asked to do, checked before anything starts."""
 
 import re
-import secrets
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,15 +10,12 @@ from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.model.records import Shard
+from alh.run.folder import new_run_folder
 from alh.workload.spec import MAX_IN_FLIGHT, MAX_RATE, Spec, default_workload, load_spec
 
 _LONGEST_S = 366 * 86400
 MAX_SHARDS = 256
 MAX_RESTARTS = 1000
-
-
-def new_run_folder() -> Path:
-    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def parse_shard(text: str) -> Shard:

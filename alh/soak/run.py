@@ -154,7 +154,7 @@ class _Soak:
         baseline = load_baseline(path, info) if path else None
         if path and not self._earlier:
             keep_baseline(options.out, path)
-        return Detector(convert(info.workload["policy"], Policy), baseline)
+        return Detector(convert(info.workload["policy"], Policy), baseline, is_soak=True)
 
     def _note_resumption(self, log: Logbook, stopped_at: float) -> None:
         gap, done = format_duration(log.clock.now() - stopped_at), format_duration(log.progress.traffic_s)

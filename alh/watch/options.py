@@ -6,8 +6,8 @@ from pathlib import Path
 
 from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
+from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.soak.options import new_run_folder
 
 MAX_REPLICAS = 1000
 _INTERVALS_S = (0.05, 3600)

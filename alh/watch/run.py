@@ -14,7 +14,7 @@ from alh import __version__
 from alh.analysis.detector import Detector
 from alh.errors import StartInterruptedError, UsageError
 from alh.model.policy import Policy
-from alh.model.records import RunInfo
+from alh.model.records import WATCHED, RunInfo
 from alh.model.verdict import Verdict
 from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
@@ -33,8 +33,6 @@ from alh.watch.sources.prometheus import PrometheusSource
 from alh.watch.sources.prometheus_api import PrometheusApi, prometheus_root
 from alh.watch.sources.replicas import Scraper, parse_replicas
 from alh.workload.spec import Spec, load_spec
-
-_SOURCE = "watch"  # among the stored settings; a soak's have no such key
 
 
 def watch(options: WatchOptions, display: LiveDisplay | None = None) -> Verdict:
@@ -98,7 +96,7 @@ class Watch:
     def _describe(self) -> RunInfo:
         options, started_at = self._options, self._clock.now()
         if earlier := earlier_run(options.out):
-            if (source := earlier.workload.get(_SOURCE)) != options.source:
+            if (source := earlier.workload.get(WATCHED)) != options.source:
                 held = f"a watch of {source}" if source else "a soak"
                 raise UsageError(f"{options.out} holds {held}; choose another --out")
             started_at = earlier.started_at
@@ -110,7 +108,7 @@ class Watch:
             duration_s=options.duration_s or 0.0,
             seed=sentinels.seed if sentinels else 0,
             workload_name=sentinels.workload if sentinels else "",
-            workload={_SOURCE: options.source, "policy": msgspec.to_builtins(self._policy)},
+            workload={WATCHED: options.source, "policy": msgspec.to_builtins(self._policy)},
             prompts_digest="",
             workload_digest="",
             url=self._subject,

@@ -34,7 +34,7 @@ class Server:
 class Soak:
     def __init__(self, server, seconds=90, sends_twins=True, policy=None):
         self.server, self.sends_twins = server, sends_twins
-        self.detector = Detector(policy or Policy())
+        self.detector = Detector(policy or Policy(), is_soak=True)
         self.records, self.alerts, self.now, self._fed = [], [], START, 0
         for kind in (*range(HOT, len(NAMES)), *range(HOT), *range(HOT)):
             self._ask(kind, Role.SENTINEL, 0)
@@ -102,7 +102,9 @@ class DamagedCache(Server):
 
 
 def verdict_of(records, policy=None):
-    detector = Detector(policy or Policy())
+    """Made-up records stand for a soak if they have a pulse."""
+    records = list(records)
+    detector = Detector(policy or Policy(), is_soak=any(isinstance(record, Pulse) for record in records))
     detector.feed(Batch.of(records))
     return detector.verdict()
 

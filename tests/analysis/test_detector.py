@@ -36,7 +36,7 @@ def event(kind, message="", at_s=1000):
 @pytest.mark.parametrize("size", [7, 400, 100_000])
 def test_a_replay_gives_the_live_findings_at_the_same_times(size):
     live = Soak(DamagedCache())
-    replay, alerts = Detector(Policy()), []
+    replay, alerts = Detector(Policy(), is_soak=True), []
     for start in range(0, len(live.records), size):
         alerts += replay.feed(Batch.of(live.records[start : start + size]))
     assert alerts == live.alerts != []
@@ -175,7 +175,7 @@ def test_a_low_estimate_alerts_only_where_steps_have_drafts(verify_steps, outcom
         totals = {"spec_steps": verify_steps, "accepted_tokens": 1000, "output_tokens": 40_000}
         records += [Scrape(observed_at=START + at, **{k: at * v for k, v in totals.items()}) for at in (0, 1)]
     records.append(Pulse(observed_at=START, in_flight=1, silent_s=0.0))
-    detector = Detector(Policy())
+    detector = Detector(Policy(), is_soak=True)
     alerts = detector.feed(Batch.of(sorted(records, key=lambda record: record.observed_at)))
     assert (detector.verdict().verdict, bool(alerts)) == (outcome, outcome == "regression")
 

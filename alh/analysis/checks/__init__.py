@@ -25,7 +25,7 @@ from alh.analysis.windows.samples import Sampler
 from alh.analysis.windows.ticks import Tick, Ticker
 from alh.model.batch import Batch
 from alh.model.policy import Policy
-from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+from alh.model.records import Event, EventKind, Record, RequestRecord, Role, Scrape
 
 _CHECKS = (
     AcceptanceLength, CacheHits, TimeToFirstToken, TimePerToken, Errors,
@@ -36,9 +36,9 @@ _CHECKS = (
 class Checks:
     """Traffic is judged a tick at a time; every other record at once, in the order of `observed_at`."""
 
-    def __init__(self, policy: Policy, baseline: Baseline | None, origin: float) -> None:
+    def __init__(self, policy: Policy, baseline: Baseline | None, origin: float, is_soak: bool) -> None:
         self.now = origin
-        self.run = run = Run(policy, origin)
+        self.run = run = Run(policy, origin, is_soak)
         self.completeness = Completeness(run)
         if baseline:
             compared = [
@@ -98,8 +98,6 @@ class Checks:
     def _take(self, record: Record) -> None:
         run, now_s = self.run, record.observed_at - self.run.origin
         match record:
-            case Pulse():
-                run.is_soak = True
             case Scrape():
                 for step in run.fleet.add(record, now_s):
                     self._show(step, now_s)
