@@ -30,7 +30,7 @@ async def add_history(folder: Path, replicas: list[Replica]) -> None:
         for step in range(1, HISTORY_STEPS + 1):
             for replica in replicas:
                 recorder.add(replica.scrape(replica.started_at + step * HISTORY_STEP_S))
-            recorder.flush()
+            await recorder.flush()
 
 
 async def measure(folder: Path, count: int, seconds: int) -> None:

@@ -51,7 +51,7 @@ async def month(folder: Path, count: int, interval_s: int, limits: Limits) -> As
                     for replica in fleet:
                         recorder.add(replica.scrape(midnight + second))
                     if second % _FLUSH_S == 0:
-                        recorder.flush()
+                        await recorder.flush()
                         raised += [finding for finding in recorder.open_alerts if finding not in known]
                         known = recorder.open_alerts
                 disk_bytes = sum(file.stat().st_size for file in folder.iterdir())

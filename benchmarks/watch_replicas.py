@@ -13,12 +13,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from alh.alerts.options import OutletOptions
-from alh.analysis.detector import Detector
-from alh.model.policy import Policy
 from alh.model.records import RunInfo, Scrape
 from alh.report.live import LiveDisplay
 from alh.run.outlets import Outlets
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.store.rollup import Limits
 from alh.store.watch_store import WatchStore
 
@@ -135,15 +133,17 @@ async def recording(
         duration_s=0,
         seed=0,
         workload_name="",
-        workload={"watch": source},
+        workload={"watch": source, "policy": {"resolve_alerts": True}},
         prompts_digest="",
         workload_digest="",
         url="",
         model="",
     )
     outlets = outlets or Outlets(OutletOptions(), command="watch", run="simulation", notice=print)
-    with WatchStore(folder, info, limits) as store:
-        recorder = Recorder(store, Detector(Policy(resolve_alerts=True)), outlets, LiveDisplay.silent())
-        await recorder.resume()
+    with (
+        WatchStore(folder, info, limits) as store,
+        Recorder(store, outlets, LiveDisplay.silent()) as recorder,
+    ):
+        await recorder.replay()
         recorder.go_live()
         yield recorder

@@ -12,42 +12,42 @@ from alh.probes.new_prompts import NewPrompts
 from alh.probes.prefix_hits import PrefixHits
 from alh.probes.result import CannotCheckError
 from alh.run.fitting import Fit
-from alh.soak.logbook import Logbook
+from alh.run.recorder import Recorder
 
 
-async def check_caches(fit: Fit, log: Logbook) -> bool:
+async def check_caches(fit: Fit, sink: Recorder) -> bool:
     """Of every replica. Returns whether the soak is to go on."""
     if not fit.survey.caching:
         return True
-    log.display.phase("checking that the prefix cache hits")
+    sink.display.phase("checking that the prefix cache hits")
     replicas = fit.server.replicas
     alone = [replace(fit, server=Server(replica, fit.server.model)) for replica in replicas]
-    passed = await asyncio.gather(*(_check(each, log, is_named=len(replicas) > 1) for each in alone))
+    passed = await asyncio.gather(*(_check(each, sink, is_named=len(replicas) > 1) for each in alone))
     return all(passed) or Signal.CACHE_HIT_RATE in fit.plan.spec.policy.warn_only
 
 
-async def learn_warming(fit: Fit, log: Logbook) -> Warming:
+async def learn_warming(fit: Fit, sink: Recorder) -> Warming:
     """Of the first replica. Every shard and every start asks, since each expects hits of its own."""
-    warming = await measure_warming(NewPrompts(ProbeContext(fit, fit.client(log.add))))
+    warming = await measure_warming(NewPrompts(ProbeContext(fit, fit.client(sink.add))))
     if warming.has_several_caches:
-        log.notice(
+        sink.note(
             "The server chooses among several caches, so a prefix is sure to hit only once it has been answered "
             f"{warming.sure_sends} times. To judge each cache by itself, give each worker as a --url."
         )
     elif warming.sends > 1:
-        log.notice("The server first hits a prefix on its third request, as hybrid models do.")
+        sink.note("The server first hits a prefix on its third request, as hybrid models do.")
     return warming
 
 
-async def _check(fit: Fit, log: Logbook, is_named: bool) -> bool:
+async def _check(fit: Fit, sink: Recorder, is_named: bool) -> bool:
     where = f" at {fit.server.transport.endpoint.name}" if is_named else ""
     try:
-        result = await PrefixHits(ProbeContext(fit, fit.client(log.add))).run()
+        result = await PrefixHits(ProbeContext(fit, fit.client(sink.add))).run()
     except CannotCheckError as reason:
-        log.notice(f"The prefix-hits check could not be made{where}: {reason}.")
+        sink.note(f"The prefix-hits check could not be made{where}: {reason}.")
         return True
     for note in result.notes:
-        log.notice(f"{note.removesuffix('.')}{where}.")
+        sink.note(f"{note.removesuffix('.')}{where}.")
     if result.findings:
-        log.event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache{where} misses: {result.message}.")
+        sink.event(EventKind.PREFIX_HITS_FAILED, f"The prefix cache{where} misses: {result.message}.")
     return not result.findings

@@ -1,7 +1,8 @@
 """How far a soak has come. It is a fold over the records, so a stored run gives what the live one knew."""
 
+from alh.model.batch import Batch
 from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role
-from alh.sentinels.baselines import Baselines
+from alh.sentinels.sentinel_set import Baselines
 
 _STOPS_TRAFFIC = (EventKind.TRAFFIC_ENDED, EventKind.INTERRUPTED, EventKind.ENGINE_EXITED)
 
@@ -11,7 +12,7 @@ class SoakProgress:
         self.traffic_s = 0.0  # of the plan's time, which stands still while nothing runs
         self.traffic_began = self.traffic_ended = self.finished = False
         self.frontier = 0  # no request from this number on has a record
-        self.sweep = 0
+        self.round = 0  # of sentinels
         self.baselines = Baselines()  # which the sender of sentinels keeps up
         self.crashes = 0
         self._settled = bytearray()  # a bit for each request that has a record
@@ -25,11 +26,28 @@ class SoakProgress:
             case RequestRecord(role=Role.TRAFFIC | Role.UNSENT, prompt_id=int(number)):
                 self.settle(number)
             case RequestRecord(sweep=int(sweep)):
-                self.sweep = max(self.sweep, sweep)
+                self.round = max(self.round, sweep)
             case Pulse():
                 self._count_time(record.observed_at)
             case Event():
                 self._take_event(record)
+
+    def recall(self, batch: Batch) -> None:
+        requests = batch.requests
+        for number in requests.prompt_id[requests.has_role(Role.TRAFFIC) | requests.has_role(Role.UNSENT)]:
+            self.settle(int(number))
+        answered = requests.has_role(Role.SENTINEL) & requests.ok
+        for name, number, sweep in zip(
+            requests.prompt_type[answered],
+            requests.prompt_id[answered],
+            requests.sweep[answered],
+            strict=True,
+        ):
+            self.baselines.add(name, int(number), int(sweep))
+        self.round = int(requests.sweep.max(where=requests.sweep > 0, initial=self.round))
+        moments: list[Pulse | Event] = [*batch.pulses, *batch.events]
+        for record in sorted(moments, key=lambda record: record.observed_at):
+            self.take(record)
 
     def settle(self, number: int) -> None:
         if number >= self.frontier:

@@ -1,19 +1,13 @@
-"""Makes what follows a resumption or a restart part of the same run: one plan, one detector, one order of time."""
+"""Makes what follows a resumption or a restart part of the same run: it must send the same plan."""
 
-import asyncio
 from urllib.parse import urlsplit
 
 from msgspec import convert
 from msgspec.structs import replace
 
-from alh.analysis.detector import Detector
 from alh.errors import UsageError
 from alh.launch.target import EMBEDDED, VLLM, Target
-from alh.model.batch import Batch
-from alh.model.records import Event, Pulse, Role, RunInfo
-from alh.run.outlets import Outlets
-from alh.soak.progress import SoakProgress
-from alh.store.run import StoredRun
+from alh.model.records import RunInfo
 from alh.workload.spec import Spec, with_new_defaults
 
 
@@ -45,34 +39,3 @@ def check_same_plan(before: RunInfo, now: RunInfo, target: Target) -> list[str]:
 
 def _without_port(info: RunInfo) -> list[str]:
     return [word.replace(str(urlsplit(info.url).port), "") for word in info.engine_command]
-
-
-async def replay(
-    run: StoredRun, detector: Detector, progress: SoakProgress, outlets: Outlets
-) -> float | None:
-    """Returns the time of the last record. Alerts that were raised before are not announced again."""
-    stopped_at = None
-    for batch in run.batches():
-        if not batch.is_empty:
-            stopped_at = batch.last_moment
-            detector.feed(batch)
-            outlets.recall(batch)
-            _advance(progress, batch)
-        await asyncio.sleep(0)  # for Ctrl-C
-    outlets.restore(detector.open_alerts())
-    return stopped_at
-
-
-def _advance(progress: SoakProgress, batch: Batch) -> None:
-    requests = batch.requests
-    for number in requests.prompt_id[requests.has_role(Role.TRAFFIC) | requests.has_role(Role.UNSENT)]:
-        progress.settle(int(number))
-    answered = requests.has_role(Role.SENTINEL) & requests.ok
-    for name, number, sweep in zip(
-        requests.prompt_type[answered], requests.prompt_id[answered], requests.sweep[answered], strict=True
-    ):
-        progress.baselines.add(name, int(number), int(sweep))
-    progress.sweep = int(requests.sweep.max(where=requests.sweep > 0, initial=progress.sweep))
-    moments: list[Pulse | Event] = [*batch.pulses, *batch.events]
-    for record in sorted(moments, key=lambda record: record.observed_at):
-        progress.take(record)

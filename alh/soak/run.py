@@ -6,14 +6,12 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import uvloop
-from msgspec import convert
 
 from alh import __version__
-from alh.analysis.detector import Detector
+from alh.analysis.baseline import Baseline
 from alh.durations import format_duration
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.launch.server import open_server
-from alh.model.policy import Policy
 from alh.model.records import EventKind, RunInfo
 from alh.model.verdict import Verdict
 from alh.report.files import write_reports
@@ -23,13 +21,13 @@ from alh.run.fitting import Fit, fit_workload
 from alh.run.interruption import interruptible, restoring_signals
 from alh.run.kept_baseline import keep_baseline, kept_baseline
 from alh.run.outlets import Outlets
-from alh.run.soak_recorder import Recorder
+from alh.run.recorder import Recorder
+from alh.server.clock import Clock
 from alh.soak import saved_options, shard_barrier
-from alh.soak.logbook import Logbook
 from alh.soak.options import SoakOptions
-from alh.soak.phases import Phases
 from alh.soak.progress import SoakProgress
-from alh.soak.resume import as_first_fitted, check_same_plan, replay
+from alh.soak.resume import as_first_fitted, check_same_plan
+from alh.soak.sources import EngineSource
 from alh.soak.traffic import check_divisible
 from alh.store.run import RunWriter, StoredRun, claim_folder, has_begun
 from alh.workload.spec import default_workload
@@ -72,6 +70,7 @@ class _Soak:
         self._earlier = earlier
         self._notices = notices  # until there is a store to take them
         self._engine = AsyncExitStack()
+        self._progress = SoakProgress()
 
     def finish(self) -> SoakResult:
         folder = self._options.out
@@ -119,81 +118,87 @@ class _Soak:
         return fit, before or info
 
     async def _record(self, fit: Fit, info: RunInfo, outlets: Outlets) -> SoakResult:
-        options, earlier, clock = self._options, self._earlier, fit.server.transport.clock
+        options, progress = self._options, self._progress
         outlets.describe(model=info.model, workload=info.workload_name)
-        detector, progress, stopped_at = self._detector(info), SoakProgress(), info.started_at
-        if earlier:
-            self._display.phase("reading the records so far")
-            stopped_at = await replay(earlier, detector, progress, outlets) or stopped_at
-            clock.continue_after(stopped_at)
-        else:
+        baseline = self._baseline(info)
+        if not self._earlier:
             saved_options.save(options, info.model)
             if options.shard.count > 1:
                 self._notices.append(
                     "A shard's own verdict covers its slice alone; `alh analyze` merges the shards' folders."
                 )
-        with RunWriter(options.out, info) as writer, Recorder(writer, detector, self._display, outlets) as to:
-            log = Logbook(to, progress, self._display, clock)
+        with (
+            RunWriter(options.out, info) as store,
+            Recorder(store, outlets, self._display, baseline, progress) as sink,
+        ):
+            sink.clock = fit.server.transport.clock
+            if self._earlier:
+                await self._go_on(info, sink.clock, sink)
+            else:
+                sink.go_live()
             try:
                 if not progress.finished:  # it is, after a kill while the reports were being written
-                    if earlier:
-                        self._note_resumption(log, stopped_at)
-                    await self._soak_until_done(fit, info, log)
+                    await self._soak_until_done(fit, info, sink)
             except asyncio.CancelledError:
-                log.event(EventKind.INTERRUPTED, "The run was interrupted.")
+                sink.event(EventKind.INTERRUPTED, "The run was interrupted.")
             except UsageError as error:  # such as a bad row, hours into a trace
                 if not progress.traffic_began:
                     raise
-                to.flush()
+                await sink.flush()
                 raise UsageError(f"{error}. `alh analyze {options.out}` judges the run so far") from None
-            return SoakResult(to.finish(), info, interrupted=not progress.finished)
+            outlets.finish(verdict := sink.verdict())
+        return SoakResult(verdict, info, interrupted=not progress.finished)
 
-    def _detector(self, info: RunInfo) -> Detector:
+    def _baseline(self, info: RunInfo) -> Baseline | None:
         options = self._options
         path = kept_baseline(options.out) if self._earlier else options.baseline
         baseline = load_baseline(path, info) if path else None
         if path and not self._earlier:
             keep_baseline(options.out, path)
-        return Detector(convert(info.workload["policy"], Policy), baseline, is_soak=True)
+        return baseline
 
-    def _note_resumption(self, log: Logbook, stopped_at: float) -> None:
-        gap, done = format_duration(log.clock.now() - stopped_at), format_duration(log.progress.traffic_s)
-        log.notice(
-            f"The run was resumed after a gap of {gap}, with {done} of its traffic done.", EventKind.RESUMED
-        )
-        if self._options.target.launches:
-            log.event(EventKind.ENGINE_RESTARTED)
+    async def _go_on(self, info: RunInfo, clock: Clock, sink: Recorder) -> None:
+        self._display.phase("reading the records so far")
+        await sink.replay()
+        clock.continue_after(stopped_at := sink.newest_at or info.started_at)
+        sink.go_live()
+        if not self._progress.finished:
+            gap, done = format_duration(clock.now() - stopped_at), format_duration(self._progress.traffic_s)
+            message = f"The run was resumed after a gap of {gap}, with {done} of its traffic done."
+            sink.note(message, kind=EventKind.RESUMED)
+            if self._options.target.launches:
+                sink.event(EventKind.ENGINE_RESTARTED)
 
-    async def _soak_until_done(self, first: Fit, info: RunInfo, log: Logbook) -> None:
-        options, progress = self._options, log.progress
+    async def _soak_until_done(self, first: Fit, info: RunInfo, sink: Recorder) -> None:
+        options, progress = self._options, self._progress
         fit: Fit | None = first
         while fit:
             while self._notices:
-                log.notice(self._notices.pop(0))
+                sink.note(self._notices.pop(0))
             crashes = progress.crashes
-            await Phases(fit, options, log).run()
-            fit = await self._restart(info, log) if progress.crashes > crashes else None
+            await EngineSource(fit, options, progress).run(sink)
+            fit = await self._restart(fit, info, sink) if progress.crashes > crashes else None
         if options.shard.index == 0 and options.shard.count > 1:
             shard_barrier.release(options.out)  # also after a failure before the traffic
-        log.event(EventKind.FINISHED)
+        sink.event(EventKind.FINISHED)
 
-    async def _restart(self, info: RunInfo, log: Logbook) -> Fit | None:
-        crashes, most = log.progress.crashes, self._options.max_restarts
-        if log.progress.traffic_ended or crashes > most:
+    async def _restart(self, crashed: Fit, info: RunInfo, sink: Recorder) -> Fit | None:
+        crashes, most = self._progress.crashes, self._options.max_restarts
+        if self._progress.traffic_ended or crashes > most:
             if crashes > most > 0:
-                log.notice(f"The engine exited {crashes} times, more than --max-restarts, so the run ended.")
+                sink.note(f"The engine exited {crashes} times, more than --max-restarts, so the run ended.")
             return None
-        log.notice(f"The engine exited, so alh launches it again: restart {crashes} of at most {most}.")
-        log.recorder.flush()
+        sink.note(f"The engine exited, so alh launches it again: restart {crashes} of at most {most}.")
+        await sink.flush()
         await self._engine.aclose()
         try:
             fit, _ = await self._start_server(info)
         except (NotReadyError, UsageError) as error:
-            log.notice(f"The engine could not be restarted: {str(error).splitlines()[0]}")
+            sink.note(f"The engine could not be restarted: {str(error).splitlines()[0]}")
             return None
-        fit.server.transport.clock.continue_after(log.clock.now())
-        log.clock = fit.server.transport.clock
-        log.event(EventKind.ENGINE_RESTARTED)
+        sink.clock = fit.server.transport.clock
+        sink.clock.continue_after(crashed.server.transport.clock.now())
+        sink.event(EventKind.ENGINE_RESTARTED)
         return fit
 
 

@@ -6,8 +6,8 @@ import math
 from alh.launch.process import EngineProcess
 from alh.load.client import Client
 from alh.model.records import Event, EventKind
-from alh.soak.monitor import PULSE_S
 
+PULSE_S = 1.0
 DRAIN_S = 30.0  # for the requests that are in flight when the time is up
 _WATCH_S = 0.2
 _LEAST_STALL_SHARE = 0.25

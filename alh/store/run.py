@@ -115,7 +115,11 @@ def _text(value: str | tuple[int, ...]) -> str:
 class RunWriter:
     """Creates a run, or opens the one that is there, and appends to it. Each `append` is one transaction."""
 
+    dropped_traffic = False
+
     def __init__(self, folder: Path, info: RunInfo) -> None:
+        self.folder = folder
+        self.info = info
         self._path = folder / FILE_NAME
         folder.mkdir(parents=True, exist_ok=True)
         with self._explaining_failure():
@@ -124,6 +128,7 @@ class RunWriter:
             with self._db:
                 self._db.execute(f"PRAGMA user_version={FORMAT_VERSION}")
                 self._db.execute("CREATE TABLE IF NOT EXISTS run (info)")
+                self._db.execute("CREATE TABLE IF NOT EXISTS state (key PRIMARY KEY, value)")
                 self._db.execute("DELETE FROM run")
                 self._db.execute("INSERT INTO run VALUES (?)", [msgspec.json.encode(info).decode()])
                 for kind, table in _TABLES.items():
@@ -132,11 +137,25 @@ class RunWriter:
                     for name in sorted(set(_columns(kind)) - set(_stored_columns(self._db, kind))):
                         self._db.execute(f"ALTER TABLE {table} ADD COLUMN {name}")
 
+    def state(self) -> dict[str, bytes]:
+        """The JSON values that commits have saved beside the records."""
+        with self._explaining_failure():
+            return {key: value.encode() for key, value in self._db.execute("SELECT key, value FROM state")}
+
     def append(self, records: Iterable[Record]) -> None:
-        records = list(records)
-        with self._explaining_failure(), self._db:
+        self.write(list(records))
+        self.commit({})
+
+    def write(self, records: Sequence[Record]) -> None:
+        """Kept only by the next `commit`."""
+        with self._explaining_failure():
             for kind in _TABLES:
                 _insert(self._db, kind, [record for record in records if isinstance(record, kind)])
+
+    def commit(self, state: Mapping[str, bytes]) -> None:
+        with self._explaining_failure(), self._db:
+            for key, value in state.items():
+                self._db.execute("INSERT OR REPLACE INTO state VALUES (?, ?)", (key, value.decode()))
 
     def __enter__(self) -> Self:
         return self
@@ -144,6 +163,7 @@ class RunWriter:
     def __exit__(self, *_: object) -> None:
         # With a reader attached, or the disk full, the log stays beside the file and loses nothing.
         with suppress(sqlite3.DatabaseError):
+            self._db.rollback()
             self._db.execute("PRAGMA journal_mode=DELETE")
         self._db.close()
 

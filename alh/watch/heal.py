@@ -9,11 +9,11 @@ import msgspec
 
 from alh.model.records import Event, EventKind, RequestRecord
 from alh.model.verdict import Finding
-from alh.run.watch_recorder import Recorder
-from alh.sentinels.sender import SentinelSender
+from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.server.endpoint import describe_failure, read_at_most
 from alh.server.transport import Transport
+from alh.watch.replica_sentinels import ReplicaSentinels
 
 # A server with any request running refuses a plain reset. This one puts them back in the queue first.
 _ROUTE = "/reset_prefix_cache?reset_running_requests=true"
@@ -37,7 +37,7 @@ class Healer:
         self._cooldown_s = cooldown_s
         self._free_at = 0.0
 
-    async def tend(self, sender: SentinelSender) -> None:
+    async def tend(self, sender: ReplicaSentinels) -> None:
         """One replica at a time, so that a fleet never loses its caches together."""
         damage, progress = sender.damage, sender.progress
         progress.unhealed &= damage.keys()
@@ -48,24 +48,24 @@ class Healer:
             await self._heal(sender, damage)
             self._free_at = self._now() + min(_FLEET_GAP_S, self._cooldown_s)
 
-    async def _heal(self, sender: SentinelSender, damage: Mapping[str, Finding]) -> None:
+    async def _heal(self, sender: ReplicaSentinels, damage: Mapping[str, Finding]) -> None:
         recorder, now = self._recorder, self._now
         sender.progress.reset_at = now()
         sender.save()
-        recorder.flush()  # the cooldown holds even if alh dies next
+        await recorder.flush()  # the cooldown holds even if alh dies next
         if problem := await reset_cache(sender.transport):
             recorder.note(f"{sender.name}: its prefix cache could not be reset ({problem}).", now())
             return
         message = f"{sender.name}: alh reset its prefix cache."
         recorder.display.phase(message)
         recorder.add(Event(observed_at=now(), kind=EventKind.CACHE_RESET, message=message))
-        sender.forget_twins()
+        sender.budget.forget_twins()
 
         readings: dict[str, list[RequestRecord]] = {}
         for _ in range(_READINGS):
             if remaining := list(sender.damage):
                 readings |= await sender.read(remaining)
-                recorder.flush()
+                await recorder.flush()
         sender.progress.unhealed = sender.damage.keys() & readings.keys()
         sender.save()
         for name, finding in damage.items():

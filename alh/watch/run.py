@@ -11,7 +11,6 @@ import msgspec
 import uvloop
 
 from alh import __version__
-from alh.analysis.detector import Detector
 from alh.errors import StartInterruptedError, UsageError
 from alh.model.policy import Policy
 from alh.model.records import WATCHED, RunInfo
@@ -22,7 +21,7 @@ from alh.run.analyze import load_policy
 from alh.run.interruption import interruptible, restoring_signals
 from alh.run.outlets import Outlets
 from alh.run.race import first_to_end
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.server.endpoint import open_session
 from alh.store.run import claim_folder
@@ -83,15 +82,13 @@ class Watch:
             async with outlets, open_session(self._tls) as session:
                 outlets.describe(model=info.model, workload=info.workload_name)
                 store = folder.enter_context(WatchStore(options.out, info))
-                recorder = Recorder(store, Detector(self._policy), outlets, display)
+                recorder = folder.enter_context(Recorder(store, outlets, display))
                 with interruptible():
-                    await recorder.resume()
+                    await recorder.replay()
                     display.phase(f"watching {self._subject}, in {options.out}")
                     with suppress(asyncio.CancelledError):
                         await self._follow(session, recorder)
-                verdict = recorder.verdict()
-            recorder.save_deliveries()
-        return verdict
+                return recorder.verdict()
 
     def _describe(self) -> RunInfo:
         options, started_at = self._options, self._clock.now()
@@ -130,6 +127,7 @@ class Watch:
         else:
             # Budgets and cooldowns go by this clock too, so they last no longer when the host's is put back.
             clock.continue_after(recorder.newest_at or 0.0)
+            recorder.clock = clock
             scraper = Scraper(
                 session, clock, recorder, options.interval_s, needs_metrics=not options.sentinels
             )
@@ -148,9 +146,8 @@ class Watch:
         while True:
             began_at = clock.now()
             while await read():
-                recorder.flush()
-                await asyncio.sleep(0)
-            recorder.flush()
+                await recorder.flush()
+            await recorder.flush()
             if began_at >= ends_at:
                 return
             await clock.sleep_until(min(began_at + self._options.interval_s, ends_at))

@@ -1,5 +1,5 @@
 from alh.load.forecast import Forecast
-from alh.sentinels.soak import SoakSentinels
+from alh.soak.sentinels import SoakSentinels
 from alh.soak.traffic import warm_up
 from tests.fake_server import serving
 from tests.load.wiring import fitted

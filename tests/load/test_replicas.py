@@ -8,7 +8,7 @@ from alh.errors import NotReadyError, UsageError
 from alh.load.placement import place_types
 from alh.model.records import Event, Role
 from alh.model.verdict import Signal
-from alh.soak.monitor import scrape
+from alh.soak.scrapes import scrape
 from alh.workload.spec import load_spec
 from tests.fake_server import prefix_cache, serving
 from tests.load.wiring import SMALL, fitted, is_traffic, soak_verdict

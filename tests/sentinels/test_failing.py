@@ -9,7 +9,7 @@ from aiohttp import web
 from alh.watch.options import SentinelOptions
 from benchmarks.watch_replicas import Replica, serving
 from tests.fake_server import FakeServer
-from tests.sentinels.test_in_a_watch import WORKLOAD, Rotting, sweeps, urls_of
+from tests.sentinels.test_in_a_watch import WORKLOAD, Rotting, rounds, urls_of
 from tests.watch.sources.test_replicas import route
 from tests.watch.watching import stored, watching
 
@@ -31,7 +31,7 @@ async def test_failures_from_the_start_end_with_a_success_of_the_same_type_in_a_
             await watch.until(lambda: len(stored(tmp_path, FAILED)) >= 12, timeout_s=20)
         server.healthy_requests = float("inf")
         async with watching(tmp_path, urls=(url,), sentinels=options) as watch:
-            await sweeps(watch, tmp_path, 1)
+            await rounds(watch, tmp_path, 1)
     assert set(stored(tmp_path, FAILED)) == {"(trial)"}
     assert stored(tmp_path, "SELECT error FROM requests WHERE prompt_type = '(trial)'")[-1] is None
 
@@ -47,7 +47,7 @@ async def test_a_type_that_fails_holds_up_no_other_and_gets_its_baseline_later(t
     options = SentinelOptions(workload=str(workload), tokens_per_hour=10**8)
     swept = "SELECT DISTINCT prompt_type FROM requests WHERE sweep > 0"
     async with url_of(server) as url, watching(tmp_path, urls=(url,), sentinels=options) as watch:
-        await sweeps(watch, tmp_path, 3)
+        await rounds(watch, tmp_path, 3)
         assert (stored(tmp_path, swept), set(stored(tmp_path, FAILED))) == (["type-01"], {"type-00"})
         server.answer = None
         await watch.until(lambda: "type-00" in stored(tmp_path, swept))
@@ -58,10 +58,10 @@ async def test_a_replica_without_metrics_is_up_while_its_sentinels_are_answered(
     server, options = Rotting(), SentinelOptions(workload=WORKLOAD, tokens_per_hour=10**8)
     async with urls_of(server) as urls:
         async with watching(tmp_path, urls=urls, sentinels=options, policy=str(policy)) as watch:
-            await sweeps(watch, tmp_path, 25)
+            await rounds(watch, tmp_path, 25)
         assert watch.verdict.findings == []
         async with watching(tmp_path, urls=urls, sentinels=options, policy=str(policy)) as watch:
-            await sweeps(watch, tmp_path, 1)
+            await rounds(watch, tmp_path, 1)
             server.healthy_requests, server.then = 0, "refuse"
             await watch.says("ALERT")
             server.healthy_requests = float("inf")

@@ -5,8 +5,8 @@ import pytest
 from aiohttp import web
 
 from alh.model.records import Role
-from alh.sentinels import soak as sending
-from alh.sentinels.soak import SoakSentinels
+from alh.sentinels import sender as sending
+from alh.soak.sentinels import SoakSentinels
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.fake_server import client_of, serving

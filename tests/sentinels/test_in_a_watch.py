@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from alh.errors import UsageError
-from alh.sentinels.hourly_budget import HourlyBudget
+from alh.sentinels.budget import HourlySpending
 from alh.watch.options import SentinelOptions
 from alh.workload.generated import GeneratedPlan
 from benchmarks.watch_replicas import serving
@@ -17,7 +17,7 @@ from tests.watch.watching import stored, watching
 
 WORKLOAD = str(Path(__file__).parents[1] / "watch/sentinels.yaml")
 HEALING = SentinelOptions(workload=WORKLOAD, heal=True, tokens_per_hour=10**8)
-SWEEPS = "SELECT DISTINCT sweep FROM requests WHERE sweep > 0"
+ROUNDS = "SELECT DISTINCT sweep FROM requests WHERE sweep > 0"
 
 
 @dataclass
@@ -56,9 +56,9 @@ async def urls_of(*servers):
         yield tuple(f"{address}/{index}" for index in range(len(servers)))
 
 
-async def sweeps(watch, folder, count):
-    wanted = len(stored(folder, SWEEPS)) + count
-    await watch.until(lambda: len(stored(folder, SWEEPS)) >= wanted)
+async def rounds(watch, folder, count):
+    wanted = len(stored(folder, ROUNDS)) + count
+    await watch.until(lambda: len(stored(folder, ROUNDS)) >= wanted)
 
 
 async def test_damage_is_named_by_replica_and_left_alone_without_heal(tmp_path):
@@ -68,10 +68,10 @@ async def test_damage_is_named_by_replica_and_left_alone_without_heal(tmp_path):
         urls_of(well, rotting, hung) as urls,
         watching(tmp_path, urls=urls, sentinels=options) as watch,
     ):
-        await sweeps(watch, tmp_path, 3)
+        await rounds(watch, tmp_path, 3)
         rotting.is_damaged = True
         await watch.says("ALERT")
-        await sweeps(watch, tmp_path, 3)
+        await rounds(watch, tmp_path, 3)
     [finding] = watch.verdict.findings
     assert (finding.prompt_type, finding.cache_damaged) == (f"type-00@{urls[1]}", True)
     assert rotting.resets == 0
@@ -81,12 +81,12 @@ async def test_one_replica_is_healed_at_a_time_and_a_restart_keeps_its_cooldown(
     servers = Rotting(), Rotting()
     async with urls_of(*servers) as urls:
         async with watching(tmp_path, urls=urls, sentinels=HEALING) as watch:
-            await sweeps(watch, tmp_path, 3)
+            await rounds(watch, tmp_path, 3)
             for server in servers:
                 server.is_damaged = True
             await watch.says("came back to 3.00 (damaged 1.20, baseline 3.00)")
             await watch.says("ALERT", times=2)
-            await sweeps(watch, tmp_path, 3)
+            await rounds(watch, tmp_path, 3)
         waiting, healed = sorted(servers, key=lambda server: server.resets)
         assert (waiting.resets, healed.resets) == (0, 1)
         healed.is_damaged = True
@@ -94,7 +94,7 @@ async def test_one_replica_is_healed_at_a_time_and_a_restart_keeps_its_cooldown(
         async with watching(tmp_path, urls=urls, sentinels=HEALING) as watch:
             await watch.says("came back")
             await watch.says("ALERT")
-            await sweeps(watch, tmp_path, 3)
+            await rounds(watch, tmp_path, 3)
     assert (waiting.resets, healed.resets) == (1, 1)
     assert stored(tmp_path, "SELECT count(*) FROM requests WHERE sweep = 0") == baselines
 
@@ -103,10 +103,10 @@ async def test_damage_that_outlives_a_reset_is_said_to_and_not_reset_again(tmp_p
     server = Rotting(reset_helps=False)
     options = SentinelOptions(workload=WORKLOAD, heal=True, heal_cooldown_s=0.001, tokens_per_hour=10**8)
     async with urls_of(server) as urls, watching(tmp_path, urls=urls, sentinels=options) as watch:
-        await sweeps(watch, tmp_path, 3)
+        await rounds(watch, tmp_path, 3)
         server.is_damaged = True
         await watch.says("still only 1.20")
-        await sweeps(watch, tmp_path, 5)
+        await rounds(watch, tmp_path, 5)
     assert (server.resets, watch.verdict.findings[0].resolved_at_s) == (1, None)
 
 
@@ -121,7 +121,7 @@ async def test_a_baseline_that_was_taken_with_damage_is_taken_again(tmp_path):
     server = Rotting(is_damaged=True)
     async with urls_of(server) as urls, watching(tmp_path, urls=urls, sentinels=HEALING) as watch:
         await watch.says("came back")
-        await sweeps(watch, tmp_path, 4)
+        await rounds(watch, tmp_path, 4)
         server.is_damaged = True
         await watch.says("ALERT", times=2)
     assert [(f.shape, f.baseline) for f in watch.verdict.findings] == [("level", 3), ("step", 3)]
@@ -132,7 +132,7 @@ async def test_a_baseline_that_a_failure_cut_short_is_completed(tmp_path):
     async with urls_of(server) as urls, watching(tmp_path, urls=urls, sentinels=HEALING) as watch:
         await watch.says("some sentinels failed")
         server.healthy_requests = float("inf")
-        await sweeps(watch, tmp_path, 1)
+        await rounds(watch, tmp_path, 1)
     answered = "SELECT prompt_id FROM requests WHERE role = 'sentinel' AND sweep = 0 AND error IS NULL"
     assert stored(tmp_path, answered) == [0, 1, 2, 3] * 3
 
@@ -140,7 +140,7 @@ async def test_a_baseline_that_a_failure_cut_short_is_completed(tmp_path):
 async def test_other_prompts_or_too_small_a_budget_are_refused(tmp_path):
     async with urls_of(Rotting()) as urls:
         async with watching(tmp_path, urls=urls, sentinels=HEALING) as watch:
-            await sweeps(watch, tmp_path, 1)
+            await rounds(watch, tmp_path, 1)
         for change, message in (
             ({"seed": 1}, "not those of the baseline"),
             ({"tokens_per_hour": 9}, "at least"),
@@ -161,8 +161,8 @@ async def test_the_budget_holds_against_a_cache_that_never_hits_and_across_resta
     assert 2000 < sum(stored(tmp_path, "SELECT prompt_tokens + output_tokens FROM requests")) <= 4000
 
 
-def test_sweeps_are_spread_over_the_hour():
-    budget, now, times = HourlyBudget(), 0.0, []
+def test_rounds_are_spread_over_the_hour():
+    budget, now, times = HourlySpending(), 0.0, []
     while now < 86_400:
         budget.add(1000, now)
         times.append(now)
@@ -188,7 +188,7 @@ async def test_a_type_whose_prompt_is_refused_holds_up_no_other(tmp_path, monkey
         urls_of(Rotting(answer=refuse_the_first_type)) as urls,
         watching(tmp_path, urls=urls, sentinels=options) as watch,
     ):
-        await sweeps(watch, tmp_path, 2)
+        await rounds(watch, tmp_path, 2)
     assert stored(tmp_path, "SELECT DISTINCT prompt_type FROM requests WHERE sweep > 0") == ["type-01"]
     assert stored(tmp_path, "SELECT count(*) FROM requests WHERE error IS NOT NULL") == [1]
     assert "a sentinel of type-00 was refused" in watch.said

@@ -15,7 +15,7 @@ from alh.launch.target import Target
 from alh.model.records import Role
 from alh.server.access import Access
 from alh.server.endpoint import Endpoint
-from alh.soak.monitor import scrape
+from alh.soak.scrapes import scrape
 from alh.watch.options import WatchOptions
 from alh.watch.run import watch
 from tests.command import alh

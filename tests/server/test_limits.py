@@ -8,7 +8,7 @@ from aiohttp import web
 
 from alh.model.records import Role
 from alh.server import completion, metrics
-from alh.soak.monitor import scrape
+from alh.soak.scrapes import scrape
 from tests.fake_server import client_of, serving
 from tests.load.wiring import DONE, FINISH, PROMPT, TOKEN, record_of
 

@@ -16,7 +16,7 @@ from alh.model.records import Role
 from alh.model.verdict import Outcome
 from alh.report.panels import overall_panels
 from alh.server.access import Access
-from alh.soak.monitor import scrape
+from alh.soak.scrapes import scrape
 from alh.store.run import StoredRun, is_run
 from alh.workload.spec import load_spec
 from tests.command import ALH, alh

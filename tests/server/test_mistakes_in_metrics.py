@@ -6,7 +6,7 @@ from alh.analysis.finding_log import FindingLog
 from alh.analysis.windows.fleet import Fleet
 from alh.model.policy import Policy
 from alh.model.records import Scrape
-from alh.soak.monitor import scrape
+from alh.soak.scrapes import scrape
 from tests.fake_server import client_of, serving
 from tests.load.wiring import fitted
 

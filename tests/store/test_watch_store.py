@@ -19,7 +19,7 @@ def rolled_up(folder, records, pieces=1, **limits):
     size = len(records) // pieces
     for start in range(0, len(records), size):
         with WatchStore(folder, run_info(), Limits(**limits)) as store:
-            store.commit(records[start : start + size])
+            store.append(records[start : start + size])
     [batch] = StoredRun(folder).batches()
     return batch
 
@@ -78,12 +78,12 @@ def test_a_full_disk_is_a_clear_error_and_parts_no_state_from_its_records(tmp_pa
     ):
         store._db.execute("PRAGMA max_page_count=60")
         for end in range(100, len(records), 100):
-            store.remember("read", end)
-            store.commit(records[end - 100 : end])
+            store.write(records[end - 100 : end])
+            store.commit({"read": b"%d" % end})
     with WatchStore(tmp_path, run_info()) as store:
-        read = store.recall("read", int)
+        read = int(store.state()["read"])
         assert read >= 100
-        store.commit(records[read:])
+        store.append(records[read:])
     assert as_lists(*(b.requests for b in StoredRun(tmp_path).batches()))["prompt_id"] == list(range(5000))
 
 

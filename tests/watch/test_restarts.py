@@ -41,7 +41,7 @@ class Lives:
                 for _ in range(60):
                     self.now += 15
                     recorder.add(self.replica.scrape(self.now))
-                recorder.flush()
+                await recorder.flush()
         return pager
 
 
@@ -71,7 +71,7 @@ async def test_thinned_traffic_is_still_a_baseline(tmp_path):
         async with recording(tmp_path, Limits(requests=3000)) as recorder:
             for record in life:
                 recorder.add(record)
-            recorder.flush()
+            await recorder.flush()
             verdict = recorder.verdict()
     assert [finding.prompt_type for finding in verdict.findings] == ["b"]
     assert 3000 < verdict.findings[0].alerted_at_s < 3300

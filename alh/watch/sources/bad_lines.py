@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from alh.model.records import EventKind
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 
 _KEY = "log lines"
 _MOST_LEFT_OUT = 0.05  # of all the lines
@@ -29,7 +29,7 @@ class _Counts(msgspec.Struct):
 class BadLines:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._counts = recorder.store.recall(_KEY, _Counts) or _Counts()
+        self._counts = recorder.state.recall(_KEY, _Counts) or _Counts()
 
     @property
     def taken(self) -> int:
@@ -40,7 +40,7 @@ class BadLines:
         recorder, before = self._recorder, self._counts
         in_a_row = 0 if taken else before.in_a_row + len(problems)
         now = self._counts = _Counts(before.taken + taken, before.left_out + len(problems), in_a_row)
-        recorder.store.remember(_KEY, now)
+        recorder.state.remember(_KEY, now)
         # At the first, the second, the fourth and so on.
         if now.left_out.bit_length() > before.left_out.bit_length():
             recorder.note(f"Lines of the log left out so far: {now.left_out:,}. {problems[-1]}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from alh.errors import UsageError
 from alh.logs.follow import Block, Position, UnreadableError, has_unended_line, next_block
 from alh.logs.log_lines import read_rows
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.watch.sources.bad_lines import BadLines
 from alh.watch.sources.log_clocks import LogClocks
@@ -28,12 +28,12 @@ class LogSource:
     def __init__(self, path: Path, recorder: Recorder, clock: Clock, stall_s: float) -> None:
         self._path = path
         self._recorder = recorder
-        self._position = recorder.store.recall(_POSITION, Position) or Position(modified_ns=time.time_ns())
+        self._position = recorder.state.recall(_POSITION, Position) or Position(modified_ns=time.time_ns())
         self._clocks = LogClocks(recorder)
         self._silence = LogSilence(path, recorder, clock, stall_s)
         self._bad_lines = BadLines(recorder)
         self._has_looked = self._is_failing = False
-        recorder.store.remember(_POSITION, self._position)
+        recorder.state.remember(_POSITION, self._position)
         if not path.exists():
             recorder.display.notice(f"{path} does not exist yet; waiting for it.")
 
@@ -75,7 +75,7 @@ class LogSource:
         for record in records:
             self._recorder.add(record)
         self._position = block.after
-        self._recorder.store.remember(_POSITION, block.after)
+        self._recorder.state.remember(_POSITION, block.after)
         self._bad_lines.add(len(records), [*rows.problems, *(f"{self._path}: {stray}" for stray in strays)])
         if records:
             self._silence.rows_came([record.observed_at for record in records])

@@ -11,7 +11,7 @@ from alh.durations import format_duration
 from alh.logs.clocks import LONGEST_GAP_S, MOST_CLOCKS, SLACK_S, Placing
 from alh.model.batch import Floats
 from alh.model.records import RequestRecord
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 
 _KEY = "log clocks"
 _ROUNDING_S = 1e-6
@@ -25,7 +25,7 @@ class _Known(msgspec.Struct):
 class LogClocks:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._known = recorder.store.recall(_KEY, _Known) or _Known()
+        self._known = recorder.state.recall(_KEY, _Known) or _Known()
         self._jumps = 0
 
     def retimed(self, records: Sequence[RequestRecord]) -> tuple[list[RequestRecord], list[str]]:
@@ -39,7 +39,7 @@ class LogClocks:
             placing = self._placing(times, now)
             placing.place()
         self._known = _Known(placing.offsets_s, now)
-        self._recorder.store.remember(_KEY, self._known)
+        self._recorder.state.remember(_KEY, self._known)
 
         strays = {}
         for row in placing.jumps:

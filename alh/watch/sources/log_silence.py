@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from alh.durations import format_duration
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.store.run import StoredRun
 from alh.watch.sources.supply import Supply
@@ -62,8 +62,8 @@ class LogSilence:
         self._clock = clock
         self._stall_s = stall_s
         self._supply = Supply(recorder)
-        self._habits = recorder.store.recall(_KEY, _Habits) or _stored_habits(
-            recorder.store.folder, clock.now()
+        self._habits = recorder.state.recall(_KEY, _Habits) or _stored_habits(
+            recorder.state.folder, clock.now()
         )
         self._looked_at = clock.now()
         self._was_unreadable = False
@@ -74,7 +74,7 @@ class LogSilence:
         self._habits.silent_s = self._habits.unreadable_s = 0.0
         self._was_unreadable = False
         self._supply.back(f"{self._path} has new rows again.")
-        self._recorder.store.remember(_KEY, self._habits)
+        self._recorder.state.remember(_KEY, self._habits)
 
     def nothing_came(self, problem: str | None) -> None:
         """`problem` says why the file could not be read."""
@@ -87,7 +87,7 @@ class LogSilence:
                 self._supply.back(f"{self._path} can be read again.")
             habits.unreadable_s = 0.0
         self._was_unreadable = problem is not None
-        self._recorder.store.remember(_KEY, habits)
+        self._recorder.state.remember(_KEY, habits)
 
         at = self._recorder.newest_at or self._clock.now()
         silence = f"{self._path} has had no new row for {format_duration(habits.silent_s)}"

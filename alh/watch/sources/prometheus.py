@@ -1,6 +1,5 @@
 """`--prometheus`: reads on from where it stopped, by Prometheus's own clock, and says when that gives nothing."""
 
-import asyncio
 import math
 
 import msgspec
@@ -8,7 +7,7 @@ from msgspec.structs import replace
 
 from alh.durations import format_duration
 from alh.errors import UsageError
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.watch.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, TooLargeError
@@ -58,8 +57,8 @@ class PrometheusSource:
         self._targets = Targets(options, recorder)
         self._interval_ms = self._step_ms = round(interval_s * 1000)
         self._steps_per_query = _STEPS_PER_QUERY
-        self._until_ms = recorder.store.recall(_READ_UNTIL, int)
-        self._timeline = recorder.store.recall(_TIMELINE, _Timeline) or _Timeline()
+        self._until_ms = recorder.state.recall(_READ_UNTIL, int)
+        self._timeline = recorder.state.recall(_TIMELINE, _Timeline) or _Timeline()
         self._goal_ms = 0
         self._lead_ms = math.inf  # of its clock over ours
         self._failed_scrape_at = -math.inf
@@ -109,11 +108,10 @@ class PrometheusSource:
         for moment_ms, step in steps.items():
             self._take(step, self._stored_at(moment_ms))
             self._until_ms = moment_ms
-            self._recorder.store.remember(_READ_UNTIL, moment_ms)
-            self._recorder.store.remember(_TIMELINE, self._timeline)
+            self._recorder.state.remember(_READ_UNTIL, moment_ms)
+            self._recorder.state.remember(_TIMELINE, self._timeline)
             if step.scrapes:
-                self._recorder.flush()
-                await asyncio.sleep(0)  # lets the exporter answer during a fleet's history
+                await self._recorder.flush()
         return self._until_ms + self._interval_ms <= self._goal_ms
 
     def _take(self, step: Step, at: float) -> None:

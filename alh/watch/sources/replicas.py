@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from alh.errors import UsageError
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.server.access import Access
 from alh.server.clock import Clock
 from alh.server.discovery import server_version
@@ -22,7 +22,7 @@ from alh.server.transport import Transport
 # TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
 _ROUTES = ("/prometheus/metrics", "/metrics")
 _NO_METRICS = ("HTTP 404", "HTTP 501", "it has no metrics")  # the second is llama.cpp's
-_FLUSH_S = 1.0
+_FLUSH_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,7 @@ class Scraper:
             for index, replica in enumerate(replicas):
                 delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
                 tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
-            while True:
-                await asyncio.sleep(min(_FLUSH_S, self._interval_s))
-                self._recorder.flush()
+            await self._recorder.keep_recording(min(_FLUSH_S, self._interval_s))
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
         endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self._needs_metrics

@@ -1,7 +1,7 @@
 """Tells the detector whether a log or a Prometheus still gives anything: once for each change, across restarts."""
 
 from alh.model.records import EventKind
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 
 _KEY = "supply"
 
@@ -11,7 +11,7 @@ class Supply:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.state = recorder.store.recall(_KEY, EventKind) or EventKind.SOURCE_BACK
+        self.state = recorder.state.recall(_KEY, EventKind) or EventKind.SOURCE_BACK
 
     def quiet(self, message: str, at: float | None = None) -> None:
         if self.state is EventKind.SOURCE_BACK:
@@ -27,5 +27,5 @@ class Supply:
 
     def _change(self, state: EventKind, message: str, at: float | None) -> None:
         self.state = state
-        self._recorder.store.remember(_KEY, state)
+        self._recorder.state.remember(_KEY, state)
         self._recorder.note(message, at, state)

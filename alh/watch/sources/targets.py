@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from alh.model.records import Scrape
-from alh.run.watch_recorder import Recorder
+from alh.run.recorder import Recorder
 from alh.watch.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import RangeSeries, one_of
 
@@ -43,8 +43,8 @@ def replica_name(labels: Labels, replica_labels: Sequence[str]) -> str:
 class Targets:
     def __init__(self, options: PrometheusOptions, recorder: Recorder) -> None:
         self._options = options
-        self._store = recorder.store
-        self._known = recorder.store.recall(_KEY, _Known) or _Known()
+        self._state = recorder.state
+        self._known = recorder.state.recall(_KEY, _Known) or _Known()
 
     def query(self, engines: Iterable[RangeSeries], window: str) -> str | None:
         """Without `--match`, whose labels may be on the engines' own series alone."""
@@ -78,7 +78,7 @@ class Targets:
         for address, replicas in answering.items():
             self._see(address, None, at).replicas = replicas
         self._forget_departed(at)
-        self._store.remember(_KEY, known)
+        self._state.remember(_KEY, known)
 
         errors = dict(self._errors({a: up for a, up in listed.items() if a not in answering}, at))
         failed = sorted(errors.keys() - set().union(*answering.values()))  # another job may scrape it too

@@ -73,7 +73,7 @@ async def test_a_folder_whose_newest_row_lies_in_the_future_goes_on_judging(tmp_
     await verdict_of(tmp_path, log=log)
     async with recording(tmp_path, source="--log") as recorder:
         recorder.add(replace(traffic(1)[0], timestamp=time.time() + DAY_S))
-        recorder.flush()
+        await recorder.flush()
     append(log, *lines[1500:])
     assert (await verdict_of(tmp_path, log=log)).findings[0].signal == "acceptance_length"
 
@@ -82,7 +82,7 @@ async def test_a_host_whose_clock_was_put_back_goes_on_after_its_newest_record(t
     replica = Replica("a", time.time())
     async with recording(tmp_path) as recorder:
         recorder.add(replace(replica.scrape(time.time()), observed_at=time.time() + DAY_S))
-        recorder.flush()
+        await recorder.flush()
     query = "SELECT observed_at FROM scrapes ORDER BY rowid"
     async with serving([route("/metrics", replica)]) as url, watching(tmp_path, urls=(url,)) as watch:
         await watch.until(lambda: len(stored(tmp_path, query)) > 3)

@@ -27,8 +27,8 @@ async def follow(log, seconds):
         source = LogSource(log, recorder, clock, stall_s=60)
         for _ in range(21):
             while await source.read():
-                recorder.flush()
-            recorder.flush()
+                await recorder.flush()
+            await recorder.flush()
             clock.at += seconds / 20
     return supply(log.parent)
 

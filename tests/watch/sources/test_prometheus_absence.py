@@ -86,8 +86,8 @@ async def reading(url, folder, **options):
             clock.at += 60 * (minute - (api.minute or 0)) if after_s is None else after_s
             api.minute = minute
             while await source.read():
-                recorder.flush()
-            recorder.flush()
+                await recorder.flush()
+            await recorder.flush()
 
         yield read
 

@@ -1,16 +1,26 @@
-"""Watches a server while it is under load: its `/metrics`, and whether tokens are still coming."""
+"""Reads a server's `/metrics` while it is under load."""
 
 import asyncio
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NoReturn
 
 from alh.load.client import Client, Sink
-from alh.model.records import Event, EventKind, Pulse, Scrape
+from alh.model.records import Event, EventKind, Scrape
+from alh.run.recorder import Recorder
 from alh.server.endpoint import Endpoint
 from alh.server.metrics import read_metrics
 
-PULSE_S = 1.0
 _SCRAPE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Scrapes:
+    client: Client
+
+    async def run(self, sink: Recorder) -> NoReturn:
+        while True:
+            await asyncio.sleep(_SCRAPE_S)
+            await scrape(self.client, sink.add)
 
 
 async def scrape(client: Client, sink: Sink) -> None:
@@ -36,26 +46,3 @@ async def _scrape_worker(client: Client, worker: Endpoint, sink: Sink) -> list[S
         message = f"{worker.metrics_url} could not be read ({scrapes[0].error})."
         sink(Event(observed_at=client.clock.now(), kind=EventKind.NOTICE, message=message))
     return scrapes
-
-
-async def keep_scraping(client: Client, sink: Sink) -> NoReturn:
-    while True:
-        await asyncio.sleep(_SCRAPE_S)
-        await scrape(client, sink)
-
-
-async def keep_pulsing(
-    client: Client, sink: Sink, engine_memory: Callable[[], int | None] | None
-) -> NoReturn:
-    while True:
-        await asyncio.sleep(PULSE_S)
-        # Walking a process tree takes milliseconds, in which requests may fall due.
-        memory_bytes = await asyncio.to_thread(engine_memory) if engine_memory else None
-        pulse = Pulse(
-            observed_at=client.clock.now(),
-            in_flight=client.in_flight,
-            silent_s=client.silent_s,
-            silent_source=client.silent_source,
-            engine_memory_bytes=memory_bytes,
-        )
-        sink(pulse)
