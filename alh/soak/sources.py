@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import NoReturn
 
-from alh.launch.plugin import Plugin
+from alh.launch.plugin import PluginSetup
 from alh.launch.process import EngineProcess
 from alh.load.client import Client
 from alh.model.records import EventKind, Pulse
@@ -74,7 +74,7 @@ class _Pulses:
 @dataclass(frozen=True)
 class _Audit:
     client: Client
-    plugin: Plugin
+    plugin: PluginSetup
 
     async def run(self, sink: Recorder) -> NoReturn:
         while True:

@@ -37,7 +37,7 @@ def test_a_regression_exits_1_with_every_report(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet"])
 def test_an_export_gives_the_runs_verdict(tmp_path, suffix):
     warm_up = [replace(request, role=Role.WARMUP, accepted_tokens=0) for request in COLLAPSED[1:50]]
-    run = store(tmp_path, COLLAPSED + warm_up)
+    run = store(tmp_path, COLLAPSED + warm_up, workload={"watch": "--log"})
     export_log(run, tmp_path / f"all.{suffix}", all_roles=True)
     export_log(run, tmp_path / f"traffic.{suffix}")
     verdict, of_traffic = judge(run), judge(tmp_path / f"traffic.{suffix}")

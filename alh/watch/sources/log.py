@@ -12,19 +12,29 @@ from alh.server.clock import Clock
 from alh.watch.sources.bad_lines import BadLines
 from alh.watch.sources.log_clocks import LogClocks
 from alh.watch.sources.log_silence import LogSilence
+from alh.watch.sources.source import Pace
 
 _POSITION = "log position"
 
 
-def check_log(path: Path) -> None:
-    """The file itself may be missing: its writer may not have started, or may be rotating it."""
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot follow {path}: the folder {path.parent} does not exist")
-    if path.exists() and not path.is_file():
-        raise UsageError(f"cannot follow {path}: it is not a regular file")
-
-
 class LogSource:
+    def __init__(self, path: Path, pace: Pace) -> None:
+        """The file itself may be missing: its writer may not have started, or may be rotating it."""
+        if not path.parent.is_dir():
+            raise UsageError(f"cannot follow {path}: the folder {path.parent} does not exist")
+        if path.exists() and not path.is_file():
+            raise UsageError(f"cannot follow {path}: it is not a regular file")
+        self.subject = str(path)
+        self._path = path
+        self._pace = pace
+
+    async def run(self, sink: Recorder) -> None:
+        reader = LogReader(self._path, sink, self._pace.clock, self._pace.stall_s)
+        await self._pace.poll(reader.read, sink)
+        reader.finish()
+
+
+class LogReader:
     def __init__(self, path: Path, recorder: Recorder, clock: Clock, stall_s: float) -> None:
         self._path = path
         self._recorder = recorder

@@ -1,6 +1,7 @@
 """`--prometheus`: reads on from where it stopped, by Prometheus's own clock, and says when that gives nothing."""
 
 import math
+import os
 
 import msgspec
 from msgspec.structs import replace
@@ -8,10 +9,12 @@ from msgspec.structs import replace
 from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.run.recorder import Recorder
-from alh.server.clock import Clock
-from alh.watch.options import PrometheusOptions
-from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, TooLargeError
+from alh.server.access import Access
+from alh.server.endpoint import open_session
+from alh.watch.sources.options import PrometheusOptions
+from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, TooLargeError, prometheus_root
 from alh.watch.sources.prometheus_steps import Step, read_steps
+from alh.watch.sources.source import Pace
 from alh.watch.sources.supply import Supply
 from alh.watch.sources.targets import Targets
 
@@ -39,23 +42,31 @@ class _Timeline(msgspec.Struct):
 
 
 class PrometheusSource:
+    def __init__(self, options: PrometheusOptions, access: Access, pace: Pace) -> None:
+        self.subject = prometheus_root(options.url)
+        self._options = options
+        self._access = access
+        self._tls = access.tls()
+        self._pace = pace
+
+    async def run(self, sink: Recorder) -> None:
+        async with open_session(self._tls) as session:
+            api = PrometheusApi(session, self.subject, os.environ, self._access)
+            await self._pace.poll(PrometheusReader(self._options, api, sink, self._pace).read, sink)
+
+
+class PrometheusReader:
     def __init__(
-        self,
-        options: PrometheusOptions,
-        api: PrometheusApi,
-        recorder: Recorder,
-        clock: Clock,
-        interval_s: float,
-        stall_s: float,
+        self, options: PrometheusOptions, api: PrometheusApi, recorder: Recorder, pace: Pace
     ) -> None:
         self._options = options
         self._api = api
         self._recorder = recorder
-        self._clock = clock
-        self._stall_s = stall_s
+        self._clock = pace.clock
+        self._stall_s = pace.stall_s
         self._supply = Supply(recorder)
         self._targets = Targets(options, recorder)
-        self._interval_ms = self._step_ms = round(interval_s * 1000)
+        self._interval_ms = self._step_ms = round(pace.interval_s * 1000)
         self._steps_per_query = _STEPS_PER_QUERY
         self._until_ms = recorder.state.recall(_READ_UNTIL, int)
         self._timeline = recorder.state.recall(_TIMELINE, _Timeline) or _Timeline()

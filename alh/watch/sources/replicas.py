@@ -22,7 +22,6 @@ from alh.server.transport import Transport
 # TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
 _ROUTES = ("/prometheus/metrics", "/metrics")
 _NO_METRICS = ("HTTP 404", "HTTP 501", "it has no metrics")  # the second is llama.cpp's
-_FLUSH_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,10 @@ class Scraper:
         self.unread: set[str] = set()  # the replicas whose last scrape failed
 
     async def run(self, replicas: Sequence[Replica]) -> None:
-        self._recorder.go_live()
         async with asyncio.TaskGroup() as tasks:
             for index, replica in enumerate(replicas):
                 delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
                 tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
-            await self._recorder.keep_recording(min(_FLUSH_S, self._interval_s))
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
         endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self._needs_metrics

@@ -4,7 +4,7 @@ import pytest
 
 from alh.report.files import ReportFiles
 from alh.run.analyze import analyze
-from alh.watch.sources.log import LogSource
+from alh.watch.sources.log import LogReader
 from benchmarks.watch_replicas import DAY_S, recording
 from tests.store.sample_runs import START
 from tests.watch.sources.test_log import append
@@ -24,7 +24,7 @@ async def follow(log, seconds):
     """One process, which looks at the log twenty times. Returns all that has been said of it."""
     clock = SetClock()
     async with recording(log.parent) as recorder:
-        source = LogSource(log, recorder, clock, stall_s=60)
+        source = LogReader(log, recorder, clock, stall_s=60)
         for _ in range(21):
             while await source.read():
                 await recorder.flush()

@@ -10,9 +10,10 @@ import pytest
 from aiohttp import ClientSession
 
 from alh.server.access import Access
-from alh.watch.options import PrometheusOptions
-from alh.watch.sources.prometheus import PrometheusSource
+from alh.watch.sources.options import PrometheusOptions
+from alh.watch.sources.prometheus import PrometheusReader
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError
+from alh.watch.sources.source import Pace
 from benchmarks.watch_replicas import DAY_S, recording
 from tests.programs import program, prometheus
 from tests.watch.watching import SetClock, stored, supply
@@ -80,7 +81,9 @@ async def reading(url, folder, **options):
     clock = SetClock(START)
     async with ClientSession() as session, recording(folder) as recorder:
         api = SetApi(session, url, os.environ, Access())
-        source = PrometheusSource(PrometheusOptions(url=url, **options), api, recorder, clock, 15, 60)
+        source = PrometheusReader(
+            PrometheusOptions(url=url, **options), api, recorder, Pace(15, None, 60, clock)
+        )
 
         async def read(minute, after_s=None):
             clock.at += 60 * (minute - (api.minute or 0)) if after_s is None else after_s
