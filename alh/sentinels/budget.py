@@ -1,15 +1,17 @@
 """What sentinels and twins may cost: a share of the traffic in a soak, and so many tokens an hour in a watch."""
 
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
 
 from alh.load.client import computed_tokens
-from alh.model.records import RequestRecord, Role
+from alh.model.counters import restarted_between, rises
+from alh.model.records import RequestRecord, Role, Scrape
 from alh.sentinels.sentinel_set import SentinelSet
+from alh.server.metrics import read_counters
+from alh.server.transport import Transport
 
 EARLY_S = 1800.0
 # Of the traffic's computed tokens. A short run needs evidence quickly; the later share leaves room under 5%
@@ -102,47 +104,63 @@ class HourlySpending(msgspec.Struct):
         return _HOUR_S * round_tokens / (_ROUND_SHARE * tokens_per_hour)
 
 
-@dataclass
 class HourlyBudget:
     """For a replica whose traffic alh does not send: so many computed tokens in any hour."""
 
-    tokens_per_hour: int
-    spending: HourlySpending
-    cache_tokens: int  # 0 where the replica does not say
-    # What the replica has put in its cache, for all its clients. That pushes old twins out.
-    read_server_tokens: Callable[[], Awaitable[int | None]]
-    now: Callable[[], float]
-    complain: Callable[[str], None]
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        tokens_per_hour: int,
+        spending: HourlySpending,
+        cache_tokens: int,
+        replica: Transport,
+        complain: Callable[[str], None],
+    ) -> None:
+        """`cache_tokens` is 0 where the replica does not say."""
+        self.tokens_per_hour = tokens_per_hour
+        self._spending = spending
+        self._cache_tokens = cache_tokens
+        self._replica = replica
+        self._complain = complain
+        self._twins = TwinAllowance(cache_tokens)
+        self._counters: Scrape | None = None
         self._server_tokens = 0
-        self.forget_twins()
 
     def forget_twins(self) -> None:
-        self._twins = TwinAllowance(self.cache_tokens)
+        self._twins = TwinAllowance(self._cache_tokens)
 
     def allows(self, tokens: int) -> bool:
-        if self.spending.last_hour(self.now()) + tokens <= self.tokens_per_hour:
+        if self._spending.last_hour(self._replica.clock.now()) + tokens <= self.tokens_per_hour:
             return True
-        self.complain(f"some sentinels waited for the budget of {self.tokens_per_hour:,} tokens an hour")
+        self._complain(f"some sentinels waited for the budget of {self.tokens_per_hour:,} tokens an hour")
         return False
 
     async def claim_twin(self, sentinels: SentinelSet, tokens: int | None) -> bool:
         if not self.allows(sentinels.cold_tokens()):
             return False
-        if self.cache_tokens and (server_tokens := await self.read_server_tokens()) is not None:
-            if server_tokens < self._server_tokens:  # it restarted
-                self.forget_twins()
-            self._server_tokens = server_tokens
         # Its own size is left out, or a prefix that is large for the cache would never get a twin.
-        if not (is_allowed := self._twins.allows(0, self._server_tokens)):
-            self.complain("some fresh twins waited, since earlier ones still held 5% of the cache")
-        return is_allowed
+        if self._cache_tokens and not self._twins.allows(0, await self._read_server_tokens()):
+            self._complain("some fresh twins waited, since earlier ones still held 5% of the cache")
+            return False
+        return True
 
     def spend(self, answer: RequestRecord) -> None:
-        self.spending.add(tokens := computed_tokens(answer), self.now())
-        if answer.role is Role.TWIN and self.cache_tokens:
+        self._spending.add(tokens := computed_tokens(answer), self._replica.clock.now())
+        if answer.role is Role.TWIN and self._cache_tokens:
             self._twins.add(tokens, self._server_tokens)
+
+    async def _read_server_tokens(self) -> int:
+        """Those that the replica has put in its cache, for all its clients. They push old twins out."""
+        now = await read_counters(self._replica)
+        if None not in (now.prompt_tokens, now.cache_hit_tokens, now.output_tokens):
+            before, self._counters = self._counters or now, now
+            if restarted_between(before, now):
+                self.forget_twins()
+            else:
+                risen = Counter(rises(before, now))
+                self._server_tokens += int(
+                    risen["prompt_tokens"] - risen["cache_hit_tokens"] + risen["output_tokens"]
+                )
+        return self._server_tokens
 
 
 class TwinAllowance:

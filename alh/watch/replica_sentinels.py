@@ -8,7 +8,7 @@ import msgspec
 from alh.load.client import computed_tokens
 from alh.model.records import RequestRecord, Role
 from alh.model.verdict import Finding, Shape
-from alh.probes.context import ProbeContext, guess_tokens
+from alh.probes.context import guess_tokens
 from alh.run.fitting import Fit
 from alh.run.recorder import Recorder
 from alh.sentinels.budget import HourlyBudget, HourlySpending
@@ -71,14 +71,14 @@ class ReplicaSentinels:
         self._sets = {sentinels.name: sentinels for sentinels in sets}
         self._sink = sink
         self._round = sink.state.recall(_NEWEST_ROUND, int) or 0
-        self._context = ProbeContext(fit, client := fit.client(sink.add))
+        client = fit.client(sink.add)
         self._baselines = Baselines()
         for each in sets:  # a baseline's prompts are sent in turn, and none is left out
             for prompt in (each.prompts * BASELINE_READINGS)[: progress.baseline_answers.get(each.name, 0)]:
                 self._baselines.add(each.name, prompt.prompt_id, 0)
         cache_tokens = (fit.survey.cache_tokens or 0) * len(fit.survey.metrics.scrapes)
         self.budget = HourlyBudget(
-            tokens_per_hour, progress.budget, cache_tokens, self._computed, client.clock.now, self._complain
+            tokens_per_hour, progress.budget, cache_tokens, self.transport, self._complain
         )
         self._sender = SentinelSender(
             client,
@@ -119,7 +119,7 @@ class ReplicaSentinels:
                 self.save()
         await self._sink.flush()
         tokens = sum(computed_tokens(record) for records in readings.values() for record in records)
-        return self.progress.budget.pause_s(tokens, self.budget.tokens_per_hour, self.budget.now())
+        return self.progress.budget.pause_s(tokens, self.budget.tokens_per_hour, self.transport.clock.now())
 
     async def read(self, names: Sequence[str]) -> Readings:
         return await self._sender.read(names, self._next_round())
@@ -175,12 +175,6 @@ class ReplicaSentinels:
             self.budget.spend(record)
             self.progress.baseline_answers[name] = self._baselines.answers[name].total()
             self.save()
-
-    async def _computed(self) -> int | None:
-        if counters := await self._context.counters("prompt_tokens", "cache_hit_tokens", "output_tokens"):
-            prompted, hit, generated = counters
-            return int(prompted - hit + generated)
-        return None
 
     def _complain(self, topic: str, detail: str = "") -> None:
         if topic not in self._complaints:
