@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.prompt_changes import PromptChanges
 from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.prompt_changes import PromptChanges
 from alh.analysis.windows.history import History, Timeline
 from alh.analysis.windows.samples import MOMENTS
 from alh.analysis.windows.table import Ints, number, ratio, sum_by

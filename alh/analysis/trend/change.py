@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.load_effects import excusing_rise
 from alh.analysis.stats.least_squares import Changes, fit
 from alh.analysis.stats.measures import Measure
 from alh.analysis.stats.series import Series
+from alh.analysis.trend.load_effects import excusing_rise
 from alh.analysis.windows.history import Timeline
 from alh.durations import format_duration
 from alh.model.batch import Floats

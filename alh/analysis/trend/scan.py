@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from alh.analysis.load_effects import Peaks, at_peaks
-from alh.analysis.noise_models import NoiseModels
 from alh.analysis.stats.least_squares import Changes, fit
 from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.noise_models import NoiseModels
 from alh.analysis.stats.series import TypeSums
 from alh.analysis.trend.change import Change, examine
 from alh.analysis.trend.groups import Groups
+from alh.analysis.trend.load_effects import Peaks, at_peaks
 from alh.analysis.windows.history import Timeline
 from alh.model.batch import Bools, Floats
 from alh.model.records import ALL_TRAFFIC

@@ -5,17 +5,17 @@ It takes samples from any source: a tick of requests, or the differences between
 
 import numpy as np
 
-from alh.analysis.collapse import collapses
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.stats import alpha
 from alh.analysis.stats.measures import Measure
 from alh.analysis.stats.series import LEAST_OBSERVATIONS, Levels, TypeSums, only_collapses
+from alh.analysis.trend.collapse import collapses
+from alh.analysis.trend.findings import TrendFindings
 from alh.analysis.trend.groups import Groups
 from alh.analysis.trend.jump_screen import JumpScreen
 from alh.analysis.trend.recovery import Recovery
 from alh.analysis.trend.scan import Scan
 from alh.analysis.trend.schedule import ScanSchedule
-from alh.analysis.trend_findings import TrendFindings
 from alh.analysis.windows.history import History
 from alh.analysis.windows.samples import MOMENTS, SIZES, Sample
 from alh.analysis.windows.table import ratio

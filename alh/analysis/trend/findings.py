@@ -1,10 +1,10 @@
 """Puts what a trend finds into words, writes it in the journal, and says what its recovery must look like."""
 
-from alh.analysis.collapse import Collapse
 from alh.analysis.finding_log import FindingLog
-from alh.analysis.load_effects import Peaks
 from alh.analysis.stats.measures import Measure
 from alh.analysis.trend.change import Change
+from alh.analysis.trend.collapse import Collapse
+from alh.analysis.trend.load_effects import Peaks
 from alh.analysis.trend.recovery import Recovery
 from alh.analysis.trend.scan import Scan
 from alh.analysis.wording import some_of
