@@ -1,21 +1,25 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t alh .
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t alh .
+#   docker build -f deploy/Dockerfile -t alh-light --target light .    # without the embedded engine
 
-FROM python:3.11-slim AS build
+FROM python:3.11-slim AS build-light
 ENV PIP_NO_CACHE_DIR=1 PATH=/venv/bin:$PATH
 WORKDIR /src
 RUN python -m venv /venv
-# PyPI's torch brings gigabytes of CUDA libraries. Only the embedded engine uses torch, and on the CPU.
-COPY constraints.txt ./
-RUN pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch
-COPY pyproject.toml README.md ./
+COPY constraints.txt pyproject.toml README.md ./
 COPY alh alh
 COPY dashboards dashboards
+COPY deploy/light deploy/light
 COPY workloads workloads
+RUN pip install --constraint constraints.txt ./deploy/light
+
+FROM build-light AS build-full
+# PyPI's torch brings gigabytes of CUDA libraries. Only the embedded engine uses torch, and on the CPU.
+RUN pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch
 RUN pip install --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM python:3.11-slim AS base
 RUN useradd --uid 10001 --user-group alh && install --directory --owner alh --group alh /data
-COPY --from=build /venv /venv
 # With its home in /tmp, the root file system can be read-only.
 ENV PATH=/venv/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
 USER 10001:10001
@@ -23,3 +27,10 @@ WORKDIR /data
 EXPOSE 9464
 ENTRYPOINT ["alh"]
 CMD ["--help"]
+
+FROM base AS light
+COPY --from=build-light /venv /venv
+
+# The last stage is the default.
+FROM base AS full
+COPY --from=build-full /venv /venv

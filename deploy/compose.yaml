@@ -3,7 +3,6 @@
 name: alh
 
 x-alh: &alh
-  build: { context: .., dockerfile: deploy/Dockerfile }
   init: true
   read_only: true
   cap_drop: [ALL]
@@ -23,6 +22,7 @@ x-alh: &alh
 services:
   alh:
     <<: *alh
+    build: { context: .., dockerfile: deploy/Dockerfile, target: light }
     command:
       - watch
       - --url=${WATCH_URL:-http://host.docker.internal:8000}
@@ -34,6 +34,7 @@ services:
   # Something to look at without a server: a soak of the embedded engine with a real bug switched on.
   demo:
     <<: *alh
+    build: { context: .., dockerfile: deploy/Dockerfile, target: full }
     profiles: [demo]
     command: [soak, --fault=stale-lookahead, --duration=10m, --run-name=demo, "--listen=0.0.0.0:9464"]
 

@@ -11,6 +11,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import alh.canary.training  # noqa: F401 - it says what to install where torch is missing
+
+# isort: split
 import torch
 
 from alh.canary import MODEL_NAME, PAIR_NAMES

@@ -7,6 +7,7 @@ from typer.core import TyperCommand
 
 from alh.canary import PAIR_NAMES
 from alh.engine.options import Fault, Options, parse_faults, parse_retention
+from alh.errors import ENGINE_LIBRARIES, require_libraries
 
 
 class PlainHelp(TyperCommand):
@@ -74,6 +75,7 @@ def serve(
         device=device,
         faults=parse_faults(fault or []),
     )
+    require_libraries(ENGINE_LIBRARIES, "the embedded engine")
     from alh.engine.server import run_server
 
     run_server(options, host, port)

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from alh.errors import ENGINE_LIBRARIES, require_libraries
 from alh.launch.command import LOOPBACK, EngineCommand, free_port
 from alh.launch.target import Target
 from alh.workload.spec import EngineSettings
@@ -12,6 +13,7 @@ PYTHON_MODULE = (sys.executable, "-P", "-m")
 
 
 def embedded_command(target: Target, settings: EngineSettings) -> EngineCommand:
+    require_libraries(ENGINE_LIBRARIES, "without --url or --engine, alh launches its embedded engine. That")
     port = free_port()
     argv = [*PYTHON_MODULE, "alh", "serve", "--host", LOOPBACK, "--port", str(port)]
     argv += ["--draft-tokens", str(settings.draft_tokens)]

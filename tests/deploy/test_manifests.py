@@ -68,6 +68,7 @@ def test_compose_mounts_files_that_exist_and_publishes_only_on_loopback():
     for service in services.values():
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
         assert all(Path(v["source"]).exists() for v in service["volumes"] if v["type"] == "bind")
+    assert [services[name]["build"]["target"] for name in ("alh", "demo")] == ["light", "full"]
     assert_alh_takes(services["alh"]["command"])
     assert_alh_takes(services["demo"]["command"])
 
@@ -76,6 +77,7 @@ def test_the_image_is_built_from_all_that_the_wheel_needs():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
     needed = {"pyproject.toml", project["project"]["readme"], *wheel["packages"], *wheel["force-include"]}
+    needed.add("deploy/light")
     copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
     admitted = re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     assert needed <= set(" ".join(copies).split()) == set(admitted)
@@ -96,7 +98,7 @@ def test_prometheus_finds_both_pods_and_gets_the_shipped_rules():
         assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
         assert container["ports"] == [{"name": port["targetPort"], "containerPort": 9464}]
         assert "--listen=0.0.0.0:9464" in container["args"]
-        assert container["image"] == f"alh:{__version__}"
+        assert container["image"] == f"alh-light:{__version__}"
         assert pod["spec"]["securityContext"]["runAsNonRoot"]
     assert manifests["PrometheusRule"]["spec"] == RULES
     assert json.loads(manifests["ConfigMap"]["data"]["alh.json"]) == json.loads(dashboard_path().read_text())

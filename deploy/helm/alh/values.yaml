@@ -1,5 +1,5 @@
 image:
-  repository: alh # build deploy/Dockerfile, and push it to your own registry
+  repository: alh-light # build deploy/Dockerfile with --target light, and push it to your own registry
   tag: "" # default: the chart's appVersion
   pullPolicy: IfNotPresent
 imagePullSecrets: []
