@@ -2,20 +2,26 @@
 #   docker build -f deploy/Dockerfile -t alh .
 #   docker build -f deploy/Dockerfile -t alh-light --target light .    # without the embedded engine
 
-FROM python:3.11-slim AS build-light
+FROM python:3.11-slim AS venv
 ENV PIP_NO_CACHE_DIR=1 PATH=/venv/bin:$PATH
 WORKDIR /src
 RUN python -m venv /venv
-COPY constraints.txt pyproject.toml README.md ./
+COPY constraints.txt ./
+
+FROM venv AS source
+COPY pyproject.toml README.md ./
 COPY alh alh
 COPY dashboards dashboards
 COPY deploy/light deploy/light
 COPY workloads workloads
+
+FROM source AS build-light
 RUN pip install --constraint constraints.txt ./deploy/light
 
-FROM build-light AS build-full
+FROM venv AS build-full
 # PyPI's torch brings gigabytes of CUDA libraries. Only the embedded engine uses torch, and on the CPU.
 RUN pip install --constraint constraints.txt --no-deps --index-url https://download.pytorch.org/whl/cpu torch
+COPY --from=source /src /src
 RUN pip install --constraint constraints.txt .
 
 FROM python:3.11-slim AS base
