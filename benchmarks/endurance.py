@@ -1,4 +1,4 @@
-"""Healthy soaks of the embedded engine, which must all pass. docs/endurance.md has the results.
+"""Healthy soaks of the embedded engine, which must all pass. docs/measurements.md has the results.
 
 python -m benchmarks.endurance long --out DIR [--duration 60m] [--rate 5]     # needs prometheus on PATH
 python -m benchmarks.endurance short --out DIR --seeds 1 2 3

@@ -4,7 +4,7 @@
     python -m benchmarks.load timing
     python -m benchmarks.load memory
 
-alh runs as its users run it, with recording and detection on. docs/speed.md has the method.
+alh runs as its users run it, with recording and detection on. docs/measurements.md has the method.
 """
 
 import argparse
