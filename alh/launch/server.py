@@ -101,7 +101,7 @@ def _worker(metrics_url: str, endpoints: Sequence[Endpoint]) -> Endpoint:
 
 
 def _locate_metrics(transport: Transport, model: Model, given_url: str | None) -> None:
-    metrics_url = given_url or transport.endpoint.url + model.metrics_route
+    metrics_url = given_url or transport.endpoint.url + model.dialect.metrics_route
     transport.endpoint = replace(transport.endpoint, metrics_url=metrics_url)
 
 

@@ -14,7 +14,8 @@ from alh.load.endings import Endings
 from alh.load.placement import place_types
 from alh.load.prefills import Prefills
 from alh.model.records import Record, RequestRecord, Role
-from alh.server.completion import Completion, Counts
+from alh.server.completion import Completion
+from alh.server.dialects.dialect import Counts
 from alh.server.endpoint import Endpoint
 from alh.server.request import EncodedPrefixes, Request
 from alh.server.transport import Response, Transport

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from alh.model.counters import decoded_tokens, restarted_between, rises, summed
 from alh.model.records import Scrape
-from alh.server.completion import Completion, Counts
+from alh.server.completion import Completion
+from alh.server.dialects.dialect import Counts
 
 _WINDOW_REQUESTS = 40
 _TOLERANCE = 0.05  # of tokens per step

@@ -113,8 +113,8 @@ class CacheRot:
                         break
         if len(pairs) < _LEAST_PAIRS:
             raise CannotCheckError(
-                f"only {len(pairs)} questions gave counts of verify steps; check that the server drafts, and start "
-                "vLLM with --per-request-spec-decode-metrics summary"
+                f"only {len(pairs)} questions gave counts of verify steps; check that the server drafts, and "
+                + self.context.dialect.counts_advice
             )
         comparison = compare(pairs)
         if not self._is_damaged(comparison) and self._is_unclear(comparison):
@@ -132,7 +132,7 @@ class CacheRot:
     def _hit(self, record: RequestRecord) -> bool:
         if record.cached_tokens is None:
             raise self._cannot_compare(
-                "responses have no count of cached tokens; start vLLM with --enable-prompt-tokens-details"
+                f"responses have no count of cached tokens; {self.context.dialect.cached_tokens_advice}"
             )
         return record.cached_tokens > max(
             0, _HIT_SHARE * ((record.cacheable_tokens or 0) - self._slack_tokens)

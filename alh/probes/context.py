@@ -9,6 +9,7 @@ from alh.load.client import Client
 from alh.model.records import RequestRecord, Role, Scrape
 from alh.probes.result import CannotCheckError, CheckResult
 from alh.run.fitting import Fit
+from alh.server.dialects import Dialect
 from alh.server.metrics import read_counters
 from alh.workload.prompt import Prompt
 from alh.workload.prompt_files import own_text_tokens
@@ -44,6 +45,10 @@ class ProbeContext:
     @property
     def context_tokens(self) -> int:
         return self.fit.server.model.max_model_len or _USUAL_CONTEXT_TOKENS
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.fit.server.model.dialect
 
     async def try_send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
         return await self.client.send(

@@ -69,7 +69,7 @@ class Drafts:
         if counts.reach(USELESS_LENGTH, output_tokens):
             return CheckResult(status=Status.PASS, message=str(counts))
         is_busy = counted_tokens > (1 + _MOST_OTHER_TOKENS) * output_tokens
-        return _explain_no_gain(counts, records, is_busy)
+        return _explain_no_gain(self.context, counts, records, is_busy)
 
 
 def _best_counts(records: Sequence[RequestRecord], risen: Rises) -> _Counts:
@@ -86,11 +86,13 @@ def _best_counts(records: Sequence[RequestRecord], risen: Rises) -> _Counts:
     return own if is_others_gain else counted
 
 
-def _explain_no_gain(counts: _Counts, records: Sequence[RequestRecord], is_busy: bool) -> CheckResult:
+def _explain_no_gain(
+    context: ProbeContext, counts: _Counts, records: Sequence[RequestRecord], is_busy: bool
+) -> CheckResult:
     if counts.is_estimate:
         raise CannotCheckError(
             "the stream shows no gain from speculation, and the counters cannot confirm it; probe an idle replica "
-            "with its --metrics-url, or start vLLM with --per-request-spec-decode-metrics summary"
+            f"with its --metrics-url, or {context.dialect.counts_advice}"
         )
     if counts.steps >= _LEAST_STEPS and counts.length < USELESS_LENGTH:
         message = f"next to no draft token is accepted: {counts}"

@@ -59,7 +59,7 @@ class NewPrompts:
             lengths.append(record.prompt_tokens)
             if record.cached_tokens is None:
                 risen = rises(before, await self.context.counters()) if before else {}
-                hits.append(_hit_from_counters(risen, record.prompt_tokens))
+                hits.append(_hit_from_counters(risen, record.prompt_tokens, self.context))
             else:
                 hits.append(record.cached_tokens)
         return lengths[0], hits
@@ -74,12 +74,12 @@ class NewPrompts:
         raise CannotCheckError(f"a request failed ({record.error}); read the server's log")
 
 
-def _hit_from_counters(risen: Rises, prompt_tokens: int) -> int:
+def _hit_from_counters(risen: Rises, prompt_tokens: int, context: ProbeContext) -> int:
     """Older releases send null for a miss, so a cache that never hits looks like a flag that is off."""
     queried, hit = risen.get("cache_queried_tokens", 0), risen.get("cache_hit_tokens")
     if hit is not None and (queried == prompt_tokens or (queried > prompt_tokens and not hit)):
         return int(hit)
     raise CannotCheckError(
-        "responses have no count of cached tokens, and the counters cannot stand in for it; start vLLM with "
-        "--enable-prompt-tokens-details"
+        "responses have no count of cached tokens, and the counters cannot stand in for it; "
+        + context.dialect.cached_tokens_advice
     )

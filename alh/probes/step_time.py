@@ -73,8 +73,7 @@ class StepTime:
                 times.append((record.latency_s - record.ttft_s) / steps)
         if len(times) < len(prompts) / 2:
             raise CannotCheckError(
-                "too few responses say how many steps they took; start vLLM with "
-                "--per-request-spec-decode-metrics summary"
+                f"too few responses say how many steps they took; {self.context.dialect.counts_advice}"
             )
         return median(times)
 

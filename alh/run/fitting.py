@@ -9,7 +9,7 @@ from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
 from alh.load.endings import Endings
-from alh.server.known_bugs import known_bug_notes
+from alh.server.dialects.vllm_bugs import known_bug_notes
 from alh.server.survey import Survey, survey_replicas
 from alh.workload.conversations import crowding_notices, spacing_notices
 from alh.workload.generated import GeneratedPlan
@@ -116,8 +116,8 @@ def _blind_spots(server: Server, found: Survey) -> list[str]:
         notices.append("Prefix caching is switched off on this server, so no hit is expected.")
     elif not found.reports_cached_tokens:
         notices.append(
-            "A repeated prompt came back with no count of cached tokens. To have hit rates by type, start vLLM "
-            "with --enable-prompt-tokens-details."
+            "A repeated prompt came back with no count of cached tokens. To have hit rates by type, "
+            f"{server.model.dialect.cached_tokens_advice}."
         )
     # Of several workers, the monitor names each that cannot be read.
     if (problem := found.metrics.scrapes[0].error) and len(server.workers or server.replicas) == 1:

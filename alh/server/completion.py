@@ -1,11 +1,12 @@
 """Reads one streamed completion, from either API, into its text and counts."""
 
 import re
-from dataclasses import dataclass
 
 import msgspec
 
-from alh.server.chunks import MAX_COUNT, Choice, LlamaCppTimings, SglangCounts, StreamChunk, Usage
+from alh.server.chunks import Choice, StreamChunk, Usage
+from alh.server.dialects import DIALECTS
+from alh.server.dialects.dialect import ReportedCounts
 from alh.server.sse import EventSplitter, ReportedError, StreamError
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024
@@ -14,14 +15,6 @@ _CHUNKS_PER_TOKEN, _SPARE_CHUNKS = 16, 2**16
 _FAILED = ("abort", "error", "cancelled")
 _ERROR_TYPE = re.compile(r"[A-Z][A-Za-z]{0,40}(Error|Exception)|[a-z_]{1,40}_error")
 _decode_chunk = msgspec.json.Decoder(StreamChunk).decode
-
-
-@dataclass(frozen=True, slots=True)
-class Counts:
-    steps: int | None = None
-    accepted: int | None = None
-    histogram: tuple[int, ...] | None = None
-    estimated: bool = False
 
 
 def error_message(body: bytes) -> str:
@@ -48,18 +41,12 @@ def error_type(body: bytes) -> str | None:
     return None
 
 
-class Completion:
+class Completion(ReportedCounts):
     """Raises `StreamError` as soon as the stream cannot be a successful completion."""
 
     def __init__(self, max_tokens: int = 0) -> None:
         self.prompt_tokens: int | None = None
-        self.cached_tokens: int | None = None
         self.output_tokens: int | None = None
-        self.speculation: Counts | None = None  # the server's own counts
-        self.tokens_per_step: float | None = (
-            None  # TensorRT-LLM's average, which is 1 with no speculation too
-        )
-        self.has_timings = False  # llama.cpp's, which hold counts whenever there was a draft
         self.chunk_tokens: list[int] = []  # tokens in each chunk, where each chunk carries usage
         self.finish_reason: str | None = None
         self.has_stop_reason = False
@@ -103,15 +90,8 @@ class Completion:
         new_tokens = 0 if chunk.usage is None else self._add_usage(chunk.usage)
         if chunk.choices:
             self._add_choice(chunk.choices[0], new_tokens)
-        if chunk.metrics and (vllm := chunk.metrics.speculative_decoding):
-            self._add_counts(vllm.num_spec_steps, vllm.num_accepted_draft_tokens, vllm.acceptance_histogram)
-        if chunk.sglext and (details := chunk.sglext.spec_tokens_details):
-            own = details if isinstance(details, SglangCounts) else details[0]
-            self._add_counts(
-                own.spec_verify_ct, own.spec_num_correct_drafts, own.spec_correct_drafts_histogram
-            )
-        if chunk.timings:
-            self._add_timings(chunk.timings)
+        if self.finish_reason or not chunk.choices:  # counts are totals, so they come at the end
+            self._read_counts(data)
 
     def _add_usage(self, usage: Usage) -> int:
         if usage.prompt_tokens is not None:
@@ -137,20 +117,11 @@ class Completion:
             self.chunk_tokens.append(new_tokens)
         if text or new_tokens > 0 or (delta and delta.tool_calls):
             self._pieces.append(text)
-        if choice.avg_decoded_tokens_per_iter:
-            self.tokens_per_step = choice.avg_decoded_tokens_per_iter
-        if own := choice.speculative_decoding:
-            self._add_counts(own.num_spec_steps, own.total_accepted_draft_tokens, own.acceptance_histogram)
 
-    def _add_timings(self, timings: LlamaCppTimings) -> None:
-        self.has_timings = True
-        if self.cached_tokens is None and timings.cache_n is not None and 0 <= timings.cache_n <= MAX_COUNT:
-            self.cached_tokens = timings.cache_n
-        tokens, accepted = timings.predicted_n or 0, timings.draft_n_accepted
-        if timings.draft_n and accepted is not None and accepted < tokens <= MAX_COUNT:
-            # It counts no steps, but each token that was not an accepted draft took one.
-            self._add_counts(tokens - accepted, accepted, None)
-
-    def _add_counts(self, steps: int | None, accepted: int | None, histogram: tuple[int, ...] | None) -> None:
-        if steps is not None and accepted is not None:
-            self.speculation = Counts(steps, accepted, histogram or None)
+    def _read_counts(self, data: bytes) -> None:
+        try:
+            for dialect in DIALECTS:
+                if dialect.counts_marker and dialect.counts_marker in data:
+                    dialect.read_counts(data, self)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise StreamError(f"unreadable event: {error}") from None

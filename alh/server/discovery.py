@@ -7,6 +7,7 @@ import msgspec
 
 from alh.errors import NotReadyError, UsageError
 from alh.server.completion import error_message
+from alh.server.dialects import DIALECTS, Dialect, Vllm
 from alh.server.endpoint import UNAUTHORIZED, describe_failure, read_at_most
 from alh.server.transport import Transport
 
@@ -19,26 +20,21 @@ class Model(msgspec.Struct, frozen=True):
     id: str
     max_model_len: int | None = None
     owned_by: object = None  # engines put their own name here
-    meta: object = None
 
     @property
-    def metrics_route(self) -> str:
-        """TensorRT-LLM's /metrics is a queue of statistics, which a reader takes from everyone else."""
-        return "/prometheus/metrics" if self.owned_by == "tensorrt_llm" else "/metrics"
+    def dialect(self) -> Dialect:
+        return next((dialect for dialect in DIALECTS if dialect.owner == self.owned_by), Vllm())
 
     @property
     def has_known_engine(self) -> bool:
-        return self.owned_by in ("vllm", "sglang", "tensorrt_llm", "llamacpp")
-
-    def with_context(self) -> "Model":
-        """llama.cpp gives a slot's context under `meta`."""
-        tokens = self.meta.get("n_ctx") if isinstance(self.meta, dict) else None
-        is_given = isinstance(tokens, int) and tokens > 0 and not self.max_model_len
-        return msgspec.structs.replace(self, max_model_len=tokens) if is_given else self
+        return self.dialect.owner == self.owned_by
 
 
 class _Models(msgspec.Struct):
-    data: list[Model]
+    data: list[dict[str, Any]]
+
+    def __post_init__(self) -> None:
+        msgspec.convert(self.data, list[Model])  # so that a bad entry is an error of decoding
 
 
 class _Version(msgspec.Struct):
@@ -47,15 +43,16 @@ class _Version(msgspec.Struct):
 
 async def find_model(transport: Transport, name: str | None) -> Model:
     """The named model, or the server's first."""
-    models = (await _get(transport, "/v1/models", _Models)).data
-    for model in models:
-        if name in (None, model.id):
-            if model.owned_by == "llamacpp":
-                # It promises keep-alive and then hangs up after a stream, which the next request would race.
+    cards = (await _get(transport, "/v1/models", _Models)).data
+    for card in cards:
+        if name in (None, card["id"]):
+            contexts = (card.get("max_model_len"), *(dialect.context_tokens(card) for dialect in DIALECTS))
+            model = Model(card["id"], next(filter(None, contexts), None), card.get("owned_by"))
+            if not model.dialect.keeps_connections:
                 transport.stop_reusing_connections()
-            return model.with_context()
-    served = transport.endpoint.printable(", ".join(model.id for model in models))
-    if not models:
+            return model
+    served = transport.endpoint.printable(", ".join(card["id"] for card in cards))
+    if not cards:
         raise NotReadyError(f"{transport.endpoint.url} serves no model yet")
     raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; for --model it has {served}")
 

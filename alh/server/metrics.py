@@ -12,7 +12,7 @@ from alh.model.counters import summed
 from alh.model.records import Scrape
 from alh.server.clock import Clock
 from alh.server.endpoint import UNAUTHORIZED, Endpoint, describe_failure, read_at_most
-from alh.server.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
+from alh.server.samples import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
 from alh.server.transport import Transport
 
 MAX_BYTES = 32 * 1024 * 1024

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from alh.errors import UsageError
 from alh.server.completion import Completion
+from alh.server.dialects import DIALECTS
 from alh.server.discovery import refusal, server_version
 from alh.server.metrics import Reading, read_metrics
 from alh.server.request import Request
@@ -18,7 +19,6 @@ _SHORT_TASK, _SHORT_TASK_TOKENS = "Reply with the one word OK.", 256
 # Fields of vLLM's that OpenAI's API lacks, which a strict server refuses, and how to go without each.
 _NO_IGNORE_EOS: Mapping[str, object] = {"ignore_eos": None}
 _NO_CHUNK_USAGE: Mapping[str, object] = {"stream_options": {"include_usage": True}}
-_ASK_SGLANG: Mapping[str, object] = {"return_spec_tokens_details": True}
 
 
 @dataclass(frozen=True)
@@ -77,19 +77,21 @@ async def survey(
     trial = await complete(transport, request)
     metrics = await read_metrics(transport.session, transport.endpoint, transport.clock)
     overlooks_ignore_eos = False
-    if not (trial.speculation or trial.tokens_per_step or trial.has_timings or metrics.cache_config):
-        # Nothing has shown which engine this is, and SGLang gives counts only when it is asked.
-        asking = replace(request, fields={**_ASK_SGLANG, **body})
-        asked = await transport.send(asking, _COMPLETION_TIMEOUT_S)
-        if asked.error is None and asked.completion.speculation:
-            trial, body = asked.completion, asking.fields
+    if not (trial.counts_drafts or metrics.cache_config):
+        # Nothing has shown which engine this is, and some give counts only when they are asked.
+        for fields in filter(None, (dialect.counts_request for dialect in DIALECTS)):
+            asking = replace(request, fields={**fields, **body})
+            asked = await transport.send(asking, _COMPLETION_TIMEOUT_S)
+            if asked.error is None and asked.completion.speculation:
+                trial, body = asked.completion, asking.fields
+                break
         overlooks_ignore_eos = await _ends_by_itself(transport, model, api, body)
     return Survey(
         version=await server_version(transport),
         metrics=metrics,
         tokens_per_word=_tokens_per_word(once, twice, sample),
         speculating=_is_speculating(trial, metrics),
-        gives_exact_counts=bool(trial.speculation or trial.tokens_per_step or trial.has_timings),
+        gives_exact_counts=trial.counts_drafts,
         reports_cached_tokens=trial.cached_tokens is not None,
         overlooks_ignore_eos=overlooks_ignore_eos,
         body=body,

@@ -112,7 +112,7 @@ class FleetSentinels:
         transport.withhold_messages()  # it serves other people's prompts
         server = Server(transport, await find_model(transport, options.model))
         for endpoint in replica.endpoints:
-            if endpoint.metrics_url == endpoint.url + server.model.metrics_route:
+            if endpoint.metrics_url == endpoint.url + server.model.dialect.metrics_route:
                 transport.endpoint = endpoint
         fit = await fit_workload(server, self._spec, options.seed)
         digest = f"{fit.plan.prompts_digest} {fit.plan.spec.sentinels.hot_prompts}"

@@ -11,12 +11,11 @@ from alh.model.records import Event, EventKind, RequestRecord
 from alh.model.verdict import Finding
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
+from alh.server.dialects import Dialect
 from alh.server.endpoint import describe_failure, read_at_most
 from alh.server.transport import Transport
 from alh.watch.replica_sentinels import ReplicaSentinels
 
-# A server with any request running refuses a plain reset. This one puts them back in the queue first.
-_ROUTE = "/reset_prefix_cache?reset_running_requests=true"
 _ATTEMPTS = 5
 _RETRY_S = 1.0
 _TIMEOUT_S = 60
@@ -53,7 +52,7 @@ class Healer:
         sender.progress.reset_at = now()
         sender.save()
         await recorder.flush()  # the cooldown holds even if alh dies next
-        if problem := await reset_cache(sender.transport):
+        if problem := await reset_cache(sender.transport, sender.dialect):
             recorder.note(f"{sender.name}: its prefix cache could not be reset ({problem}).", now())
             return
         message = f"{sender.name}: alh reset its prefix cache."
@@ -89,21 +88,21 @@ def _outcome(finding: Finding, length: float | None, recovered: bool) -> str:
     )
 
 
-async def reset_cache(transport: Transport) -> str | None:
+async def reset_cache(transport: Transport, dialect: Dialect) -> str | None:
     """Returns what went wrong."""
     endpoint = transport.endpoint
     for attempt in range(_ATTEMPTS):
         await asyncio.sleep(_RETRY_S if attempt else 0)
         try:
             async with transport.session.post(
-                endpoint.url + _ROUTE,
+                endpoint.url + dialect.reset_route,
                 headers=endpoint.headers_for(endpoint.url),
                 timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S),
                 allow_redirects=False,
             ) as response:
                 body = await read_at_most(response, _ANSWER_BYTES)
             if response.status == 404:
-                return "HTTP 404; vLLM has that route only with VLLM_SERVER_DEV_MODE=1"
+                return f"HTTP 404; {dialect.reset_advice}"
             if response.status != 200:
                 return f"HTTP {response.status}"
             # Older releases answer with nothing, whatever happened.

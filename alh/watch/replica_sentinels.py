@@ -68,6 +68,7 @@ class ReplicaSentinels:
         self.name = name
         self.progress = progress
         self.transport = fit.server.transport
+        self.dialect = fit.server.model.dialect
         self._sets = {sentinels.name: sentinels for sentinels in sets}
         self._sink = sink
         self._round = sink.state.recall(_NEWEST_ROUND, int) or 0

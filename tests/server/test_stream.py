@@ -8,7 +8,8 @@ from random import Random
 import pytest
 
 from alh.load.counts import ChunkEstimator
-from alh.server.completion import Completion, Counts, error_message
+from alh.server.completion import Completion, error_message
+from alh.server.dialects.dialect import Counts
 from alh.server.sse import MAX_EVENT_BYTES, StreamError
 from tests.fake_server import event
 

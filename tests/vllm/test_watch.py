@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from alh.server.clock import Clock
+from alh.server.dialects import Vllm
 from alh.server.discovery import find_model
 from alh.server.endpoint import Endpoint, open_session
 from alh.server.survey import complete, trial_request
@@ -73,5 +74,5 @@ async def test_heals_reset_empties_the_cache_of_a_busy_server(vllm_url):
         body = {"prompt": "busy", "max_tokens": 2000, "ignore_eos": True, "stream": True}
         async with session.post(f"{vllm_url}/v1/completions", json=body) as running:
             await running.content.readline()
-            assert await reset_cache(transport) is None
+            assert await reset_cache(transport, Vllm()) is None
         assert not (await complete(transport, request)).cached_tokens

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from alh.model.records import Scrape
-from alh.server.metric_names import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
+from alh.server.samples import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
 from alh.watch.sources.options import PrometheusOptions
 from alh.watch.sources.pod_memory import PodMemory, memory_queries
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, RangeSeries, one_of

@@ -13,14 +13,15 @@ from alh.errors import UsageError
 from alh.run.recorder import Recorder
 from alh.server.access import Access
 from alh.server.clock import Clock
+from alh.server.dialects import DIALECTS
+from alh.server.dialects.vllm_bugs import known_bug_notes
 from alh.server.discovery import server_version
 from alh.server.endpoint import Endpoint, checked_url
-from alh.server.known_bugs import known_bug_notes
 from alh.server.metrics import Reading, read_metrics
 from alh.server.transport import Transport
 
-# TensorRT-LLM's comes first: its /metrics is a queue of statistics, which a reader takes from everyone else.
-_ROUTES = ("/prometheus/metrics", "/metrics")
+# /metrics comes last, since an engine that has another route may use that one for something else.
+_ROUTES = (*sorted({dialect.metrics_route for dialect in DIALECTS} - {"/metrics"}), "/metrics")
 _NO_METRICS = ("HTTP 404", "HTTP 501", "it has no metrics")  # the second is llama.cpp's
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from alh.server.known_bugs import known_bug_notes
+from alh.server.dialects.vllm_bugs import known_bug_notes
 
 CACHING = {"enable_prefix_caching": "True"}
 

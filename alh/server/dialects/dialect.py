@@ -1,0 +1,63 @@
+"""The shape of a dialect. The defaults are vLLM's habits, which most servers copy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    steps: int | None = None
+    accepted: int | None = None
+    histogram: tuple[int, ...] | None = None
+    estimated: bool = False
+
+
+class ReportedCounts:
+    """What an engine says of one request, beyond OpenAI's API."""
+
+    cached_tokens: int | None = None
+    speculation: Counts | None = None
+    tokens_per_step: float | None = None  # an average, which is 1 with no speculation too
+    counts_drafts: bool = False  # it has shown that it would give counts, even if it had none to give
+
+    def add_counts(self, steps: int | None, accepted: int | None, histogram: tuple[int, ...] | None) -> None:
+        if steps is not None and accepted is not None:
+            self.speculation, self.counts_drafts = Counts(steps, accepted, histogram or None), True
+
+
+class Dialect:
+    owner = ""  # `owned_by` in /v1/models, by which it is recognised
+    keeps_connections = True
+
+    metrics_route = "/metrics"
+    metric_prefix = ""
+    # From a field of `Scrape` to its names, the newest first: some releases export an old and a new one together.
+    # A name that starts with "=" is worked out by `tally` or `derive`. A missing metric stays unknown.
+    metrics: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    rank_label = "engine"  # tells its data-parallel engines apart
+    always_exports_drafts = True  # so counters at zero do not show that it is set to speculate
+
+    counts_request: ClassVar[Mapping[str, object]] = {}  # fields without which it gives no counts
+    counts_marker: bytes | None = None  # only an event that holds this is worth `read_counts`
+
+    # A server with any request running refuses a plain reset. This one puts them back in the queue first.
+    reset_route = "/reset_prefix_cache?reset_running_requests=true"
+    reset_advice = "vLLM has that route only with VLLM_SERVER_DEV_MODE=1"
+    cached_tokens_advice = "start vLLM with --enable-prompt-tokens-details"
+    counts_advice = "start vLLM with --per-request-spec-decode-metrics summary"
+
+    def context_tokens(self, card: Mapping[str, Any]) -> int | None:
+        """From a model's entry in /v1/models, where that has no `max_model_len`."""
+        return None
+
+    def tally(self, metric: str, labels: Mapping[str, str], value: float) -> Mapping[str, float]:
+        """What one sample adds to the names that depend on a label."""
+        return {}
+
+    def derive(self, totals: Mapping[str, float]) -> Mapping[str, float]:
+        """The names that are worked out from one engine's totals."""
+        return {}
+
+    def read_counts(self, event: bytes, reported: ReportedCounts) -> None:
+        """Reads the JSON of a chunk at a stream's end. It may raise `msgspec.DecodeError`."""
