@@ -17,8 +17,7 @@ from alh.model.records import RunInfo, Scrape
 from alh.report.live import LiveDisplay
 from alh.run.outlets import Outlets
 from alh.run.recorder import Recorder
-from alh.store.rollup import Limits
-from alh.store.watch_store import WatchStore
+from alh.store.rollup import Limits, WatchStore
 
 DAY_S = 86_400
 PAGE = Path(__file__).parents[1] / "tests/server/captures/0.32.0-metrics.txt"

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from typing import NoReturn
 
 from alh.alerts.alert import Alert, Subject
+from alh.alerts.bodies import headline
 from alh.alerts.notifier import Notifier, is_set_within
 from alh.alerts.receiver import Receiver
-from alh.alerts.wording import headline
-from alh.report.next_steps import next_step
+from alh.report.wording import next_step
 
 ALERT_NAME = "AlhRegression"
 _RESEND_S = 60.0

@@ -2,13 +2,12 @@
 
 import html
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from alh.alerts.alert import Alert
-from alh.alerts.restarts import Restart
-from alh.alerts.wording import headline
-from alh.report.next_steps import next_step
+from alh.alerts.alert import Alert, RestartMark
+from alh.analysis.wording import some_of
+from alh.report.wording import next_step, signal_name
 
 _FINDINGS_SHOWN = 10
 _SLACK_SECTION_CHARACTERS = 3000
@@ -50,7 +49,7 @@ def alert_annotation(run: str, alerts: Sequence[Alert]) -> Annotation:
     return _annotation(run, kind, _moment(alerts), [headline(run, alerts), *_details(alerts)])
 
 
-def restart_annotation(run: str, restart: Restart) -> Annotation:
+def restart_annotation(run: str, restart: RestartMark) -> Annotation:
     return _annotation(run, "restart", restart.at, [restart.text])
 
 
@@ -74,3 +73,16 @@ def _details(alerts: Sequence[Alert]) -> list[str]:
     more = [f"And {len(alerts) - len(shown)} more."] if len(alerts) > len(shown) else []
     messages = [finding.message for finding in shown if finding.message]
     return [*messages, *more, *dict.fromkeys(map(next_step, shown))]
+
+
+def headline(run: str, alerts: Sequence[Alert]) -> str:
+    subjects = [alert.subject for alert in alerts]
+    signals = _some(signal_name(alert.finding.signal) for alert in alerts)
+    types = _some(subject.prompt_type for subject in subjects)
+    sources = _some(subject.source for subject in subjects)
+    what = f"regression in {signals}" if alerts[0].is_open else f"{signals} recovered"
+    return f"{run}: {what}" + (f" on {types}" if types else "") + (f" at {sources}" if sources else "")
+
+
+def _some(names: Iterable[str]) -> str:
+    return some_of(sorted(set(names) - {""}))

@@ -12,8 +12,8 @@ from grafana_client.client import GrafanaException
 
 from alh import __version__
 from alh.alerts.bodies import Annotation
-from alh.alerts.failure import TIMEOUT_S, Failure
 from alh.alerts.options import GRAFANA_TOKEN_VARIABLE, GrafanaAccess
+from alh.alerts.receiver import TIMEOUT_S, Failure
 from alh.errors import UsageError
 from alh.files.shipped import shipped_folder
 

@@ -9,11 +9,9 @@ import aiohttp
 
 from alh.alerts import bodies
 from alh.alerts.alertmanager import AlertmanagerNotifier, alerts_url
-from alh.alerts.batching_notifier import BatchingNotifier
-from alh.alerts.notifier import Notifier
+from alh.alerts.notifier import BatchingNotifier, Notifier
 from alh.alerts.options import OutletOptions
-from alh.alerts.post import open_session, post_json
-from alh.alerts.receiver import Receiver
+from alh.alerts.receiver import Receiver, open_session, post_json
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ import typer
 
 from alh.cli.option_groups import JsonFlag, takes
 from alh.cli.output import exit_code, print_json
-from alh.cli.soak_options import read_soak_options
+from alh.cli.shared_options import read_soak_options
 from alh.soak.options import SoakOptions
 
 
@@ -20,8 +20,8 @@ def ablate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the same soak with one thing changed at a time, to see what a drift depends on."""
+    from alh.experiments.ablate.result import print_ablation
     from alh.experiments.ablate.run import ablate
-    from alh.experiments.ablate.table import print_ablation
     from alh.report.live import LiveDisplay
 
     ablation = ablate(options, arms, LiveDisplay())

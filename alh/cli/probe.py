@@ -8,7 +8,7 @@ from typer import Option
 
 from alh.cli.option_groups import JsonFlag, takes
 from alh.cli.output import exit_code, print_json
-from alh.cli.server_options import read_access
+from alh.cli.shared_options import read_access
 from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.probes.result import SAFE_IN_PRODUCTION, CheckName
@@ -41,8 +41,8 @@ def probe(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a running server with a few short experiments, and no baseline."""
+    from alh.probes.conclusion import print_checks
     from alh.probes.run import ProbeOptions, probe
-    from alh.probes.table import print_checks
     from alh.report.live import LiveDisplay
 
     if len(urls) > 1:

@@ -8,7 +8,7 @@ import typer
 
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import finish
-from alh.cli.soak_options import read_soak_options
+from alh.cli.shared_options import read_soak_options
 from alh.errors import UsageError
 from alh.soak.options import SoakOptions, parse_shard
 

@@ -6,15 +6,13 @@ from typing import Annotated
 
 from alh.alerts.options import OutletOptions
 from alh.cli.option_groups import JsonFlag, option, takes
-from alh.cli.outlet_options import read_outlet_options
 from alh.cli.output import finish
-from alh.cli.server_options import read_access
+from alh.cli.shared_options import read_access, read_outlet_options
 from alh.durations import parse_duration
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.watch.options import WatchOptions
-from alh.watch.sources.options import PrometheusOptions, SentinelOptions
+from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
 
 _SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sentinels", "Result"
 

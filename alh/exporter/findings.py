@@ -1,19 +1,21 @@
-"""What alh concludes: the verdict, its coverage, and a series for each finding."""
+"""What alh concludes: the verdict, its coverage with the first gaps, and a series for each finding."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from prometheus_client.core import Metric
 
-from alh.alerts.alert import Alert, Subject
-from alh.analysis.coverage import fold
-from alh.exporter.coverage import coverage_families
+from alh.alerts.alert import Alert, Subject, label_value
+from alh.analysis.coverage import fold, gaps
 from alh.exporter.families import family, single
-from alh.model.verdict import Coverage, Outcome, SentinelLevels, Verdict
+from alh.model.verdict import Coverage, CoverageState, Outcome, SentinelLevels, Signal, Verdict
+from alh.report.coverage import worst_smallest_change
 
 MAX_FINDINGS = 500
 _RESOLVED_KEPT_S = 3600.0
+MAX_GAPS_PER_SIGNAL = 20
 
 
 class FindingMetrics:
@@ -65,3 +67,39 @@ class FindingMetrics:
             "1 if fresh twins are well while the aged cache is not, and 0 if they fell too.",
             lambda a: a.finding.cache_damaged,
         )
+
+
+def coverage_families(coverage: Sequence[Coverage]) -> list[Metric]:
+    """An entry's `detail` is no label: its figures move, and each new text would be a new series."""
+    counts = Counter((entry.signal, entry.state) for entry in coverage)
+    signals = dict.fromkeys(signal for signal, _ in counts)
+    checked = [entry for entry in coverage if entry.state is CoverageState.CHECKED]
+    return [
+        family(
+            "alh_coverage",
+            "How many hot types, replicas or whole runs have the signal in this state.",
+            ["signal", "state"],
+            (([s.value, state.value], counts[s, state]) for s in signals for state in CoverageState),
+        ),
+        family(
+            "alh_coverage_gap",
+            "1 for what is unchecked and forbids a pass.",
+            ["signal", "prompt_type", "source"],
+            ((labels, 1) for signal in signals for labels in _first_gaps(coverage, signal)),
+        ),
+        family(
+            "alh_coverage_smallest_change_ratio",
+            "The change that would have been caught wherever the signal was checked.",
+            ["signal"],
+            (([s.value], worst_smallest_change([e for e in checked if e.signal is s])) for s in signals),
+        ),
+    ]
+
+
+def _first_gaps(coverage: Sequence[Coverage], signal: Signal) -> list[tuple[str, str, str]]:
+    labels = dict.fromkeys(
+        (signal.value, label_value(entry.prompt_type), label_value(entry.source))
+        for entry in gaps(coverage)
+        if entry.signal is signal
+    )
+    return list(islice(labels, MAX_GAPS_PER_SIGNAL))

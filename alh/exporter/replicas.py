@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from prometheus_client.core import Metric
 
-from alh.alerts.labels import label_value
+from alh.alerts.alert import label_value
 from alh.exporter.families import family
 from alh.model.counters import MAX_ENGINES
 from alh.model.records import Scrape

@@ -9,7 +9,7 @@ from typing import NoReturn
 from prometheus_client.core import Metric
 
 from alh import __version__
-from alh.alerts.labels import label_value
+from alh.alerts.alert import label_value
 from alh.alerts.receiver import Receiver
 from alh.exporter.families import family, single
 from alh.model.batch import Batch

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from alh.alerts.labels import label_value, with_checksum
+from alh.alerts.alert import label_value, with_checksum
 from alh.model.batch import Objects
 
 _Value = TypeVar("_Value")

@@ -1,13 +1,18 @@
 """What to run for an engine and where it will answer, with a form of it that is safe to store."""
 
+import os
 import re
 import socket
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from alh.errors import ENGINE_LIBRARIES, require_libraries
+from alh.launch.target import Target
 from alh.server.endpoint import Endpoint
 from alh.server.redaction import redact
+from alh.workload.spec import EngineSettings
 
 LOOPBACK = "127.0.0.1"
 DEFAULT_READY_TIMEOUT_S = 1800.0  # a large model can take this long to download and compile
@@ -15,6 +20,8 @@ DEFAULT_READY_TIMEOUT_S = 1800.0  # a large model can take this long to download
 _SECRET_NAME = re.compile(r"(api[-_]?key|secret([-_]\w+)*|password|(^|[-_])token)$", re.IGNORECASE)
 _JSON_SETTING = re.compile(r'"([\w.-]+)"\s*:\s*"([^"]+)"')
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
+# Without -P, a file in the user's folder could stand in for a module.
+PYTHON_MODULE = (sys.executable, "-P", "-m")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,3 +73,24 @@ def free_port() -> int:
     with socket.socket() as listener:
         listener.bind((LOOPBACK, 0))
         return int(listener.getsockname()[1])
+
+
+def embedded_command(target: Target, settings: EngineSettings) -> EngineCommand:
+    """The command for alh's own engine."""
+    require_libraries(ENGINE_LIBRARIES, "without --url or --engine, alh launches its embedded engine. That")
+    port = free_port()
+    argv = [*PYTHON_MODULE, "alh", "serve", "--host", LOOPBACK, "--port", str(port)]
+    argv += ["--draft-tokens", str(settings.draft_tokens)]
+    if target.model:
+        argv += ["--model", target.model]
+    if target.device:
+        argv += ["--device", target.device]
+    if settings.max_sequences:
+        argv += ["--max-num-seqs", str(settings.max_sequences)]
+    if settings.kv_blocks:
+        argv += ["--kv-blocks", str(settings.kv_blocks)]
+    for fault in target.faults:
+        argv += ["--fault", fault]
+    return EngineCommand(
+        argv=(*argv, *target.engine_args), environment=os.environ, url=f"http://{LOOPBACK}:{port}"
+    )

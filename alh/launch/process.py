@@ -9,8 +9,7 @@ from typing import Self
 
 import psutil
 
-from alh.launch.command import EngineCommand
-from alh.launch.embedded import PYTHON_MODULE
+from alh.launch.command import PYTHON_MODULE, EngineCommand
 
 _TAIL_LINES = 25
 _TAIL_BYTES = 16 * 1024

@@ -11,9 +11,8 @@ from typing import Any
 
 from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endings import Endings
-from alh.load.placement import place_types
-from alh.load.prefills import Prefills
-from alh.model.records import Record, RequestRecord, Role
+from alh.model.counters import LastScrapes, restarted_between, rises
+from alh.model.records import Record, RequestRecord, Role, Scrape
 from alh.server.completion import Completion
 from alh.server.dialects.dialect import Counts
 from alh.server.endpoint import Endpoint
@@ -22,6 +21,7 @@ from alh.server.transport import Response, Transport
 from alh.workload.prompt import Prompt
 
 Sink = Callable[[Record], None]
+Placement = Mapping[str, tuple[int, ...]]  # from a type's name to its replicas; the first takes its sentinels
 
 
 class Client:
@@ -219,3 +219,39 @@ def computed_tokens(record: RequestRecord) -> int:
     """What the request cost the server. Where hits are not reported, the cache is taken to have worked."""
     cached = record.cacheable_tokens if record.cached_tokens is None else record.cached_tokens
     return (record.prompt_tokens or 0) - (cached or 0) + (record.output_tokens or 0)
+
+
+class Prefills:
+    """A long prefill gives no token, and vLLM counts its prompt only at the end. It shows as KV usage that rises."""
+
+    def __init__(self) -> None:
+        self.seen_at = -math.inf  # when one last made progress
+        self._last = LastScrapes()
+
+    def add(self, scrape: Scrape) -> None:
+        if scrape.kv_cache_usage is None:
+            return
+        last = self._last.swap(scrape)
+        # With tokens counted, the rise is other clients' work, which says nothing of alh's requests.
+        is_other_work = rises(last, scrape).get("output_tokens") or restarted_between(last, scrape)
+        if scrape.kv_cache_usage > (last.kv_cache_usage or 0) and not is_other_work:
+            self.seen_at = scrape.observed_at
+
+
+def place_types(shares: Mapping[str, float], replicas: int) -> Placement:
+    """Which replica takes which prompt type. Each has a cache of its own, so a type stays where it is cached.
+
+    Heaviest first, each to the replica with the least so far (Graham's rule).
+
+    A type has several replicas only when there are too few types for every replica to get load.
+    """
+    loads = [0.0] * replicas
+    placement: dict[str, tuple[int, ...]] = {}
+    for name in sorted(shares, key=shares.__getitem__, reverse=True):
+        lightest = loads.index(min(loads))
+        placement[name] = (lightest,)
+        loads[lightest] += shares[name]
+    for idle in (replica for replica, load in enumerate(loads) if not load):
+        busiest = max(placement, key=lambda name: shares[name] / len(placement[name]))
+        placement[busiest] += (idle,)
+    return placement

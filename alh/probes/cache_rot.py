@@ -1,10 +1,12 @@
 """`cache-rot`: the same greedy prompts on the server's aged cache and under a fresh `cache_salt`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from msgspec.structs import replace
+from scipy.stats import permutation_test
 
 from alh.analysis.coverage import checked, not_applicable, unchecked
 from alh.analysis.stats.measures import USELESS_LENGTH
@@ -12,11 +14,12 @@ from alh.load.client import new_salt
 from alh.model.records import RequestRecord
 from alh.model.verdict import Coverage, Finding, Signal
 from alh.probes.context import ProbeContext, guess_tokens
-from alh.probes.paired import Comparison, compare
 from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, fault
 from alh.workload.prompt import Prompt
 from alh.workload.spec import is_canary
 
+_RESAMPLES = 50_000
+_STANDARD_ERRORS = 2.5
 _MOST_QUESTIONS = 96
 _PAIRS_PER_LOOK = 16
 _LEAST_PAIRS = 8
@@ -26,6 +29,44 @@ _HIT_SHARE = 0.9  # of the prefix, after the two blocks that rounding and EAGLE 
 _COLD_PAIRS = 3
 
 _Pair = tuple[RequestRecord, RequestRecord]  # aged, fresh
+
+
+@dataclass(frozen=True)
+class AgedAndFresh:
+    """Whether an aged cache accepts less than a fresh one, from the same prompts on both."""
+
+    aged: float
+    fresh: float
+    p_value: float
+    loss_at_most: float  # an upper confidence bound
+
+    @property
+    def loss(self) -> float:
+        return 1 - self.aged / self.fresh
+
+
+def compare(pairs: Sequence[tuple[RequestRecord, RequestRecord]]) -> AgedAndFresh:
+    """Each pair is (aged, fresh).
+
+    Fisher's sign-flip test, on the residuals of the ratio estimator (Cochran, Sampling Techniques, 6.3). It
+    needs no model of the server's noise: on a healthy one, either side of a pair is as likely to be the lower.
+    """
+    steps = np.array([[record.spec_steps for record in pair] for pair in pairs], dtype=float)
+    accepted = np.array([[record.accepted_tokens for record in pair] for pair in pairs], dtype=float)
+    aged, fresh = 1 + accepted.sum(axis=0) / steps.sum(axis=0)
+    residuals = accepted - steps * accepted.sum() / steps.sum()
+    gaps = residuals[:, 1] - residuals[:, 0]
+    standard_error = gaps.std(ddof=1) * np.sqrt(len(gaps)) / steps.sum(axis=0).mean() / fresh
+    moved = gaps[gaps != 0]
+    p_value = 1.0
+    if len(moved) > 1:
+        p_value = permutation_test(
+            (moved,), np.sum, permutation_type="samples", alternative="greater", n_resamples=_RESAMPLES, rng=0
+        ).pvalue
+    # A loss that no pair happened to show could still cost a step in three of them: the rule of three.
+    unseen = 3 / steps[:, 1].sum()
+    bound = max(0.0, 1 - aged / fresh) + max(_STANDARD_ERRORS * standard_error, unseen)
+    return AgedAndFresh(float(aged), float(fresh), float(p_value), float(bound))
 
 
 @dataclass(frozen=True)
@@ -64,7 +105,7 @@ class CacheRot:
             raise NotApplicableError(
                 "it needs prompts that the server has been serving; name them with --workload"
             )
-        compared: dict[str, Comparison] = {}
+        compared: dict[str, AgedAndFresh] = {}
         left_out: dict[str, CannotCheckError] = {}
         cold_pairs: list[_Pair] = []
         for prompts in self._questions:
@@ -89,7 +130,7 @@ class CacheRot:
         coverage = _coverage(compared, left_out)
         return CheckResult(status=status, message=message, findings=findings, coverage=coverage)
 
-    async def _compare(self, prompts: list[Prompt], cold_pairs: list[_Pair]) -> Comparison:
+    async def _compare(self, prompts: list[Prompt], cold_pairs: list[_Pair]) -> AgedAndFresh:
         """Stops as soon as the answer is clear."""
         salt = new_salt()
         pairs: list[_Pair] = []
@@ -142,12 +183,12 @@ class CacheRot:
     def _least_loss(self) -> float:
         return self.context.fit.plan.spec.policy.minimum_effect.acceptance_length
 
-    def _is_damaged(self, comparison: Comparison) -> bool:
+    def _is_damaged(self, comparison: AgedAndFresh) -> bool:
         tests = len(self._questions) * _MOST_QUESTIONS // _PAIRS_PER_LOOK  # Bonferroni, over types and looks
         level = self.context.fit.plan.spec.policy.false_alarm_rate / tests
         return comparison.loss >= self._least_loss and comparison.p_value <= level
 
-    def _is_unclear(self, comparison: Comparison) -> bool:
+    def _is_unclear(self, comparison: AgedAndFresh) -> bool:
         suspicious = comparison.loss >= self._least_loss and comparison.p_value < _SUSPICIOUS
         return suspicious or comparison.loss_at_most > _LOOSEST_PASS
 
@@ -159,7 +200,9 @@ def _by_reason(left_out: Mapping[str, CannotCheckError]) -> str:
     return "; ".join(f"{', '.join(alike)}: {reason}" for reason, alike in names.items())
 
 
-def _coverage(compared: Mapping[str, Comparison], left_out: Mapping[str, CannotCheckError]) -> list[Coverage]:
+def _coverage(
+    compared: Mapping[str, AgedAndFresh], left_out: Mapping[str, CannotCheckError]
+) -> list[Coverage]:
     signal, detail = Signal.ACCEPTANCE_LENGTH, "cache-rot compared the aged cache with a fresh one."
     entries = [
         checked(signal, detail, prompt_type=name, smallest_change=each.loss_at_most)
@@ -171,7 +214,7 @@ def _coverage(compared: Mapping[str, Comparison], left_out: Mapping[str, CannotC
     return entries
 
 
-def _damage(name: str, comparison: Comparison) -> Finding:
+def _damage(name: str, comparison: AgedAndFresh) -> Finding:
     message = (
         f"{name}: {comparison.aged:.2f} on the server's cache; a fresh cache gives {comparison.fresh:.2f}, "
         "so the cached prefix is damaged"

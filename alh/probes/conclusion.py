@@ -1,10 +1,15 @@
-"""From the checks' results to a probe's verdict, by the same fold as a soak's."""
+"""From the checks' results to a probe's verdict, by the same fold as a soak's, and its table."""
 
 from collections.abc import Mapping
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
 from alh.analysis.coverage import checked, fold, not_applicable, unchecked
 from alh.model.verdict import Coverage, CoverageState, RequestCounts
 from alh.probes.result import CheckName, CheckResult, ProbeVerdict, Status
+from alh.report.terminal import plain, print_conclusion
 from alh.run.fitting import Fit
 
 
@@ -57,3 +62,15 @@ def _summary(results: Mapping[CheckName, CheckResult]) -> str:
         verb: [name for name in results if standing(results[name]) == word] for word, verb in verbs.items()
     }
     return "; ".join(f"{', '.join(names)} {verb}" for verb, names in having.items() if names) + "."
+
+
+def print_checks(verdict: ProbeVerdict) -> None:
+    table = Table("check", "result", "what it showed", box=box.SIMPLE_HEAD, show_edge=False)
+    styles = {"pass": "green", "fail": "red", "unchecked": "yellow", "not applicable": "dim"}
+    for name, result in verdict.checks.items():
+        table.add_row(name, plain(standing(result), styles[standing(result)]), plain(result.message))
+    console = Console(highlight=False)
+    console.print(table)
+    console.line()
+    in_table = {entry.detail for entry in verdict.coverage}
+    print_conclusion(console, verdict, [note for note in verdict.notes if note not in in_table])

@@ -28,7 +28,7 @@ def _failure(error: str) -> CannotCheckError:
     return CannotCheckError(f"a request failed ({error}); read the server's log, and probe again")
 
 
-class Check(Protocol):
+class Probe(Protocol):
     @property
     def cost_tokens(self) -> int:
         """About the most that it makes the server compute."""

@@ -14,7 +14,7 @@ from alh.launch.server import attach
 from alh.launch.target import Target
 from alh.probes.cache_rot import CacheRot
 from alh.probes.conclusion import conclude, coverage_of
-from alh.probes.context import Check, ProbeContext
+from alh.probes.context import Probe, ProbeContext
 from alh.probes.drafts import Drafts
 from alh.probes.preemption import Preemption
 from alh.probes.prefix_hits import PrefixHits
@@ -30,7 +30,7 @@ from alh.probes.result import (
 from alh.probes.sampling import Sampling
 from alh.probes.step_time import StepBaseline, StepTime
 from alh.run.fitting import fit_workload
-from alh.run.interruption import interruptible, restoring_signals
+from alh.run.tasks import interruptible, restoring_signals
 from alh.workload.spec import default_workload, load_spec
 
 _INTERRUPTED = CheckResult(status=Status.COULD_NOT_CHECK, message="the probe was interrupted; run it again")
@@ -80,7 +80,7 @@ async def _probe(options: ProbeOptions, say: Callable[[str], None]) -> ProbeVerd
     return conclude(fit, results)
 
 
-async def _run(name: CheckName, check: Check, is_named: bool) -> CheckResult:
+async def _run(name: CheckName, check: Probe, is_named: bool) -> CheckResult:
     try:
         return _covered(name, await check.run())
     except CannotCheckError as reason:
@@ -100,7 +100,7 @@ def _check(
     options: ProbeOptions,
     baseline: StepBaseline | None,
     say: Callable[[str], None],
-) -> Check:
+) -> Probe:
     match name:
         case CheckName.CACHE_ROT:
             return CacheRot(context, prompts_are_named=bool(options.workload))

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from alh.load.forecast import Forecast
 from alh.model.verdict import Signal
 from alh.probes.context import ProbeContext
 from alh.probes.known_answers import known_answer_prompts
 from alh.probes.result import CheckResult, NotApplicableError, Status, failed, fault
+from alh.report.live import Forecast
 from alh.workload.spec import is_canary
 
 _PROMPTS = 16

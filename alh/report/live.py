@@ -17,6 +17,8 @@ from alh.report.terminal import finding_line, plain, types_table
 _REDRAW_S = 1.0
 _LINES_PER_RUN = 10
 _LINE_GAP_S = (10.0, 300.0)
+_FIRST_GAP_S = 15.0
+_LATER_GAP_S = 60.0
 
 
 class LiveDisplay:
@@ -98,3 +100,19 @@ def _status(verdict: Verdict, elapsed_s: float, duration_s: float) -> Text:
             parts.append(f"{name} AL {busiest.acceptance_length:.2f}")
     parts.append(f"alerts: {len(verdict.findings)}")
     return plain(" | ".join(parts))
+
+
+class Forecast:
+    """Says how long a step of many requests has left, since on a slow server it takes minutes."""
+
+    def __init__(self, say: Callable[[str], None], now: Callable[[], float]) -> None:
+        self._say = say
+        self._now = now
+        self._started_at = now()
+        self._next_at = self._started_at + _FIRST_GAP_S
+
+    def advance(self, done: int, total: int) -> None:
+        if (now := self._now()) >= self._next_at and done < total:
+            self._next_at = now + _LATER_GAP_S
+            left_s = (now - self._started_at) / done * (total - done)
+            self._say(f"{done / total:.0%} done; about {format_duration(left_s)} of this step left")

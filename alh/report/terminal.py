@@ -10,8 +10,7 @@ from rich.text import Text
 from alh.durations import format_duration
 from alh.model.verdict import CoverageState, Finding, Outcome, Verdict
 from alh.report.coverage import CoverageLine, coverage_lines, other_notes
-from alh.report.next_steps import next_step
-from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
+from alh.report.wording import kind, next_step, printable, ranked_types, request_counts, type_figures
 
 _TYPES_SHOWN = 8
 _FINDINGS_SHOWN = 20

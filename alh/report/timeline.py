@@ -53,7 +53,7 @@ class Table(Enum):
 
 
 @dataclass
-class Sweep:
+class SentinelRound:
     """One type's sentinels, or their twins, in one round."""
 
     time_s: float
@@ -66,7 +66,7 @@ class Timeline:
     def __init__(self) -> None:
         self.started_at: float | None = None
         self.bins = Bins()
-        self.sweeps: dict[tuple[str, Role], dict[float, Sweep]] = {}
+        self.sweeps: dict[tuple[str, Role], dict[float, SentinelRound]] = {}
         self.restarts: list[Event] = []  # that are not among the events
         self.event_count = 0
         self._unrecorded = UnrecordedRestarts()
@@ -149,7 +149,7 @@ class Timeline:
             strict=True,
         ):
             sweeps = self.sweeps.setdefault((name, role), {})
-            sweep = sweeps.setdefault(number, Sweep(time_s))
+            sweep = sweeps.setdefault(number, SentinelRound(time_s))
             if prompt in sweep.prompts:  # the first round repeats itself, to measure the server's noise
                 continue
             sweep.prompts.add(prompt)

@@ -19,13 +19,13 @@ from alh.report.timeline import Timeline
 from alh.run.inputs import (
     Input,
     RequestLog,
+    kept_baseline,
     merged,
     open_input,
     refuse_overwriting,
     refuse_repeats,
     refuse_unlike,
 )
-from alh.run.kept_baseline import kept_baseline
 from alh.run.shards import shards_among
 from alh.store.run import StoredRun
 from alh.workload.spec import load_spec

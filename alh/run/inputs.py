@@ -1,6 +1,7 @@
-"""Run folders and request logs as one kind of input, and several inputs merged by time."""
+"""Run folders and request logs as one kind of input: merged by time, or kept by a run as its baseline."""
 
 import heapq
+import shutil
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -11,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from alh.errors import UsageError
+from alh.files.whole_file import whole_file
 from alh.model.batch import Batch, Requests
 from alh.model.records import Event, Pulse, Scrape
 from alh.store.run import FILE_NAME, StoredRun, is_run
@@ -18,6 +20,9 @@ from alh.store.run import FILE_NAME, StoredRun, is_run
 _BATCH_REQUESTS = 50_000
 _TIME = attrgetter("observed_at")
 _Small = TypeVar("_Small", Scrape, Pulse, Event)
+# Not plain `baseline`, which may be a run of the user's own.
+_KEPT_RUN = Path("baseline-copy")
+_KEPT_LOG = Path("baseline-copy.log")
 
 
 class RequestLog:
@@ -124,3 +129,25 @@ def interleaved(batches: Sequence[Batch]) -> Batch:
         list(heapq.merge(*(batch.pulses for batch in batches), key=_TIME)),
         list(heapq.merge(*(batch.events for batch in batches), key=_TIME)),
     )
+
+
+def keep_baseline(folder: Path, path: Path) -> Path:
+    """Copies a baseline into a run's folder, so that the run replays the same wherever it is moved."""
+    source = open_input(path)
+    if isinstance(source, StoredRun):
+        (folder / _KEPT_LOG).unlink(missing_ok=True)
+        source.copy_to(folder / _KEPT_RUN)
+        return folder / _KEPT_RUN
+    (folder / _KEPT_RUN / FILE_NAME).unlink(missing_ok=True)
+    with whole_file(folder / _KEPT_LOG) as copy:
+        try:
+            original = path.open("rb")
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        with original:
+            shutil.copyfileobj(original, copy)
+    return folder / _KEPT_LOG
+
+
+def kept_baseline(folder: Path) -> Path | None:
+    return next((p for p in (folder / _KEPT_RUN / FILE_NAME, folder / _KEPT_LOG) if p.is_file()), None)

@@ -9,10 +9,8 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
-from alh.alerts.alert import Alert, Subject
-from alh.alerts.labels import label_value
+from alh.alerts.alert import Alert, Subject, label_value, restarts_among
 from alh.alerts.options import OutletOptions
-from alh.alerts.restarts import restarts_among
 from alh.model.batch import Batch
 from alh.model.counters import UnrecordedRestarts
 from alh.model.verdict import Finding, Verdict

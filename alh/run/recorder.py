@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn, Protocol, Self, TypeVar
+from typing import NoReturn, Protocol, Self, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from alh.alerts.alert import Subject
 from alh.analysis.baseline import Baseline
 from alh.analysis.detector import Detector
+from alh.errors import UsageError
 from alh.model.batch import Batch
 from alh.model.error_kind import error_kind
 from alh.model.policy import Policy
@@ -28,10 +29,10 @@ from alh.model.records import Event, EventKind, Record
 from alh.model.verdict import Finding, Verdict
 from alh.report.live import LiveDisplay
 from alh.run.outlets import Outlets
-from alh.run.state import State
 from alh.server.clock import Clock
 from alh.store.run import RunWriter, StoredRun
 
+_Value = TypeVar("_Value")
 _OPEN = "open alerts"
 _DELIVERED = "delivered alerts"
 _THINNED = "Old requests were thinned out of the folder; counts made from it cover those that remain."
@@ -40,6 +41,36 @@ _REPLAY_RECORDS = 2000  # of each type; a second's work or so, which a signal ha
 _MOST_QUEUED = 20  # batches; past that the sources wait for the disk, so that memory stays bounded
 _SWITCH_INTERVAL_S = 50e-6
 _Answer = TypeVar("_Answer")
+
+
+class State:
+    """What a run remembers beside its records, such as its place in a log, so that a later process can go on.
+
+    The recorder commits a value together with the records that were added before it, so no crash parts them.
+    """
+
+    def __init__(self, store: RunWriter) -> None:
+        self.folder = store.folder
+        self._saved = store.state()  # as JSON
+        self._changed: dict[str, object] = {}
+
+    def recall(self, key: str, kind: type[_Value]) -> _Value | None:
+        if key in self._changed:
+            return cast(_Value, self._changed[key])
+        try:
+            return msgspec.json.decode(self._saved[key], type=kind) if key in self._saved else None
+        except msgspec.DecodeError as error:
+            raise UsageError(f"cannot read the state {key!r} in {self.folder}: {error}") from None
+
+    def remember(self, key: str, value: object) -> None:
+        self._changed[key] = value
+
+    def take_changes(self) -> dict[str, bytes]:
+        """Encoded now, since their owners go on changing them while they wait for the disk."""
+        changes = {key: msgspec.json.encode(value) for key, value in self._changed.items()}
+        self._saved |= changes
+        self._changed = {}
+        return changes
 
 
 class Source(Protocol):

@@ -12,11 +12,14 @@ from aiohttp.http import HttpProcessingError
 from alh.model.records import REFUSED
 from alh.server.clock import Clock
 from alh.server.completion import Completion, error_message, error_type
-from alh.server.endpoint import Endpoint, describe_failure, read_at_most
-from alh.server.hang_ups import HangUps
+from alh.server.endpoint import KEEP_ALIVE_S, Endpoint, describe_failure, read_at_most
 from alh.server.request import Request
 from alh.server.sse import ReportedError, StreamError
 
+_EXCUSED = 10
+_AT_ONCE_S = 1.0  # a connection that was already closing fails within a round trip
+_TRIES = 3  # the next connection in the pool may have been closed with the first
+_CLOSED = (aiohttp.ServerDisconnectedError, aiohttp.ClientConnectionResetError, aiohttp.ClientOSError)
 ERROR_BODY_BYTES = 64 * 1024
 BAD_REQUEST = (400, 413, 422)
 _CLOSE_S = 1.0  # after `[DONE]`. Reading to the end lets the connection be used again
@@ -24,6 +27,42 @@ _SAME_SILENCE_S = 1.0  # a request that follows one that timed out carries on it
 # aiohttp's own would be reset at every read, and a keep-alive would pass for progress.
 _NO_TIMEOUT = aiohttp.ClientTimeout(total=None)
 _OWN_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
+
+
+class HangUps:
+    """A server or a proxy may close a kept-alive connection just as a request is sent on it, which is no fault.
+
+    aiohttp does not tell that from a server that drops requests. So a few are sent again, and after those no
+    connection is used twice, which leaves a further hang-up no excuse.
+    """
+
+    def __init__(self) -> None:
+        self.answered = 0  # of the requests that were sent again
+        self._count = 0
+        self._excused_until = math.inf
+
+    @property
+    def are_too_many(self) -> bool:
+        return self._count >= _EXCUSED
+
+    def excuses(self, failure: Exception, sent_at: float, now: float, attempt: int) -> bool:
+        """Whether to try again, after a failure that came before any of the answer."""
+        if not isinstance(failure, _CLOSED) or isinstance(failure, aiohttp.ClientConnectorError):
+            return False
+        if attempt >= _TRIES or now - sent_at > _AT_ONCE_S or sent_at > self._excused_until:
+            return False
+        self._count += 1
+        if self._count == _EXCUSED:
+            self._excused_until = now + KEEP_ALIVE_S  # for the connections that are still kept
+        return True
+
+    def note(self, server: str) -> str | None:
+        if not self.answered:
+            return None
+        since = " From then on, alh used no connection twice." if self.are_too_many else ""
+        return (
+            f"{server} closed connections as requests were sent on them; alh resent {self.answered:,}.{since}"
+        )
 
 
 def is_bad_request(error: str) -> bool:

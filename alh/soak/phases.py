@@ -4,12 +4,12 @@ import asyncio
 
 from alh.durations import format_duration
 from alh.load.client import Client
-from alh.load.forecast import Forecast
 from alh.model.records import EventKind
 from alh.probes.caches import Warming
+from alh.report.live import Forecast
 from alh.run.fitting import Fit
-from alh.run.race import first_to_end
 from alh.run.recorder import Recorder
+from alh.run.tasks import first_to_end
 from alh.soak import shard_barrier
 from alh.soak.cache_check import check_caches, learn_warming
 from alh.soak.expected_hits import ExpectedHits

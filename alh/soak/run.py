@@ -18,15 +18,14 @@ from alh.report.files import write_reports
 from alh.report.live import LiveDisplay
 from alh.run.analyze import load_baseline
 from alh.run.fitting import Fit, fit_workload
-from alh.run.interruption import interruptible, restoring_signals
-from alh.run.kept_baseline import keep_baseline, kept_baseline
+from alh.run.inputs import keep_baseline, kept_baseline
 from alh.run.outlets import Outlets
 from alh.run.recorder import Recorder
+from alh.run.tasks import interruptible, restoring_signals
 from alh.server.clock import Clock
-from alh.soak import saved_options, shard_barrier
+from alh.soak import resumption, shard_barrier
 from alh.soak.options import SoakOptions
 from alh.soak.progress import SoakProgress
-from alh.soak.resume import as_first_fitted, check_same_plan
 from alh.soak.sources import EngineSource
 from alh.soak.traffic import check_divisible
 from alh.store.run import RunWriter, StoredRun, claim_folder, has_begun
@@ -45,7 +44,7 @@ def soak(options: SoakOptions, display: LiveDisplay | None = None) -> SoakResult
     options.check_target()
     if options.baseline and not options.baseline.is_fifo():  # a pipe can be read only once
         load_baseline(options.baseline, None)  # for its errors, since an engine can take minutes to start
-    is_unfinished = has_begun(options.out) and (options.out / saved_options.FILE_NAME).exists()
+    is_unfinished = has_begun(options.out) and (options.out / resumption.FILE_NAME).exists()
     with claim_folder(options.out, resume=is_unfinished):
         if is_unfinished:
             raise UsageError(f"{options.out} holds an unfinished run; --resume it, or choose another --out")
@@ -56,8 +55,8 @@ def resume(
     given: SoakOptions, chosen: Collection[str] = (), display: LiveDisplay | None = None
 ) -> SoakResult:
     """Finishes the run in `given.out`. `chosen` names the fields of `given` that are no mere defaults."""
-    saved_options.check_resumable(given.out)
-    with claim_folder(given.out, resume=True), saved_options.restored(given, chosen) as (options, notices):
+    resumption.check_resumable(given.out)
+    with claim_folder(given.out, resume=True), resumption.restored(given, chosen) as (options, notices):
         return _Soak(options, display or LiveDisplay.silent(), StoredRun(options.out), notices).finish()
 
 
@@ -84,7 +83,7 @@ class _Soak:
         if result.interrupted:
             self._display.phase(f"`alh soak --resume {folder}` finishes it")
         else:
-            saved_options.discard(folder)
+            resumption.discard(folder)
         return result
 
     async def _run(self) -> SoakResult:
@@ -106,7 +105,9 @@ class _Soak:
         server = await self._engine.enter_async_context(opening)
         patches, notices = server.plugin.confirm() if server.plugin else ((), [])
         spec = options.spec(before.model if before else server.model.id)
-        fit = await fit_workload(server, as_first_fitted(spec, before) if before else spec, options.seed)
+        fit = await fit_workload(
+            server, resumption.as_first_fitted(spec, before) if before else spec, options.seed
+        )
         check_divisible(fit.plan.spec, options.shard)
         info = _describe(options, fit, patches)
         self._display.phase(
@@ -114,7 +115,7 @@ class _Soak:
         )
         self._notices += [*notices, *fit.notices, *fit.known_bugs(patches)]
         if before:
-            self._notices += check_same_plan(before, info, target)
+            self._notices += resumption.check_same_plan(before, info, target)
         return fit, before or info
 
     async def _record(self, fit: Fit, info: RunInfo, outlets: Outlets) -> SoakResult:
@@ -122,7 +123,7 @@ class _Soak:
         outlets.describe(model=info.model, workload=info.workload_name)
         baseline = self._baseline(info)
         if not self._earlier:
-            saved_options.save(options, info.model)
+            resumption.save(options, info.model)
             if options.shard.count > 1:
                 self._notices.append(
                     "A shard's own verdict covers its slice alone; `alh analyze` merges the shards' folders."

@@ -9,8 +9,8 @@ from alh.launch.process import EngineProcess
 from alh.load.client import Client
 from alh.model.records import EventKind, Pulse
 from alh.run.fitting import Fit
-from alh.run.race import first_to_end
 from alh.run.recorder import Recorder, Source
+from alh.run.tasks import first_to_end
 from alh.soak.options import SoakOptions
 from alh.soak.phases import Phases
 from alh.soak.progress import SoakProgress

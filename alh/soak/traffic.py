@@ -11,9 +11,8 @@ from alh.model.records import Role, Shard
 from alh.server.transport import is_bad_request
 from alh.soak.expected_hits import ExpectedHits
 from alh.soak.progress import SoakProgress
-from alh.workload.arrivals import pauses_s
 from alh.workload.conversations import lane_count
-from alh.workload.plan import Plan, Planned
+from alh.workload.plan import Plan, Planned, pauses_s
 from alh.workload.spec import Spec
 
 _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server that refuses at once

@@ -6,13 +6,15 @@ thinning often leaves what thinning once would. Every table keeps its first row,
 
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from alh.model.counters import restarted_between
-from alh.model.records import Scrape
+from alh.model.records import Record, RunInfo, Scrape
+from alh.store.run import RunWriter
 
 _READ = ("observed_at", "engine_started_at", "output_tokens")  # enough to show a restart
 # Of age, in a year of scrapes, times the 1.44 points that a grid has for each one asked of it.
@@ -22,6 +24,8 @@ _GONE_S = 7 * 86400
 _SLICES = 100  # that the limit on requests holds
 _FIRST_SLICES = 10  # the baseline
 _SLICES_PER_DOUBLING = 4
+_ROLL_UP_SHARE = 0.25  # of the limit on scrapes: how many records come between two roll-ups
+_JOURNAL_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -111,3 +115,26 @@ def _keep_newest(db: sqlite3.Connection, table: str, condition: str, limit: int)
         f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid DESC LIMIT 1 OFFSET {limit - 1}"
     )
     db.execute(f"DELETE FROM {table} WHERE {condition} AND rowid > 1 AND rowid < ({oldest_kept})")
+
+
+class WatchStore(RunWriter):
+    """A run that is taken up again and again, and whose old records are rolled up so that it stays small."""
+
+    def __init__(self, folder: Path, info: RunInfo, limits: Limits | None = None) -> None:
+        super().__init__(folder, info)
+        self._limits = limits or Limits()
+        self._records_until_roll_up = 0.0
+        with self._explaining_failure(), self._db:
+            # A slow reader makes the write-ahead log grow; this lets it shrink again.
+            self._db.execute(f"PRAGMA journal_size_limit={_JOURNAL_BYTES}")
+
+    def write(self, records: Sequence[Record]) -> None:
+        super().write(records)
+        self._records_until_roll_up -= len(records)
+
+    def commit(self, state: Mapping[str, bytes]) -> None:
+        super().commit(state)
+        if self._records_until_roll_up < 0:
+            with self._explaining_failure(), self._db:
+                self.dropped_traffic |= roll_up(self._db, self._limits) > 0
+            self._records_until_roll_up = _ROLL_UP_SHARE * self._limits.scrapes

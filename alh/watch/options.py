@@ -1,21 +1,47 @@
-"""What a watch is asked to do, checked before anything starts, and the source that this calls for."""
+"""What a watch is asked to do, checked before anything starts."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.watch.sources.options import PrometheusOptions, SentinelOptions
 
-if TYPE_CHECKING:
-    from alh.watch.sources.source import Pace, WatchSource
-    from alh.workload.spec import Spec
-
+_LONGEST_HISTORY_S = 366 * 86400
+_LABEL = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
 MAX_REPLICAS = 1000
 _INTERVALS_S = (0.05, 3600)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrometheusOptions:
+    url: str
+    since_s: float = 0.0
+    match: tuple[tuple[str, str], ...] = ()  # labels, and the values that they must have
+    replica_labels: tuple[str, ...] = ("instance",)
+
+    def __post_init__(self) -> None:
+        if self.since_s > _LONGEST_HISTORY_S:
+            raise UsageError("--since must be at most a year")
+        for name in (*dict(self.match), *self.replica_labels):
+            if not _LABEL.fullmatch(name):
+                raise UsageError(f"{name!r} is not the name of a Prometheus label")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SentinelOptions:
+    workload: str
+    model: str | None = None
+    seed: int = 0
+    tokens_per_hour: int = 500_000  # on each replica
+    heal: bool = False
+    heal_cooldown_s: float = 1800.0
+
+    def __post_init__(self) -> None:
+        if self.tokens_per_hour <= 0:
+            raise UsageError("--sentinel-budget must be above 0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,17 +72,3 @@ class WatchOptions:
     @property
     def source(self) -> str:
         return "--url" if self.urls else "--log" if self.log else "--prometheus"
-
-    def open_source(self, pace: "Pace", spec: "Spec | None") -> "WatchSource":
-        """`spec` is the sentinels' workload. Only the source in use is imported, since some are slow to load."""
-        if self.log:
-            from alh.watch.sources.log import LogSource
-
-            return LogSource(self.log, pace)
-        if self.prometheus:
-            from alh.watch.sources.prometheus import PrometheusSource
-
-            return PrometheusSource(self.prometheus, self.access, pace)
-        from alh.watch.sources.fleet import FleetSource
-
-        return FleetSource(self.urls, self.access, self.sentinels, spec, pace)

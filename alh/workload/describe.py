@@ -12,9 +12,8 @@ from alh.errors import UsageError
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import SeenBlocks, chain_of
-from alh.workload.traces.rows import Outline
+from alh.workload.traces.rows import Outline, TraceSettings
 from alh.workload.traces.sample import Sample
-from alh.workload.traces.settings import TraceSettings
 
 USUAL_REQUESTS = 1000
 MAX_REQUESTS = 1_000_000

@@ -10,10 +10,9 @@ from random import Random
 
 import msgspec
 
-from alh.workload.arrivals import offsets_s
 from alh.workload.conversations import Crowd, Script, Turn, lane_count
 from alh.workload.lengths import SHORT_OUTPUT_TOKENS, draw, longest
-from alh.workload.plan import Planned, Route, digest
+from alh.workload.plan import Planned, Route, digest, offsets_s
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec
 from alh.workload.writer import Writer

@@ -15,7 +15,7 @@ from alh.model.policy import Policy
 from alh.workload.body_fields import ExtraBody, Sampling
 from alh.workload.lengths import MAX_TOKENS, MAX_TYPES, Length, Lengths, check_length
 from alh.workload.prompt_files import find_files, locate
-from alh.workload.traces.settings import TraceSettings
+from alh.workload.traces.rows import TraceSettings
 
 MAX_TURNS = 1000
 WARMUP_SENDS = 2  # hybrid models first hit a shared prefix on its third request

@@ -1,6 +1,6 @@
 import pytest
 
-from alh.alerts import batching_notifier as announcer
+from alh.alerts import notifier as announcer
 from alh.alerts import receiver
 
 

@@ -7,11 +7,11 @@ import socket
 import pytest
 
 from alh.alerts import alertmanager as alertmanager_notifier
-from alh.alerts import batching_notifier as announcer
-from alh.alerts import post
-from alh.alerts.failure import Failure
+from alh.alerts import notifier as announcer
+from alh.alerts import receiver as post
+from alh.alerts.receiver import Failure
 from alh.model.verdict import Signal
-from alh.report.next_steps import next_step
+from alh.report.wording import next_step
 from alh.run import outlets as session
 from tests.alerts.harness import AWKWARD, SECRET, finding, open_inbox, outlets_for
 from tests.programs import alertmanager, get_json

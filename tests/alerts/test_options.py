@@ -1,7 +1,7 @@
 import pytest
 
 from alh.alerts.options import Address, GrafanaAccess
-from alh.cli.outlet_options import read_outlet_options
+from alh.cli.shared_options import read_outlet_options
 from alh.errors import UsageError
 from tests.alerts.harness import SECRET
 

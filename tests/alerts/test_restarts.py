@@ -1,4 +1,4 @@
-from alh.alerts.restarts import Restart, restarts_among
+from alh.alerts.alert import Restart, restarts_among
 from alh.model.records import Event, EventKind
 
 

@@ -1,4 +1,4 @@
-from alh.load.forecast import Forecast
+from alh.report.live import Forecast
 from alh.soak.sentinels import SoakSentinels
 from alh.soak.traffic import warm_up
 from tests.fake_server import serving

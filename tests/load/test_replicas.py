@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from alh.errors import NotReadyError, UsageError
-from alh.load.placement import place_types
+from alh.load.client import place_types
 from alh.model.records import Event, Role
 from alh.model.verdict import Signal
 from alh.soak.scrapes import scrape

@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 
 from alh.launch.target import Target
+from alh.probes.conclusion import print_checks
 from alh.probes.result import CheckName
 from alh.probes.run import ProbeOptions, probe
-from alh.probes.table import print_checks
 from tests.fake_server import event, prefix_cache, serving
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from alh.model.records import RequestRecord
-from alh.probes.paired import compare
+from alh.probes.cache_rot import compare
 
 
 def pairs(aged_steps, fresh_steps):

@@ -9,7 +9,7 @@ import pytest
 from alh.launch.target import Target
 from alh.probes.result import CheckName
 from alh.probes.run import ProbeOptions, _probe, probe
-from alh.run.interruption import restoring_signals
+from alh.run.tasks import restoring_signals
 from tests.fake_server import prefix_cache, serving
 
 

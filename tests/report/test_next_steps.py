@@ -7,7 +7,7 @@ import pytest
 from alh.alerts.alert import Alert
 from alh.alerts.bodies import slack_body
 from alh.model.verdict import Evidence, Signal
-from alh.report.next_steps import next_step
+from alh.report.wording import next_step
 from tests.alerts.harness import finding
 
 

@@ -12,7 +12,7 @@ from alh.model.verdict import Outcome
 from alh.report.files import ReportFiles, write_reports
 from alh.run.analyze import analyze
 from alh.run.export import export_log
-from alh.run.kept_baseline import keep_baseline
+from alh.run.inputs import keep_baseline
 from tests.command import alh
 from tests.store.sample_runs import store, traffic
 

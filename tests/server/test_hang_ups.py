@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from alh.model.records import Role
-from alh.server import hang_ups
+from alh.server import transport
 from tests.fake_server import client_of, serving
 from tests.load.wiring import PROMPT
 
@@ -28,7 +28,7 @@ async def test_a_server_that_closes_every_used_connection_fails_no_request():
 
 
 async def test_a_server_that_drops_requests_is_excused_only_a_few(monkeypatch):
-    monkeypatch.setattr(hang_ups, "KEEP_ALIVE_S", 0)
+    monkeypatch.setattr(transport, "KEEP_ALIVE_S", 0)
     records = []
 
     async def answer(request, _):

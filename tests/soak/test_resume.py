@@ -18,12 +18,12 @@ from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.model.records import Shard
 from alh.server.access import Access
-from alh.soak import saved_options
+from alh.soak import resumption
 from alh.soak.options import SoakOptions
 from alh.soak.phases import Phases
 from alh.soak.run import resume, soak
 from alh.store.run import StoredRun, claim_folder
-from alh.workload.arrivals import offsets_s
+from alh.workload.plan import offsets_s
 from alh.workload.spec import Arrivals
 from tests.command import ALH
 from tests.fake_server import serving
@@ -138,11 +138,11 @@ async def test_secrets_are_not_stored_and_are_asked_for_again(interrupted):
 
 def test_a_secret_among_the_engines_arguments_must_be_given_again(tmp_path):
     options = SoakOptions(target=Target(engine_args=("--api-key", "hunter2")), duration_s=1, out=tmp_path)
-    saved_options.save(options, "canary")
+    resumption.save(options, "canary")
     assert "hunter2" not in (tmp_path / "resume.json").read_text()
     with pytest.raises(UsageError, match=r"give them again after --: --api-key \[secret\]"):
-        saved_options.restored(only_resume(tmp_path), ()).__enter__()
-    with saved_options.restored(options, ()) as (restored, _):
+        resumption.restored(only_resume(tmp_path), ()).__enter__()
+    with resumption.restored(options, ()) as (restored, _):
         assert restored == options
 
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.json import decode, encode
 from msgspec.structs import replace
 
-from alh.soak.resume import as_first_fitted
+from alh.soak.resumption import as_first_fitted
 from alh.workload.generated import GeneratedPlan
 from alh.workload.sizing import fit_to_cache, fit_to_context
 from alh.workload.spec import load_spec

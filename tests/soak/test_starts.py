@@ -13,7 +13,7 @@ import pytest
 from alh.errors import UsageError
 from alh.model.records import EventKind
 from alh.server import clock
-from alh.soak import saved_options
+from alh.soak import resumption
 from alh.soak.options import SoakOptions
 from alh.soak.phases import Phases
 from alh.soak.run import resume, soak
@@ -43,7 +43,7 @@ async def resumed(folder):
 async def test_a_kill_before_the_first_commit_leaves_the_folder_free(tmp_path, script):
     async with serving() as server:
         options = options_for(server, tmp_path, duration_s=0.3)
-        saved_options.save(options, "fake")
+        resumption.save(options, "fake")
         with closing(sqlite3.connect(tmp_path / "run.sqlite")) as db:
             db.executescript(script)
         with pytest.raises(UsageError, match="start it again with --out"):
@@ -106,5 +106,5 @@ async def test_a_run_from_before_a_setting_existed_resumes(tmp_path, monkeypatch
         with monkeypatch.context() as patch:
             patch.setattr(Spec, "storable", storable_without_it)
             await start_and_stop(options_for(server, folder, workload=str(workload), duration_s=0.3), patch)
-        monkeypatch.setattr(saved_options, "_is_untouched", lambda _: False)
+        monkeypatch.setattr(resumption, "_is_untouched", lambda _: False)
         assert (await resumed(folder)).requests.ok

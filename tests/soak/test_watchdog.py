@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from alh.load.prefills import Prefills
+from alh.load.client import Prefills
 from alh.model.records import EventKind, Role, Scrape
 from alh.soak import watchdog
 from tests.fake_server import client_of, serving

@@ -6,9 +6,8 @@ import pytest
 
 from alh.errors import UsageError
 from alh.model.records import Event, EventKind, RequestRecord, Role, Scrape
-from alh.store.rollup import Limits
-from alh.store.run import StoredRun
-from alh.store.watch_store import WatchStore, earlier_run
+from alh.store.rollup import Limits, WatchStore
+from alh.store.run import StoredRun, has_begun
 from tests.store.sample_runs import START, as_lists, run_info, traffic
 
 DAY_S = 86_400
@@ -89,6 +88,7 @@ def test_a_full_disk_is_a_clear_error_and_parts_no_state_from_its_records(tmp_pa
 
 def test_a_file_that_was_never_written_to_holds_no_run(tmp_path):
     (tmp_path / "run.sqlite").touch()
-    assert earlier_run(tmp_path) is None
+    assert not has_begun(tmp_path)
     with WatchStore(tmp_path, run_info()):
-        assert earlier_run(tmp_path) == run_info()
+        assert has_begun(tmp_path)
+        assert StoredRun(tmp_path).info == run_info()

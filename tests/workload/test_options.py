@@ -11,8 +11,8 @@ import pytest
 from alh.errors import UsageError
 from alh.server.request import Request
 from alh.workload import lengths
-from alh.workload.arrivals import offsets_s
 from alh.workload.lengths import Distribution
+from alh.workload.plan import offsets_s
 from alh.workload.spec import Arrivals, Spec, Stage
 from tests.workload.plans import first, plan_of
 

@@ -5,8 +5,8 @@ from statistics import mean, stdev
 
 import pytest
 
-from alh.workload.arrivals import offsets_s
 from alh.workload.generated import GeneratedPlan
+from alh.workload.plan import offsets_s
 from alh.workload.prose import Pool
 from alh.workload.spec import Arrivals, Stage, load_spec
 

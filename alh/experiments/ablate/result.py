@@ -1,10 +1,15 @@
-"""What each arm showed, and what that points to. These types are the JSON that `ablate --json` prints."""
+"""What each arm showed and what that points to, as a table and as the JSON that `ablate --json` prints."""
 
 from collections.abc import Sequence
 
 from msgspec import Struct
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
 from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal
+from alh.report.terminal import plain
+from alh.report.wording import signal_name
 
 
 class ArmResult(Struct, frozen=True, kw_only=True):
@@ -77,3 +82,29 @@ def _conclusion(reference: ArmResult, *others: ArmResult) -> str:
 
 def _names(arms: Sequence[ArmResult]) -> str:
     return ", ".join(f"`{arm.name}`" for arm in arms)
+
+
+def print_ablation(ablation: Ablation) -> None:
+    table = Table(
+        "arm", "verdict", "requests", "what it showed", "points to", box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for arm in ablation.arms:
+        name = arm.name + (f" ({', '.join(arm.patches)})" if arm.patches else "")
+        cells = name, arm.verdict, f"{arm.requests:,}", _showed(arm), arm.points_to or ""
+        table.add_row(*map(plain, cells), style="red" if arm.findings else None)
+    console = Console(highlight=False)
+    console.print(table)
+    console.line()
+    for line in (*(plain(f"note: {note}", "dim") for note in ablation.notes), plain(ablation.conclusion)):
+        console.print(line, soft_wrap=True)
+
+
+def _showed(arm: ArmResult) -> str:
+    if not arm.findings:
+        return "no drift" if arm.verdict is Outcome.PASS else arm.summary
+    parts = []
+    for signal in sorted(arm.signals):
+        types = {finding.prompt_type for finding in arm.findings if finding.signal == signal} - {None}
+        where = f" on {len(types)} type{'s' * (len(types) > 1)}" if types else ""
+        parts.append(signal_name(signal) + where)  # in words, so that a narrow column can wrap it
+    return ", ".join(parts)

@@ -13,7 +13,7 @@ from alh.durations import format_duration
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.store.run import StoredRun
-from alh.watch.sources.supply import Supply
+from alh.watch.sources.source import Supply
 
 _KEY = "log silence"
 _MISSED_ROWS = 20  # that the recent rate would have brought, for a silence to be no matter of chance

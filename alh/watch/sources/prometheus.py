@@ -11,11 +11,10 @@ from alh.errors import UsageError
 from alh.run.recorder import Recorder
 from alh.server.access import Access
 from alh.server.endpoint import open_session
-from alh.watch.sources.options import PrometheusOptions
+from alh.watch.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, TooLargeError, prometheus_root
 from alh.watch.sources.prometheus_steps import Step, read_steps
-from alh.watch.sources.source import Pace
-from alh.watch.sources.supply import Supply
+from alh.watch.sources.source import Pace, Supply
 from alh.watch.sources.targets import Targets
 
 _READ_UNTIL = "prometheus read until"

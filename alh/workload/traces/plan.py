@@ -9,8 +9,7 @@ from msgspec import structs
 
 from alh.errors import UsageError
 from alh.model.verdict import Signal
-from alh.workload.arrivals import offsets_s
-from alh.workload.plan import Planned, Route, digest
+from alh.workload.plan import Planned, Route, digest, offsets_s
 from alh.workload.prompt import Prompt
 from alh.workload.spec import Spec, Types, Warmup
 from alh.workload.traces.outlines import OutlineWriter

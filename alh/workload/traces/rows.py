@@ -1,11 +1,12 @@
-"""What every format is read into: a row for each request, with either its lengths or its words."""
+"""A trace's settings, and what every format is read into: a row for each request, with its lengths or its words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
+from alh.workload.lengths import MAX_TYPES
 from alh.workload.prompt import Message
 
 MAX_TOKENS = 10_000_000
@@ -38,3 +39,15 @@ class RealPrompt:
 
 
 Row = Outline | RealPrompt
+
+
+class TraceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The `trace` section of a workload file."""
+
+    path: Annotated[str, Meta(min_length=1)]  # a file or a folder, from the workload file's folder
+    speed: Annotated[float, Meta(ge=1e-3, le=1e6)] = 1.0  # divides the trace's own times
+    loop: bool = True
+    max_types: Annotated[int, Meta(ge=1, le=MAX_TYPES - 1)] = 32  # the pool of the rest is one more
+    block_tokens: Annotated[int, Meta(ge=1, le=MAX_TOKENS)] | None = None  # in place of the format's own
+    max_tokens: Annotated[int, Meta(ge=1, le=100_000)] = 256  # for a real prompt that sets no limit
+    judge_latency: bool = False

@@ -19,8 +19,7 @@ from alh.workload.traces.json_values import BETWEEN_ROWS, read_objects
 from alh.workload.traces.length_tables import read_table, table_format
 from alh.workload.traces.mooncake import BailianRow, MooncakeRow
 from alh.workload.traces.openai import BatchRow, read_body
-from alh.workload.traces.rows import Outline, Row
-from alh.workload.traces.settings import TraceSettings
+from alh.workload.traces.rows import Outline, Row, TraceSettings
 from alh.workload.traces.sharegpt import ShareGptRow
 from alh.workload.traces.spec_bench import QuestionRow
 

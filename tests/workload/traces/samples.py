@@ -10,7 +10,7 @@ from alh.workload.describe import Extent, describe
 from alh.workload.spec import Spec, load_spec
 from alh.workload.traces.plan import TracePlan
 from alh.workload.traces.room import Room
-from alh.workload.traces.settings import TraceSettings
+from alh.workload.traces.rows import TraceSettings
 
 _PUBLIC = Path(__file__).parents[4] / "shared" / "traces"
 

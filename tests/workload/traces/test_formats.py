@@ -7,7 +7,7 @@ import pytest
 from alh.errors import UsageError
 from alh.workload.spec import load_spec
 from alh.workload.traces import json_values
-from alh.workload.traces.settings import TraceSettings
+from alh.workload.traces.rows import TraceSettings
 from alh.workload.traces.source import Source
 from tests.workload.traces.samples import chat, counts, described, jsonl, outline, plan_of, prompts
 

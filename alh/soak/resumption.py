@@ -1,6 +1,7 @@
-"""What `--resume` needs besides the records: a soak's options, in a file that is there until the run finishes.
+"""Makes what follows a resumption or a restart part of the same run: it must send the same plan.
 
-It is apart from the store because it holds this machine's paths, and finished runs get passed around.
+A soak's options are in a file that is there until the run finishes. It is apart from the store because it holds
+this machine's paths, and finished runs get passed around.
 """
 
 from collections.abc import Collection, Iterator
@@ -8,6 +9,7 @@ from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -15,13 +17,13 @@ from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.files.whole_file import whole_file
 from alh.launch.command import EngineCommand
-from alh.launch.target import Target
-from alh.model.records import changed_settings
+from alh.launch.target import EMBEDDED, VLLM, Target
+from alh.model.records import RunInfo, changed_settings
 from alh.server.access import Access
 from alh.server.redaction import redact
 from alh.soak.options import SoakOptions
 from alh.store.run import StoredRun, has_begun
-from alh.workload.spec import with_new_defaults
+from alh.workload.spec import Spec, with_new_defaults
 
 FILE_NAME = "resume.json"
 _RECEIVERS = ("alertmanager_urls", "webhook_url", "slack_url", "grafana")
@@ -169,3 +171,34 @@ def _changed(options: SoakOptions | Target | OutletOptions, defaults: object) ->
 def _without_secrets(arguments: tuple[str, ...]) -> tuple[str, ...]:
     secrets = EngineCommand(argv=arguments, environment={}, url="").secrets
     return tuple(redact(argument, secrets) for argument in arguments)
+
+
+def as_first_fitted(spec: Spec, before: RunInfo) -> Spec:
+    """A relaunched engine's cache may be a few blocks larger or smaller, which must not change the prompts."""
+    if spec.trace:
+        return spec
+    stored = msgspec.convert(before.workload, Spec)
+    return msgspec.structs.replace(stored, extra_body=spec.extra_body)  # which is stored masked
+
+
+def check_same_plan(before: RunInfo, now: RunInfo, target: Target) -> list[str]:
+    """Refuses a change to what is sent, and returns notices of changes to what receives it."""
+    # Its file is as it was, so the policy can differ only by a default that changed. The stored one holds.
+    stored = with_new_defaults(before.workload) | {"policy": now.workload.get("policy")}
+    if difference := msgspec.structs.replace(before, workload=stored).differs_from(now):
+        raise UsageError(f"cannot go on with this run: {difference}. Put that back, or start a new run")
+    if target.launches not in (None, EMBEDDED, VLLM) and _without_port(before) != _without_port(now):
+        raise UsageError(f"cannot go on with this run: the command in {target.engine} has changed")
+    changes = [
+        ("version", before.server_version, now.server_version),
+        ("patches", ", ".join(before.patches), ", ".join(now.patches)),
+    ]
+    return [
+        f"The server's {name} changed in mid-run, from {old or 'none'} to {new or 'none'}."
+        for name, old, new in changes
+        if old != new
+    ]
+
+
+def _without_port(info: RunInfo) -> list[str]:
+    return [word.replace(str(urlsplit(info.url).port), "") for word in info.engine_command]

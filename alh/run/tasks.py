@@ -1,10 +1,11 @@
-"""Turns Ctrl-C and SIGTERM into the cancellation of one task, so that a command can end in order."""
+"""Ends tasks in order: when one of several is done, or at Ctrl-C or SIGTERM."""
 
 import asyncio
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -39,3 +40,20 @@ def interruptible() -> Iterator[None]:
         yield
     finally:
         armed = False
+
+
+async def first_to_end(*work: Coroutine[Any, Any, object]) -> None:
+    """Runs all until one returns or raises, then cancels the rest."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    for task in done:
+        if failure := task.exception():
+            # A full disk is the same plain error, whichever task met it.
+            while isinstance(failure, BaseExceptionGroup):
+                failure = failure.exceptions[0]
+            raise failure
