@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from alh.durations import format_duration
 from alh.errors import NotReadyError, UsageError
-from alh.launch.command import EngineCommand, embedded_command
-from alh.launch.engine_file import file_command
+from alh.launch.command import EngineCommand, embedded_command, file_command
 from alh.launch.plugin import PluginSetup
 from alh.launch.process import EngineProcess
 from alh.launch.target import EMBEDDED, VLLM, Target

@@ -69,8 +69,8 @@ def analyze(
     judged_by = {"inputs": [str(path) for path in paths], "policy": policy}
     if baseline_path:
         judged_by["baseline"] = str(baseline_path)
-    runs = [source.info for source in inputs if source.info]
-    write_files(files, verdict, timeline, runs, {"analysis": judged_by})
+    described = [source.info for source in inputs if source.info]
+    write_files(files, verdict, timeline, described, {"analysis": judged_by})
     return verdict
 
 

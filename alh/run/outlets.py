@@ -17,8 +17,7 @@ from alh.model.verdict import Finding, Verdict
 
 if TYPE_CHECKING:  # a run with no outlets does not pay for importing them
     from alh.alerts.notifier import Notifier
-    from alh.exporter.collector import Collector
-    from alh.exporter.server import Exporter
+    from alh.exporter.server import Collector, Exporter
 
 DRAIN_S = 20.0
 _VERDICT_GAP_S = 5.0
@@ -52,8 +51,7 @@ class Outlets:
                 notifiers = open_notifiers(self._options, self._run, self._notice)
                 self._notifiers = await stack.enter_async_context(notifiers)
             if self._options.listen:
-                from alh.exporter.collector import Collector
-                from alh.exporter.server import Exporter
+                from alh.exporter.server import Collector, Exporter
 
                 self._metrics = Collector(self._command, self._run, [c.receiver for c in self._notifiers])
                 exporter = Exporter(self._options.listen, self._metrics)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Container, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import aiohttp
@@ -30,23 +30,17 @@ _TRIAL = "(trial)"  # the prompt type of the requests that come before any senti
 _LONGEST_RETRY_S = 600.0
 
 
+@dataclass
 class FleetSentinels:
-    def __init__(
-        self,
-        options: SentinelOptions,
-        spec: Spec,
-        session: aiohttp.ClientSession,
-        clock: Clock,
-        recorder: Recorder,
-        interval_s: float,
-    ) -> None:
-        self._options = options
-        self._spec = spec
-        self._session = session
-        self._clock = clock
-        self._recorder = recorder
-        self._interval_s = interval_s
-        self._healer = Healer(recorder, clock, options.heal_cooldown_s) if options.heal else None
+    options: SentinelOptions
+    spec: Spec
+    session: aiohttp.ClientSession
+    clock: Clock
+    recorder: Recorder
+    interval_s: float
+
+    def __post_init__(self) -> None:
+        self._healer = Healer(self.recorder, self.clock, self.options.heal_cooldown_s)
         self._set_count = 0
         self._notices: set[str] = set()
         # By their digest. A copy of long prompts for each replica would take gigabytes.
@@ -54,12 +48,12 @@ class FleetSentinels:
 
     async def run(self, replicas: Sequence[Replica], unread: Container[str]) -> None:
         """`unread` names the replicas whose scrapes fail, for as long as they do."""
-        state = self._recorder.state
+        state = self.recorder.state
         # A baseline is known by its set's name, which therefore stays when replicas are added later.
         if (unnamed := state.recall(_UNNAMED, str)) is None:
             state.remember(_UNNAMED, unnamed := replicas[0].name if len(replicas) == 1 else "")
             # The server is never known to be quiet, as it is around a soak's traffic.
-            self._recorder.event(EventKind.TRAFFIC_STARTED)
+            self.recorder.event(EventKind.TRAFFIC_STARTED)
         async with asyncio.TaskGroup() as tasks:
             for replica in replicas:
                 suffix = "" if replica.name == unnamed else f"@{replica.name}"
@@ -68,15 +62,15 @@ class FleetSentinels:
     async def _serve(self, replica: Replica, suffix: str, unread: Container[str]) -> NoReturn:
         sender = await self._admit(replica, suffix, unread)
         while True:
-            began_at = self._clock.now()
+            began_at = self.clock.now()
             pause_s = await sender.send_round()
-            if self._healer:
+            if self.options.heal:
                 await self._healer.tend(sender)
-            await self._clock.sleep_until(max(began_at + self._interval_s, self._clock.now() + pause_s))
+            await self.clock.sleep_until(max(began_at + self.interval_s, self.clock.now() + pause_s))
 
     async def _admit(self, replica: Replica, suffix: str, unread: Container[str]) -> ReplicaSentinels:
         """Waits for a replica that is down. A wrong setting ends the watch only if it shows at once."""
-        said, retry_s = "", self._interval_s
+        said, retry_s = "", self.interval_s
         while True:
             try:
                 sender = await self._sender(replica, suffix)
@@ -85,12 +79,12 @@ class FleetSentinels:
                     raise
                 if said != str(error):
                     said = str(error)
-                    self._recorder.note(f"{replica.name} takes no sentinels yet: {said}")
+                    self.recorder.note(f"{replica.name} takes no sentinels yet: {said}")
                 if replica.name not in unread:  # one that is down has its own alert
                     self._record_trial(suffix, said)
                 # A wrong setting shows only after the trial requests, which no budget counts.
                 is_wrong = isinstance(error, UsageError)
-                retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if is_wrong else self._interval_s
+                retry_s = min(2 * retry_s, _LONGEST_RETRY_S) if is_wrong else self.interval_s
                 await asyncio.sleep(retry_s)
             else:
                 self._record_trial(suffix, None)
@@ -98,23 +92,23 @@ class FleetSentinels:
 
     def _record_trial(self, suffix: str, error: str | None) -> None:
         """A success is recorded only after a failure, whose alert it ends, even in a later process."""
-        state, name = self._recorder.state, _TRIAL + suffix
+        state, name = self.recorder.state, _TRIAL + suffix
         key = f"{name} fails"
         if error or state.recall(key, bool):
             state.remember(key, error is not None)
-            self._recorder.add(
-                RequestRecord(timestamp=self._clock.now(), role=Role.WARMUP, prompt_type=name, error=error)
+            self.recorder.add(
+                RequestRecord(timestamp=self.clock.now(), role=Role.WARMUP, prompt_type=name, error=error)
             )
 
     async def _sender(self, replica: Replica, suffix: str) -> ReplicaSentinels:
-        options, state = self._options, self._recorder.state
-        transport = Transport(self._session, replica.endpoints[-1], self._clock)
+        options, state = self.options, self.recorder.state
+        transport = Transport(self.session, replica.endpoints[-1], self.clock)
         transport.withhold_messages()  # it serves other people's prompts
         server = Server(transport, await find_model(transport, options.model))
         for endpoint in replica.endpoints:
             if endpoint.metrics_url == endpoint.url + server.model.dialect.metrics_route:
                 transport.endpoint = endpoint
-        fit = await fit_workload(server, self._spec, options.seed)
+        fit = await fit_workload(server, self.spec, options.seed)
         digest = f"{fit.plan.prompts_digest} {fit.plan.spec.sentinels.hot_prompts}"
         progress = state.recall(ReplicaProgress.key(replica.name), ReplicaProgress) or ReplicaProgress(digest)
         if progress.prompts_digest != digest:
@@ -131,13 +125,13 @@ class FleetSentinels:
         for notice in fit.notices:
             if notice not in self._notices:  # a fleet's replicas are mostly alike
                 self._notices.add(notice)
-                self._recorder.note(f"{replica.name}: {notice}")
-        return ReplicaSentinels(replica.name, fit, sets, progress, self._recorder, options.tokens_per_hour)
+                self.recorder.note(f"{replica.name}: {notice}")
+        return ReplicaSentinels(replica.name, fit, sets, progress, self.recorder, options.tokens_per_hour)
 
     def _make_room(self, sets: Sequence[SentinelSet]) -> None:
         """Refuses sentinels that would never be sent, or never be judged."""
         least_tokens = 2 * max(each.cold_tokens(BASELINE_READINGS + 1) for each in sets)
-        if self._options.tokens_per_hour < least_tokens:
+        if self.options.tokens_per_hour < least_tokens:
             raise UsageError(f"these sentinels need a --sentinel-budget of at least {least_tokens}")
         if self._set_count + len(sets) > MAX_KEYS:
             raise UsageError(

@@ -7,8 +7,8 @@ import socket
 import pytest
 
 from alh.alerts import alertmanager as alertmanager_notifier
-from alh.alerts import notifier as announcer
-from alh.alerts import receiver as post
+from alh.alerts import notifier
+from alh.alerts import receiver as receivers
 from alh.alerts.receiver import Failure
 from alh.model.verdict import Signal
 from alh.report.wording import next_step
@@ -50,7 +50,7 @@ async def test_types_that_go_together_make_one_message():
 
 
 async def test_a_waiting_message_takes_what_a_twin_showed_since(monkeypatch):
-    monkeypatch.setattr(announcer, "QUIET_S", 600)
+    monkeypatch.setattr(notifier, "QUIET_S", 600)
     async with open_inbox() as inbox, outlets_for(slack_url=inbox.url) as outlets:
         outlets.follow([finding()])
         await asyncio.sleep(0)
@@ -123,7 +123,7 @@ async def test_a_message_that_cannot_be_encoded_does_not_end_delivery():
 
 async def test_a_hung_receiver_holds_up_neither_the_others_nor_the_end(monkeypatch):
     monkeypatch.setattr(session, "DRAIN_S", 0.05)
-    monkeypatch.setattr(post, "TIMEOUT_S", 3600)
+    monkeypatch.setattr(receivers, "TIMEOUT_S", 3600)
     notices = []
     async with open_inbox(None) as hung, open_inbox() as well:
         async with outlets_for(notices, webhook_url=hung.url, slack_url=well.url) as outlets:
@@ -138,7 +138,7 @@ async def test_a_hung_receiver_holds_up_neither_the_others_nor_the_end(monkeypat
 )
 async def test_a_failure_names_its_cause_and_no_part_of_the_url(monkeypatch, trouble, reason):
     monkeypatch.setattr(session, "DRAIN_S", 0.01)
-    monkeypatch.setattr(post, "TIMEOUT_S", 0.05 if trouble == "hung" else 30)
+    monkeypatch.setattr(receivers, "TIMEOUT_S", 0.05 if trouble == "hung" else 30)
     notices = []
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -8,7 +8,7 @@ import pandas as pd
 from msgspec.structs import asdict
 from pytest import approx
 
-from alh.exporter.levels import EARLY_REQUESTS
+from alh.exporter.traffic import EARLY_REQUESTS
 from alh.model.policy import MinimumEffects
 from alh.model.records import Role
 from alh.model.verdict import CoverageState

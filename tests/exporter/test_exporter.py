@@ -17,8 +17,8 @@ from alh.alerts.receiver import Receiver
 from alh.analysis.coverage import checked, fold, unchecked
 from alh.analysis.detector import Detector
 from alh.errors import UsageError
-from alh.exporter.collector import Collector
 from alh.exporter.findings import MAX_FINDINGS, MAX_GAPS_PER_SIGNAL
+from alh.exporter.server import Collector
 from alh.exporter.type_labels import MAX_TYPES, OTHER
 from alh.model.batch import Batch
 from alh.model.policy import Policy

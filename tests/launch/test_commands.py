@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from alh.errors import UsageError
-from alh.launch.command import EngineCommand
-from alh.launch.engine_file import file_command
+from alh.launch.command import EngineCommand, file_command
 from alh.launch.target import Target
 from alh.launch.vllm import vllm_command
 from alh.workload.spec import load_spec

@@ -10,7 +10,7 @@ import typer.main
 from alh import api
 from alh.cli import commands, output
 from alh.experiments.ablate.result import Ablation
-from alh.launch.engine_file import EngineFile
+from alh.launch.command import EngineFile
 from alh.logs.columns import COLUMNS
 from alh.model.verdict import Verdict
 from alh.probes.result import ProbeVerdict

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import aiohttp
@@ -45,41 +45,33 @@ def parse_replicas(urls: Sequence[str], access: Access) -> list[Replica]:
     return list(replicas.values())
 
 
+@dataclass
 class Scraper:
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        clock: Clock,
-        recorder: Recorder,
-        interval_s: float,
-        needs_metrics: bool,
-    ) -> None:
-        """With sentinels, a replica can be watched even if it has no metrics."""
-        self._session = session
-        self._clock = clock
-        self._recorder = recorder
-        self._interval_s = interval_s
-        self._needs_metrics = needs_metrics
-        self._known_bugs: set[str] = set()
-        self.unread: set[str] = set()  # the replicas whose last scrape failed
+    session: aiohttp.ClientSession
+    clock: Clock
+    recorder: Recorder
+    interval_s: float
+    needs_metrics: bool  # with sentinels, a replica can be watched even if it has none
+    unread: set[str] = field(default_factory=set)  # the replicas whose last scrape failed
+    _known_bugs: set[str] = field(default_factory=set)
 
     async def run(self, replicas: Sequence[Replica]) -> None:
         async with asyncio.TaskGroup() as tasks:
             for index, replica in enumerate(replicas):
-                delay_s = self._interval_s * index / len(replicas)  # spreads the work evenly
-                tasks.create_task(self._keep_scraping(replica, self._clock.now() + delay_s))
+                delay_s = self.interval_s * index / len(replicas)  # spreads the work evenly
+                tasks.create_task(self._keep_scraping(replica, self.clock.now() + delay_s))
 
     async def _keep_scraping(self, replica: Replica, due_at: float) -> NoReturn:
-        endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self._needs_metrics
+        endpoints, is_new, was_failing, needs_metrics = replica.endpoints, True, False, self.needs_metrics
         while True:
-            await self._clock.sleep_until(due_at)
+            await self.clock.sleep_until(due_at)
             endpoint, reading = await self._first_to_answer(endpoints)
             problem = reading.scrapes[0].error
             is_down = problem is not None and (needs_metrics or not problem.startswith(_NO_METRICS))
             (self.unread.add if is_down else self.unread.discard)(replica.name)
             for scrape in reading.scrapes:
                 error = problem if is_down else None
-                self._recorder.add(msgspec.structs.replace(scrape, source=replica.name, error=error))
+                self.recorder.add(msgspec.structs.replace(scrape, source=replica.name, error=error))
             if problem is None:
                 endpoints, needs_metrics = (endpoint,), True
                 if is_new:
@@ -87,24 +79,24 @@ class Scraper:
             is_new = problem is not None  # it may come back as another release
             if problem and not was_failing:
                 message = f"{endpoint.metrics_url} could not be read ({problem})."
-                self._recorder.note(message, self._clock.now())
+                self.recorder.note(message, self.clock.now())
             elif was_failing and not problem:
-                self._recorder.display.phase(f"{replica.name} answers again")
+                self.recorder.display.phase(f"{replica.name} answers again")
             was_failing = problem is not None
             # Turns that a slow answer took up are skipped, not made up for.
-            due_at += self._interval_s * max(1, math.ceil((self._clock.now() - due_at) / self._interval_s))
+            due_at += self.interval_s * max(1, math.ceil((self.clock.now() - due_at) / self.interval_s))
 
     async def _note_known_bugs(self, name: str, endpoint: Endpoint, reading: Reading) -> None:
         if reading.cache_config and reading.scrapes[0].spec_steps is not None:
-            version = await server_version(Transport(self._session, endpoint, self._clock))
+            version = await server_version(Transport(self.session, endpoint, self.clock))
             for note in known_bug_notes(version, reading.cache_config, speculating=True, active_patches=()):
                 if note not in self._known_bugs:  # a fleet's replicas are mostly alike
                     self._known_bugs.add(note)
-                    self._recorder.note(f"{name}: {note}", self._clock.now())
+                    self.recorder.note(f"{name}: {note}", self.clock.now())
 
     async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, Reading]:
         for endpoint in endpoints:
-            reading = await read_metrics(self._session, endpoint, self._clock)
+            reading = await read_metrics(self.session, endpoint, self.clock)
             if reading.scrapes[0].error is None:
                 break
         return endpoint, reading
