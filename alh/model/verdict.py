@@ -24,6 +24,30 @@ class Signal(StrEnum):
     KV_CACHE_USAGE = "kv_cache_usage"
     AVAILABILITY = "availability"
 
+    @property
+    def next_step(self) -> str:
+        """What to try after a finding."""
+        return _NEXT_STEPS[self]
+
+
+_NEXT_STEPS = {
+    Signal.ACCEPTANCE_LENGTH: "Run `alh probe --workload` with these prompts, to learn whether their cache is damaged.",
+    Signal.CACHE_HIT_RATE: "Look for evictions, a change of routing or a new release. `alh probe` tests the cache.",
+    Signal.TIME_TO_FIRST_TOKEN: "Look at the queue and the hit rate, then for throttling or other load on the machine.",
+    Signal.TIME_PER_OUTPUT_TOKEN: "Look at the batch size, then for throttling or other load on the machine.",
+    Signal.ERRORS: "Read the engine's log around the time of the alert.",
+    Signal.STALL: "The engine makes no tokens, whatever /health says. Take a stack dump, then restart it.",
+    Signal.OUTPUT: "Take the server out of service. Try it with speculation off, then with prefix caching off.",
+    Signal.MEMORY: "Find which of the engine's processes grows, and restart it before it reaches its limit.",
+    Signal.PREEMPTIONS: "Give the KV cache more memory, or let fewer sequences run at once.",
+    Signal.KV_CACHE_USAGE: (
+        "KV blocks are not being freed. Restart the replica before its cache fills; suspect a KV connector."
+    ),
+    Signal.AVAILABILITY: (
+        "Check that the servers are up, and then the /metrics, request log or Prometheus that alh reads."
+    ),
+}
+
 
 class Shape(StrEnum):
     DRIFT = "drift"

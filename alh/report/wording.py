@@ -47,7 +47,7 @@ def type_figures(summary: TypeSummary) -> dict[str, str]:
 
 
 def next_step(finding: Finding) -> str:
-    """What to try after each kind of finding. The closing summary and an alert's runbook both say it."""
+    """The signal's own advice, unless the finding says more about the cause."""
     if finding.cache_damaged:
         return (
             "Since the cached prefix is damaged, POST /reset_prefix_cache or restart; that helps until the damage "
@@ -56,33 +56,10 @@ def next_step(finding: Finding) -> str:
     match finding.signal:
         case Signal.ACCEPTANCE_LENGTH if finding.current is None or finding.current < USELESS_LENGTH:
             return "Speculation gains nothing. Check its settings and the draft model, and read the engine's log."
-        case Signal.ACCEPTANCE_LENGTH:
-            return "Run `alh probe --workload` with these prompts, to learn whether their cache is damaged."
-        case Signal.CACHE_HIT_RATE:
-            return "Look for evictions, a change of routing or a new release. `alh probe` tests the cache."
-        case Signal.TIME_TO_FIRST_TOKEN:
-            return "Look at the queue and the hit rate, then for throttling or other load on the machine."
-        case Signal.TIME_PER_OUTPUT_TOKEN:
-            return "Look at the batch size, then for throttling or other load on the machine."
         case Signal.ERRORS if finding.evidence is Evidence.SENTINELS:
             return "Check that alh's API key and the model's name still hold, then read the engine's log."
-        case Signal.ERRORS:
-            return "Read the engine's log around the time of the alert."
-        case Signal.STALL:
-            return "The engine makes no tokens, whatever /health says. Take a stack dump, then restart it."
-        case Signal.OUTPUT:
-            return (
-                "Take the server out of service. Try it with speculation off, then with prefix caching off."
-            )
-        case Signal.MEMORY:
-            return "Find which of the engine's processes grows, and restart it before it reaches its limit."
-        case Signal.PREEMPTIONS:
-            return "Give the KV cache more memory, or let fewer sequences run at once."
-        case Signal.KV_CACHE_USAGE:
-            return "KV blocks are not being freed. Restart the replica before its cache fills; suspect a KV connector."
         case Signal.AVAILABILITY if finding.source:
             return (
                 "Check that the replica is up and that alh can reach it. If it keeps crashing, read its log."
             )
-        case Signal.AVAILABILITY:
-            return "Check that the servers are up, and then the /metrics, request log or Prometheus that alh reads."
+    return finding.signal.next_step
