@@ -25,7 +25,8 @@ def watch(
     urls: Annotated[
         list[str] | None, option(_SOURCE, "--url URL", "A replica, or its metrics. Repeat it for each.")
     ] = None,
-    log: Annotated[Path | None, option(_SOURCE, "--log FILE", "A request log to follow.")] = None,
+    # Not a Path, which typer refuses while it is unreadable; the watch waits for it, and pages.
+    log: Annotated[str | None, option(_SOURCE, "--log FILE", "A request log to follow.")] = None,
     prometheus: Annotated[
         str | None, option(_SOURCE, "--prometheus URL", "A Prometheus that scrapes the fleet.")
     ] = None,
@@ -91,7 +92,7 @@ def watch(
     options = WatchOptions(
         urls=tuple(urls or ()),
         access=access,
-        log=log,
+        log=None if log is None else Path(log),
         prometheus=history,
         sentinels=sentinels,
         interval_s=parse_duration(interval),

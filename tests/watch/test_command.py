@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 import typer
@@ -50,3 +51,15 @@ def test_wrong_usage_names_its_cause_and_no_secret(tmp_path, monkeypatch, argume
         CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert "hunter2" not in str(raised.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_log_that_may_not_be_read_yet_is_left_to_the_watch(tmp_path, monkeypatch):
+    (log := tmp_path / "requests.jsonl").touch()
+    monkeypatch.setattr("os.access", lambda *_: False)  # a file's mode would not stop root
+    followed = []
+    monkeypatch.setattr("alh.watch.run.watch", lambda options, _: followed.append(options.log))
+    monkeypatch.setattr(sys.modules[watch.__module__], "finish", lambda *_: None)
+    app = typer.Typer()
+    app.command()(watch)
+    assert CliRunner().invoke(app, ["--log", str(log)], catch_exceptions=False).exit_code == 0
+    assert followed == [log]
