@@ -15,9 +15,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```.*?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ALH = typer.main.get_command(commands())
 OTHER_PROGRAMS_FLAGS = {
+    "--disable-hybrid-kv-cache-manager",
     "--enable-prompt-tokens-details",
     "--init",
     "--metrics",
+    "--no-async-scheduling",
     "--per-request-spec-decode-metrics",
     "--rm",
     "--scheduler-cls",
