@@ -47,7 +47,7 @@ def type_figures(summary: TypeSummary) -> dict[str, str]:
 
 
 def next_step(finding: Finding) -> str:
-    """The signal's own advice, unless the finding says more about the cause."""
+    """For the closing summary and an alert's runbook: the signal's advice, unless the finding says more."""
     if finding.cache_damaged:
         return (
             "Since the cached prefix is damaged, POST /reset_prefix_cache or restart; that helps until the damage "
