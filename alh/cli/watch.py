@@ -12,7 +12,8 @@ from alh.durations import parse_duration
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.watch.options import PrometheusOptions, SentinelOptions, WatchOptions
+from alh.watch.options import WatchOptions
+from alh.watch.sources.options import PrometheusOptions, SentinelOptions
 
 _SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sentinels", "Result"
 

@@ -18,8 +18,8 @@ from alh.server.clock import Clock
 from alh.server.discovery import find_model
 from alh.server.transport import Transport
 from alh.watch.heal import Healer
-from alh.watch.options import SentinelOptions
 from alh.watch.replica_sentinels import BASELINE_READINGS, ReplicaProgress, ReplicaSentinels, sets_of
+from alh.watch.sources.options import SentinelOptions
 from alh.watch.sources.replicas import Replica
 from alh.workload.plan import Plan
 from alh.workload.prompt import Prompt

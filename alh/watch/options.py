@@ -1,47 +1,24 @@
-"""What a watch is asked to do, checked before anything starts."""
+"""What a watch is asked to do, checked before anything starts, and the source that this calls for.
 
-import re
+Only this module knows every source, so a new one needs no more than its own module and a flag.
+"""
+
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
+from alh.watch.sources.options import PrometheusOptions, SentinelOptions
 
-_LONGEST_HISTORY_S = 366 * 86400
-_LABEL = re.compile(r"(?!__)[A-Za-z_][A-Za-z0-9_]*")
+if TYPE_CHECKING:
+    from alh.watch.sources.source import Pace, WatchSource
+    from alh.workload.spec import Spec
+
 MAX_REPLICAS = 1000
 _INTERVALS_S = (0.05, 3600)
-
-
-@dataclass(frozen=True, kw_only=True)
-class PrometheusOptions:
-    url: str
-    since_s: float = 0.0
-    match: tuple[tuple[str, str], ...] = ()  # labels, and the values that they must have
-    replica_labels: tuple[str, ...] = ("instance",)
-
-    def __post_init__(self) -> None:
-        if self.since_s > _LONGEST_HISTORY_S:
-            raise UsageError("--since must be at most a year")
-        for name in (*dict(self.match), *self.replica_labels):
-            if not _LABEL.fullmatch(name):
-                raise UsageError(f"{name!r} is not the name of a Prometheus label")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SentinelOptions:
-    workload: str
-    model: str | None = None
-    seed: int = 0
-    tokens_per_hour: int = 500_000  # on each replica
-    heal: bool = False
-    heal_cooldown_s: float = 1800.0
-
-    def __post_init__(self) -> None:
-        if self.tokens_per_hour <= 0:
-            raise UsageError("--sentinel-budget must be above 0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +35,9 @@ class WatchOptions:
     outlets: OutletOptions = field(default_factory=OutletOptions)
 
     def __post_init__(self) -> None:
-        if sum(map(bool, (self.urls, self.log, self.prometheus))) != 1:
-            raise UsageError("give exactly one of --url (which can be repeated), --log and --prometheus")
+        if sum(map(bool, self._sources.values())) != 1:
+            *others, last = self._sources
+            raise UsageError(f"give exactly one of {', '.join(others)} and {last}")
         if len(self.urls) > MAX_REPLICAS:
             raise UsageError(f"{len(self.urls):,} URLs are past the limit of {MAX_REPLICAS:,}")
         if self.log and self.access != Access():
@@ -70,5 +48,24 @@ class WatchOptions:
             raise UsageError("--interval must be from 50ms to 1h")
 
     @property
+    def _sources(self) -> dict[str, object]:
+        return {"--url": self.urls, "--log": self.log, "--prometheus": self.prometheus}
+
+    @property
     def source(self) -> str:
-        return "--url" if self.urls else "--log" if self.log else "--prometheus"
+        """The flag that chose it. A folder stores this, and serves no other kind."""
+        return next(flag for flag, given in self._sources.items() if given)
+
+    def open_source(self, pace: "Pace", spec: "Spec | None") -> "WatchSource":
+        """`spec` is the sentinels' workload. Only the source in use is imported, since some are slow to load."""
+        if self.log:
+            from alh.watch.sources.log import LogSource
+
+            return LogSource(self.log, pace)
+        if self.prometheus:
+            from alh.watch.sources.prometheus import PrometheusSource
+
+            return PrometheusSource(self.prometheus, self.access, pace)
+        from alh.watch.sources.fleet import FleetSource
+
+        return FleetSource(self.urls, self.access, self.sentinels, spec, pace)

@@ -20,7 +20,7 @@ from alh.run.tasks import interruptible, restoring_signals
 from alh.store.rollup import WatchStore
 from alh.store.run import StoredRun, claim_folder, has_begun
 from alh.watch.options import WatchOptions
-from alh.watch.sources.source import Pace, WatchSource
+from alh.watch.sources.source import Pace
 from alh.workload.spec import Spec, load_spec
 
 
@@ -49,7 +49,7 @@ class Watch:
         policy = load_policy(options.policy) if options.policy else spec.policy if spec else Policy()
         self._policy = msgspec.structs.replace(policy, resolve_alerts=True)
         self._pace = Pace(options.interval_s, options.duration_s, policy.stall_s)
-        self._source = _open_source(options, self._pace, spec)
+        self._source = options.open_source(self._pace, spec)
 
     async def run(self) -> Verdict:
         options, display, info = self._options, self._display, self._describe()
@@ -90,21 +90,6 @@ class Watch:
             url=self._source.subject,
             model=(sentinels and sentinels.model) or "",
         )
-
-
-def _open_source(options: WatchOptions, pace: Pace, spec: Spec | None) -> WatchSource:
-    """`spec` is the sentinels' workload. Only the source in use is imported, since some are slow to load."""
-    if options.log:
-        from alh.watch.sources.log import LogSource
-
-        return LogSource(options.log, pace)
-    if options.prometheus:
-        from alh.watch.sources.prometheus import PrometheusSource
-
-        return PrometheusSource(options.prometheus, options.access, pace)
-    from alh.watch.sources.fleet import FleetSource
-
-    return FleetSource(options, spec, pace)
 
 
 def _sentinel_spec(options: WatchOptions) -> Spec | None:

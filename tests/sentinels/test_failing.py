@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from alh.watch.options import SentinelOptions
+from alh.watch.sources.options import SentinelOptions
 from benchmarks.watch_replicas import Replica, serving
 from tests.fake_server import FakeServer
 from tests.sentinels.test_in_a_watch import WORKLOAD, Rotting, rounds, urls_of

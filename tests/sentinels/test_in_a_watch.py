@@ -9,7 +9,7 @@ from aiohttp import web
 
 from alh.errors import UsageError
 from alh.sentinels.budget import HourlySpending
-from alh.watch.options import SentinelOptions
+from alh.watch.sources.options import SentinelOptions
 from alh.workload.generated import GeneratedPlan
 from benchmarks.watch_replicas import serving
 from tests.fake_server import FakeServer, event

@@ -13,7 +13,7 @@ from alh.server.endpoint import Endpoint, open_session
 from alh.server.survey import complete, trial_request
 from alh.server.transport import Transport
 from alh.watch.heal import reset_cache
-from alh.watch.options import SentinelOptions
+from alh.watch.sources.options import SentinelOptions
 from tests.command import ALH
 from tests.watch.watching import stored, verdict_of, watching
 

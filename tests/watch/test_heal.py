@@ -6,7 +6,7 @@ import pytest
 
 from alh.launch.target import Target
 from alh.server.endpoint import open_session
-from alh.watch.options import SentinelOptions
+from alh.watch.sources.options import SentinelOptions
 from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import load_spec
 from tests.conftest import launched

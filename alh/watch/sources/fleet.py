@@ -1,12 +1,14 @@
 """`--url`: scrapes the replicas and, with `--workload`, sends them sentinels. Its records bear alh's own time."""
 
 import asyncio
+from collections.abc import Sequence
 
 from alh.run.recorder import Recorder
 from alh.run.tasks import first_to_end
+from alh.server.access import Access
 from alh.server.endpoint import open_session
 from alh.watch.fleet_sentinels import FleetSentinels
-from alh.watch.options import WatchOptions
+from alh.watch.sources.options import SentinelOptions
 from alh.watch.sources.replicas import Scraper, parse_replicas
 from alh.watch.sources.source import Pace
 from alh.workload.spec import Spec
@@ -15,13 +17,20 @@ _FLUSH_S = 0.5
 
 
 class FleetSource:
-    def __init__(self, options: WatchOptions, spec: Spec | None, pace: Pace) -> None:
-        self._replicas = parse_replicas(options.urls, options.access)
-        self._tls = options.access.tls()
-        self._sentinels = options.sentinels
+    def __init__(
+        self,
+        urls: Sequence[str],
+        access: Access,
+        sentinels: SentinelOptions | None,
+        spec: Spec | None,
+        pace: Pace,
+    ) -> None:
+        self._replicas = parse_replicas(urls, access)
+        self._tls = access.tls()
+        self._sentinels = sentinels
         self._spec = spec
         self._pace = pace
-        self.subject = self._replicas[0].name if len(options.urls) == 1 else f"{len(options.urls)} replicas"
+        self.subject = self._replicas[0].name if len(urls) == 1 else f"{len(urls)} replicas"
 
     async def run(self, sink: Recorder) -> None:
         clock, interval_s, duration_s = self._pace.clock, self._pace.interval_s, self._pace.duration_s

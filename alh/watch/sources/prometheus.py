@@ -11,7 +11,7 @@ from alh.errors import UsageError
 from alh.run.recorder import Recorder
 from alh.server.access import Access
 from alh.server.endpoint import open_session
-from alh.watch.options import PrometheusOptions
+from alh.watch.sources.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, TooLargeError, prometheus_root
 from alh.watch.sources.prometheus_steps import Step, read_steps
 from alh.watch.sources.source import Pace, Supply

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from alh.model.records import Scrape
 from alh.server.metrics import ENGINE_NAMES, PROCESS_NAMES, ReplicaSamples
-from alh.watch.options import PrometheusOptions
+from alh.watch.sources.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError, RangeSeries, one_of
 from alh.watch.sources.targets import Labels, Targets, replica_name
 

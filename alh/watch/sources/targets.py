@@ -7,7 +7,7 @@ import msgspec
 
 from alh.model.records import Scrape
 from alh.run.recorder import Recorder
-from alh.watch.options import PrometheusOptions
+from alh.watch.sources.options import PrometheusOptions
 from alh.watch.sources.prometheus_api import RangeSeries, one_of
 
 Labels = Mapping[str, str]

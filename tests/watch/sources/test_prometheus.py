@@ -10,7 +10,7 @@ from aiohttp import ClientSession, web
 from msgspec.structs import replace
 
 from alh.errors import UsageError
-from alh.watch.options import PrometheusOptions
+from alh.watch.sources.options import PrometheusOptions
 from benchmarks.watch_replicas import DAY_S, NAMES, Page, Replica, serving
 from tests.programs import program, prometheus, scrape_job
 from tests.watch.watching import stored, verdict_of, watching

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import ClientSession
 
 from alh.server.access import Access
-from alh.watch.options import PrometheusOptions
+from alh.watch.sources.options import PrometheusOptions
 from alh.watch.sources.prometheus import PrometheusReader
 from alh.watch.sources.prometheus_api import PrometheusApi, QueryError
 from alh.watch.sources.source import Pace
