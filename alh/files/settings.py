@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import yaml
 
 from alh.errors import UsageError
 from alh.files.text import read_text
-from alh.files.yaml_scalars import ScalarLoader, as_wanted
+from alh.files.yaml_scalars import Loader, as_wanted
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -35,33 +36,11 @@ def as_word(word: Word) -> str:
     return str(word).lower() if isinstance(word, bool) else str(word)
 
 
-class _Loader(ScalarLoader):
-    """Refuses a repeated key, where plain YAML would silently keep the last."""
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        try:
-            return super().construct_object(node, deep)
-        except (ValueError, LookupError, AttributeError):  # PyYAML's, for such as the date 2026-13-01
-            problem = f"this is no valid {node.tag.rpartition(':')[2]}; if it is text, put it in quotes"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"`{key.value}` is repeated", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def read_settings(path: Path, kind: type[_Settings]) -> _Settings:
     text = read_text(path, MAX_BYTES, "YAML file")
     try:
         _refuse_excess(text)
-        document = yaml.load(text, _Loader)
+        document = yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         if not (mark := error.problem_mark):
             raise UsageError(f"{path}: {error.problem}") from None
@@ -86,36 +65,27 @@ def _hint(text: str, line: int) -> str:
 
 
 def _refuse_excess(text: str) -> None:
-    """Goes by the parser's events, since merge keys expand and nesting recurses while a document is built."""
-    values = characters = 0
-    sizes: dict[str | None, tuple[int, int, int]] = {}  # of each anchor: values, characters and depth
-    opened: list[tuple[str | None, int, int]] = []  # each collection's anchor, and the counts before it
-    deepest = [0]  # the level reached within the document, and within each of them
-    for event in yaml.parse(text, _Loader):
-        size = 0, 0, 0
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values, characters))
-            deepest.append(0)
-            sizes[event.anchor] = MAX_VALUES + 1, 0, 0  # within itself, it would expand for ever
-            size = 1, 0, 0
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before, characters_before = opened.pop()
-            size = 0, 0, deepest.pop() - len(opened)
-            sizes[anchor] = values - values_before, characters - characters_before, size[2]
-        elif isinstance(event, yaml.ScalarEvent):
-            size = sizes[event.anchor] = 1, len(event.value), 0
-        elif isinstance(event, yaml.AliasEvent):
-            size = sizes.get(event.anchor, size)
-        values, characters = values + size[0], characters + size[1]
-        deepest[-1] = max(deepest[-1], len(opened) + size[2])
-        for amount, limit, problem in (
-            (values, MAX_VALUES, "it expands to more than the limit of {:,} values"),
-            (characters, MAX_CHARACTERS, "it expands to more than the limit of {:,} characters"),
-            (deepest[-1], MAX_DEPTH, "it is nested deeper than the limit of {} levels"),
-        ):
-            if amount > limit:
-                mark: Any = event.start_mark  # libyaml's has a class of its own
-                raise yaml.MarkedYAMLError(problem=problem.format(limit), problem_mark=mark)
+    """Before the document is built, which expands its merge keys."""
+    depth = characters = 0
+    for event in yaml.parse(text, Loader):  # libyaml would compose any depth, and overflow the stack
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        _limit(depth, MAX_DEPTH, "levels of nesting", event.start_mark)
+    nodes = [(yaml.compose(text, Loader), 1)]
+    for node, depth in nodes:  # which grow, by an alias's node each time that it is used
+        if isinstance(node, yaml.ScalarNode):
+            characters += len(node.value)
+            _limit(characters, MAX_CHARACTERS, "characters", node.start_mark)
+        elif node:
+            parts = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            nodes.extend((part, depth + 1) for part in parts)
+            _limit(len(nodes), MAX_VALUES, "values", node.start_mark)
+            _limit(depth, MAX_DEPTH, "levels of nesting", node.start_mark)
+
+
+def _limit(amount: int, limit: int, unit: str, mark: Any) -> None:
+    if amount > limit:
+        problem = f"it expands to more than the limit of {limit:,} {unit}"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def _explain(problem: str, kind: type[msgspec.Struct]) -> str:

@@ -4,16 +4,12 @@ PyYAML follows YAML 1.1, in which `0100` is 64, `1:30` is 90, `1e3` is text and 
 """
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 from msgspec import inspect
-
-try:
-    from yaml import CSafeLoader as _SafeLoader
-except ImportError:  # PyYAML built without libyaml, which is slower
-    from yaml import SafeLoader as _SafeLoader  # type: ignore[assignment]
 
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = re.compile(r"[-+]?[0-9][0-9_]*$")
@@ -26,8 +22,26 @@ class _Scalar:
     value: object
 
 
-class ScalarLoader(_SafeLoader):
-    """What it loads has to go through `as_wanted`."""
+class Loader(yaml.CSafeLoader):
+    """What it loads has to go through `as_wanted`. It refuses a repeated key, where YAML keeps the last."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ValueError, LookupError, AttributeError):  # PyYAML's, for such as the date 2026-13-01
+            problem = f"this is no valid {node.tag.rpartition(':')[2]}; if it is text, put it in quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` is repeated", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
 
     def construct_both(self, node: yaml.ScalarNode) -> _Scalar:
         text = str(self.construct_scalar(node))
@@ -35,13 +49,13 @@ class ScalarLoader(_SafeLoader):
             return _Scalar(text, int(text.replace("_", "")))
         if node.tag in (f"{_TAG}int", f"{_TAG}float") and ":" in text:
             return _Scalar(text, text)
-        return _Scalar(text, _SafeLoader.yaml_constructors[node.tag](self, node))
+        return _Scalar(text, yaml.CSafeLoader.yaml_constructors[node.tag](self, node))
 
 
-ScalarLoader.add_implicit_resolver(f"{_TAG}int", _WHOLE, "-+0")
-ScalarLoader.add_implicit_resolver(f"{_TAG}float", _WITH_EXPONENT, "-+.0123456789")
+Loader.add_implicit_resolver(f"{_TAG}int", _WHOLE, "-+0")
+Loader.add_implicit_resolver(f"{_TAG}float", _WITH_EXPONENT, "-+.0123456789")
 for _name in ("bool", "int", "float", "timestamp"):
-    ScalarLoader.add_constructor(_TAG + _name, ScalarLoader.construct_both)
+    Loader.add_constructor(_TAG + _name, Loader.construct_both)
 
 
 def as_wanted(loaded: object, wanted: inspect.Type) -> Any:
