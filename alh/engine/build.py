@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 
 import psutil
@@ -17,7 +18,6 @@ from alh.engine.runner import Runner, block_shapes, kv_groups
 from alh.engine.sampling.sampler import Sampler
 from alh.engine.scheduler import Scheduler
 from alh.errors import UsageError
-from alh.files.home import expand_home
 
 _DEFAULT_DRAFT_TOKENS = 5
 _DEFAULT_CACHE_TOKENS = 131_072
@@ -68,13 +68,13 @@ def _find_checkpoints(options: Options) -> tuple[Path, Path | None]:
     if options.model in PAIR_NAMES:
         target, draft = pair_paths(options.model)
     else:
-        target, draft = expand_home(options.model), None
+        target, draft = Path(expanduser(options.model)), None
         if not target.is_dir():
             raise UsageError(
                 f"--model {options.model} is neither a folder nor one of {', '.join(PAIR_NAMES)}"
             )
     if options.draft:
-        draft = expand_home(options.draft)
+        draft = Path(expanduser(options.draft))
     if options.draft_tokens and not draft:
         raise UsageError("--draft-tokens needs an EAGLE-3 head; name its folder with --draft")
     return target, None if options.draft_tokens == 0 else draft

@@ -12,12 +12,9 @@ from alh.errors import UsageError
 @contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     try:
-        if descriptor := _standard_stream(path):
-            with open(descriptor, "wb", closefd=False) as stream:
-                yield stream
-            return
-        if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
-            with path.open("wb") as stream:
+        # A device or a pipe must not be replaced.
+        if (descriptor := _standard_stream(path)) or (path.exists() and not path.is_file()):
+            with open(descriptor or path, "wb", closefd=not descriptor) as stream:
                 yield stream
             return
         target = path.resolve()
@@ -28,8 +25,7 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
                 yield stream
             draft.replace(target)
         finally:
-            with suppress(FileNotFoundError):
-                draft.unlink()
+            draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from None
 

@@ -38,7 +38,7 @@ class Settings:
             raise ValueError(f"ALH_KV_AUDIT is {audit!r}; set it to 1 or 0")
         return cls(
             patches=tuple(environment.get("ALH_PATCHES", "").replace(",", " ").split()),
-            request_log=Path(os.path.expanduser(log)) if log else None,  # noqa: PTH111 (Path's raises on `~x`)
+            request_log=Path(os.path.expanduser(log)) if log else None,
             request_log_mb=_megabytes(environment.get("ALH_REQUEST_LOG_MB")),
             kv_audit=audit in _ON,
             reports=Path(reports) if reports else None,

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from os.path import expanduser
 from pathlib import Path
 from random import Random
 
 from alh.errors import UsageError
-from alh.files.home import expand_home
 from alh.files.text import read_text
 from alh.workload.lengths import MAX_TYPES
 
@@ -90,7 +90,7 @@ def locate(folder: Path, name: str) -> Path:
     """A path as a workload file in `folder` gives it."""
     if "\0" in name:
         raise UsageError(f"{name!r} cannot name a file; put a path that has backslashes in single quotes")
-    return folder / expand_home(name)
+    return folder / expanduser(name)
 
 
 def is_visible(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,6 @@ from msgspec import Meta, Struct
 
 from alh.canary import MODEL_NAME, PAIR_NAMES, pair_paths
 from alh.errors import UsageError
-from alh.files.home import expand_home
 from alh.files.settings import Word, as_word, read_settings
 from alh.launch.target import EMBEDDED, VLLM, Target
 
@@ -26,7 +26,7 @@ class Arm(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def applied_to(self, target: Target) -> Target:
         if self.vllm or self.engine:
-            vllm = expand_home(self.vllm) if self.vllm else target.vllm if self.engine == VLLM else None
+            vllm = Path(expanduser(self.vllm)) if self.vllm else target.vllm if self.engine == VLLM else None
             target = replace(target, engine=self.engine or VLLM, vllm=vllm)
         return replace(
             target,
