@@ -1,30 +1,62 @@
-"""Reads a text file whatever its encoding and line ends: a large one in blocks of lines, a small one whole."""
+"""Reads a text file whatever its encoding and line ends: a large one in blocks of lines, a small one whole.
 
-import codecs
+The encodings are those that `json.detect_encoding` tells apart for certain, by a byte-order mark or by zero bytes.
+Nothing is guessed from the words, since a wrong guess would change a user's prompt without a sign.
+"""
+
+import gzip
 import io
+import json
 import re
+import shutil
+import tempfile
+import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from alh.errors import UsageError
 
 MAX_LINE_CHARS = 1 << 20
-_SAMPLE_BYTES = 4096
+_START_CHARS = 1 << 14
+GZIP_MAGIC = b"\x1f\x8b"
+PARQUET_MAGIC = b"PAR1"
+ARCHIVE_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9")
+_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 _INNER_MARKS = re.compile("(?<![^\r\n])\ufeff+")
 _NOT_TEXT = re.compile("[\0\udc81\udc8d\udc8f\udc90\udc9d]")  # those bytes are not Windows-1252 either
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[io.BufferedReader]:
+    """A file, a pipe or a gzip of either, as a stream that can be rewound."""
+    try:
+        with ExitStack() as stack:
+            stream: Any = stack.enter_context(path.open("rb"))
+            if not stream.seekable():
+                pipe, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(pipe, stream)
+                stream.seek(0)
+            if stream.peek().startswith(GZIP_MAGIC):
+                stream = stack.enter_context(io.BufferedReader(gzip.GzipFile(fileobj=stream, mode="rb")))
+            yield stream
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
 class TextFile:
-    def __init__(self, path: Path, stream: IO[bytes], encoding: str | None = None) -> None:
+    def __init__(self, path: Path, stream: io.BufferedReader, encoding: str | None = None) -> None:
         self.path = path
         self.lines_read = 0
-        encoding = encoding or _encoding(_sample(stream))
+        encoding = encoding or json.detect_encoding(stream.peek())
         self._text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="")
 
-    def close(self) -> None:
-        self._text.close()
+    def start(self) -> str:
+        """Enough to tell the format by. Reading then begins again."""
+        start = self.read(_START_CHARS)
+        self._text.seek(0)
+        return start
 
     def blocks(self) -> Iterator[tuple[range, str]]:
         """Each block with the numbers of its lines. Lines that `lines` takes meanwhile are not repeated."""
@@ -63,33 +95,12 @@ def read_text(path: Path, max_bytes: int, kind: str) -> str:
     if len(content) > max_bytes:
         raise UsageError(f"{path} is larger than the limit of {max_bytes // 1024:,} KiB for a {kind}")
     with suppress(UnicodeDecodeError):
-        text = content.decode(_encoding(content), errors="surrogateescape")
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "surrogateescape").read()
         if not text.strip():
             raise UsageError(f"{path} is empty")
         if not _NOT_TEXT.search(text):
-            return _repair(text).replace("\r\n", "\n").replace("\r", "\n")
+            return _repair(text)
     raise UsageError(f"{path} is not text; save the {kind} as UTF-8")
-
-
-def first_characters(stream: IO[bytes]) -> str:
-    start = _sample(stream)
-    return start.decode(_encoding(start), errors="ignore")
-
-
-def _sample(stream: IO[bytes]) -> bytes:
-    start = stream.read(_SAMPLE_BYTES)
-    stream.seek(0)
-    return start
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in start[:2]:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8-sig"
 
 
 def _repair(text: str) -> str:
@@ -99,5 +110,5 @@ def _repair(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError:
-        text = text.translate({0xDC00 + b: bytes([b]).decode("cp1252", "replace") for b in range(128, 256)})
+        text = text.translate(_WINDOWS_1252)
     return _INNER_MARKS.sub("", text) if "\ufeff" in text else text

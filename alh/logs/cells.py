@@ -4,13 +4,15 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 from numpy.typing import NDArray
 
-from alh.logs.columns import COLUMNS, CellBlock, Kind, to_numpy
+from alh.logs.columns import COLUMNS, NULL_WORDS, SUCCESS_WORDS, CellBlock, Kind, to_numpy
+from alh.logs.csv_file import unguard
 from alh.logs.numbers import NumberReader
-from alh.logs.spreadsheet import NULL_WORDS, SUCCESS_WORDS, unguard
 from alh.logs.times import TimeReader
 from alh.model.error_kind import error_kind
 from alh.model.records import ALL_TRAFFIC, Role
@@ -46,9 +48,7 @@ class CellReader:
                 return self._times[name].read(chunk)
             case Kind.SECONDS:
                 values = self._numbers.read(chunk, name)
-                chunk.refuse_first(
-                    values > MAX_SECONDS, name, "is longer than a day; this column is in seconds"
-                )
+                chunk.refuse_first(values > MAX_SECONDS, name, "is longer than a day; write it in seconds")
                 return values
             case Kind.COUNT:
                 values = self._numbers.read(chunk, name)
@@ -78,13 +78,40 @@ class CellReader:
         return self._types.setdefault(text, text)
 
 
+def plain_cells(name: str, cells: pa.Array) -> pa.Array:
+    """Brings the many types of JSON and Parquet down to numbers, times and text."""
+    kind = COLUMNS[name]
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_duration(cells.type) and kind is Kind.SECONDS:
+        return pyarrow.compute.divide(cells.cast(pa.duration("ns")).cast(pa.int64()), 1e9)
+    if pa.types.is_list(cells.type) and pa.types.is_integer(cells.type.value_type) and kind is Kind.TEXT:
+        return pyarrow.compute.binary_join(cells.cast(pa.list_(pa.string())), " ")
+    if pa.types.is_nested(cells.type):
+        return pa.array(map(as_text, cells.to_pylist()), pa.string())
+    if kind in (Kind.TEXT, Kind.FLAG) or "string" in str(cells.type) or "binary" in str(cells.type):
+        return cells.cast(pa.string())
+    return cells
+
+
+def as_text(value: object) -> str | None:
+    if value is None or value in ([], {}):
+        return None
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair
+    try:
+        return msgspec.json.encode(value, enc_hook=str).decode()
+    except (UnicodeError, RecursionError):
+        return "(unreadable)"
+
+
 def _parse_distinct(chunk: CellBlock, name: str, parse: Callable[[str], object]) -> NDArray[np.object_]:
     encoded = chunk.cells[name].cast(pa.string()).dictionary_encode()
     codes = to_numpy(encoded.indices, null=-1)
     parsed = np.empty(len(encoded.dictionary) + 1, dtype=object)
     for code, text in enumerate([*encoded.dictionary.to_pylist(), ""]):
         try:
-            parsed[code] = parse((unguard(text) or text.strip()) if chunk.separator else text)
+            parsed[code] = parse(unguard(text) if chunk.separator else text)
         except ValueError as problem:
             raise chunk.refuse(int((codes == code).argmax()), name, str(problem)) from None
     return parsed.take(codes)

@@ -14,6 +14,10 @@ from numpy.typing import NDArray
 
 from alh.errors import UsageError
 
+# How programs write "no value". A prompt type may be called any of these; an error or a number may not.
+NULL_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "-", "\\n"})
+SUCCESS_WORDS = NULL_WORDS | {"false", "0", "0.0"}
+
 Naming = Callable[[str], str | None]  # the column that a heading stands for
 
 # What a refusal may quote. Any other cell could be part of a prompt that slipped into the wrong column.
@@ -113,11 +117,7 @@ class CellBlock:
 
 def to_numpy(array: pa.Array, null: float = np.nan) -> NDArray[Any]:
     """Arrow's own `to_numpy` imports pandas, which takes longer than reading a twelve-hour log."""
-    if pa.types.is_boolean(array.type):
-        array = array.cast(pa.uint8())
     values = np.full(len(array), null)
-    if array.null_count < len(array):
-        values[np.from_dlpack(array.is_valid().cast(pa.uint8())).view(bool)] = np.from_dlpack(
-            array.drop_null()
-        )
+    is_known = np.from_dlpack(array.is_valid().cast(pa.uint8())).view(bool)
+    values[is_known] = np.from_dlpack(array.drop_null().cast(pa.float64(), safe=False))
     return values

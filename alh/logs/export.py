@@ -3,7 +3,7 @@
 import csv
 import gzip
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, cast
@@ -16,22 +16,12 @@ from numpy.typing import NDArray
 
 from alh.errors import UsageError
 from alh.files.whole_file import whole_file
-from alh.logs.columns import COLUMNS, OWN_PREFIX, Kind
-from alh.logs.spreadsheet import SUCCESS_WORDS, guard
+from alh.logs.columns import COLUMNS, OWN_PREFIX, SUCCESS_WORDS, Kind
+from alh.logs.csv_file import guard
 from alh.model.batch import Requests
-
-_Writer = Callable[[IO[bytes], Iterable[pa.Table]], None]
 
 
 def write_log(output: Path, pieces: Iterable[Requests]) -> None:
-    write, zipped = _format(output)
-    with whole_file(output) as stream, ExitStack() as stack:
-        if zipped:
-            stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0)))
-        write(stream, map(_table, pieces))
-
-
-def _format(output: Path) -> tuple[_Writer, bool]:
     name = output.name.lower()
     writers = {
         ".csv": _write_csv,
@@ -39,11 +29,13 @@ def _format(output: Path) -> tuple[_Writer, bool]:
         ".ndjson": _write_jsonl,
         ".parquet": _write_parquet,
     }
-    if write := writers.get(Path(name.removesuffix(".gz")).suffix):
-        return write, name.endswith(".gz")
-    raise UsageError(
-        f"cannot tell a format from {output}; end it in .csv, .jsonl or .parquet, with .gz to zip it"
-    )
+    if not (write := writers.get(Path(name.removesuffix(".gz")).suffix)):
+        advice = "end it in .csv, .jsonl or .parquet, with .gz to zip it"
+        raise UsageError(f"cannot tell a format from {output}; {advice}")
+    with whole_file(output) as stream, ExitStack() as stack:
+        if name.endswith(".gz"):
+            stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0)))
+        write(stream, map(_table, pieces))
 
 
 def _table(requests: Requests) -> pa.Table:

@@ -10,20 +10,20 @@ import re
 import zlib
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from io import BufferedIOBase
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, cast
 
 import msgspec
 
 from alh.errors import UsageError
-from alh.logs.columns import column_named
+from alh.files.text import ARCHIVE_MAGICS, GZIP_MAGIC, PARQUET_MAGIC
+from alh.logs.csv_file import Header
 
 BLOCK_BYTES = 1 << 20  # also the longest line
 _MARK_BYTES = 1024
 _HEADER_BYTES = 1 << 16
-_NOT_LINES = (b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")
-_NUMBER_CELL = re.compile(rb'(?:^|[,;\t|])[ "]*\d')
+_NOT_LINES = (PARQUET_MAGIC, GZIP_MAGIC, *ARCHIVE_MAGICS, b"\xff\xfe", b"\xfe\xff")
 
 
 class UnreadableError(UsageError):
@@ -49,7 +49,7 @@ class Block:
 
 @dataclass(frozen=True)
 class _File:
-    stream: IO[bytes]
+    stream: BufferedIOBase
     modified_ns: int
 
     def read(self, offset: int, count: int) -> bytes:
@@ -73,7 +73,7 @@ def next_block(path: Path, position: Position) -> Block | None:
         with ExitStack() as stack:
             with suppress(FileNotFoundError):
                 current = _open(path, stack)
-                if current.read(0, 4).startswith(_NOT_LINES):
+                if current.read(0, 16).startswith(_NOT_LINES):
                     raise UsageError(f"{path} cannot be followed: it must be JSON Lines or CSV, in UTF-8")
                 if current.holds(position):
                     return _read(current, position)
@@ -125,11 +125,8 @@ def _generations(path: Path) -> list[tuple[Path, int]]:
 
 
 def _open(path: Path, stack: ExitStack) -> _File:
-    stream: IO[bytes] = stack.enter_context(path.open("rb"))
-    modified_ns = os.fstat(stream.fileno()).st_mtime_ns
-    if path.suffix == ".gz":
-        stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=stream)))
-    return _File(stream, modified_ns)
+    stream = stack.enter_context(gzip.GzipFile(path) if path.suffix == ".gz" else path.open("rb"))
+    return _File(stream, os.fstat(stream.fileno()).st_mtime_ns)
 
 
 def _read(file: _File, position: Position, is_finished: bool = False) -> Block | None:
@@ -147,7 +144,8 @@ def _read(file: _File, position: Position, is_finished: bool = False) -> Block |
         return None
     # A writer that did not notice a truncation leaves zeros up to its old place.
     lines = data[:end].lstrip(b"\0").splitlines(keepends=True)
-    rows = list(takewhile(lambda text: not _is_header(text), lines)) if header else lines
+    above = header and Header.parse(_text(header))
+    rows = list(takewhile(lambda row: not above.replaced_by(_text(row)), lines)) if above else lines
     new_header = lines[len(rows)] if len(rows) < len(lines) else None
     end -= sum(map(len, lines[len(rows) + 1 :]))
     after = Position(
@@ -174,15 +172,10 @@ def _header(start: bytes) -> tuple[bytes | None, int]:
         end += len(line)
         if line.lstrip().startswith((b"{", b"\xef\xbb\xbf{")) or not line.endswith((b"\n", b"\r")):
             break
-        if _names_the_time(line):
+        if Header.parse(_text(line)):
             return line, end
     return None, 0
 
 
-def _is_header(line: bytes) -> bool:
-    """Not a row whose prompt type or error is the word "timestamp"."""
-    return not _NUMBER_CELL.search(line) and not line.startswith(b"#") and _names_the_time(line)
-
-
-def _names_the_time(line: bytes) -> bool:
-    return "timestamp" in map(column_named, re.split(r"[,;\t|]", line.decode(errors="ignore")))
+def _text(line: bytes) -> str:
+    return line.decode(errors="replace").lstrip("\ufeff")

@@ -54,7 +54,7 @@ def _records(
     path: Path, header: bytes | None, lines: Sequence[bytes], lines_before: int, warnings: set[str]
 ) -> Iterator[RequestRecord]:
     # The encoding is not guessed from these lines: one that a crash left zeros in would pass for UTF-16.
-    file = TextFile(path, io.BytesIO((header or b"") + b"".join(lines)), "utf-8-sig")
+    file = TextFile(path, io.BufferedReader(io.BytesIO(b"".join([header or b"", *lines]))), "utf-8-sig")
     file.lines_read = lines_before - bool(header)
     cells = CellReader()
     for chunk in read_csv(file) if header else read_jsonl(file):

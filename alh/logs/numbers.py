@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from alh.logs.columns import COLUMNS, CellBlock, Kind, to_numpy
-from alh.logs.spreadsheet import NULL_WORDS
+from alh.logs.columns import COLUMNS, NULL_WORDS, CellBlock, Kind, to_numpy
 from alh.model.batch import Floats
 
 NUMBER = r"^[+-]?[\d.,' \x{a0}\x{202f}\x{2019}]+([eE][+-]?\d+)?$"
@@ -39,7 +38,7 @@ class NumberReader:
     def learn_decimal_marks(self, chunk: CellBlock) -> None:
         for name, cells in chunk.cells.items():
             may_have_marks = COLUMNS[name] not in (Kind.TEXT, Kind.FLAG) and pa.types.is_string(cells.type)
-            if name in self._marks or not may_have_marks or not _has(cells, ".,"):
+            if name in self._marks or not may_have_marks or not has_any(cells, ".,"):
                 continue
             for mark in ",.":
                 decimal = matches(cells, rf"^\s*[+-]?[\d{_grouping(mark)}]*[{mark}]\d+([eE][+-]?\d+)?\s*$")
@@ -50,9 +49,9 @@ class NumberReader:
         cells = chunk.cells[name]
         if pa.types.is_string(cells.type):
             cells = self._parse(chunk, name)
-        elif not _is_numeric(cells.type):
+        elif pa.types.is_boolean(cells.type) or pa.types.is_temporal(cells.type):
             raise chunk.refuse(int(to_numpy(cells.is_valid(), null=False).argmax()), name, "is not a number")
-        values = to_numpy(cells.cast(pa.float64(), safe=False))
+        values = to_numpy(cells)
         chunk.refuse_first(values < 0, name, "is negative; leave the cell empty where the value is unknown")
         chunk.refuse_first(np.isinf(values), name, "is not a finite number")
         return values
@@ -60,7 +59,7 @@ class NumberReader:
     def _parse(self, chunk: CellBlock, name: str) -> pa.Array:
         cells = chunk.cells[name]
         mark = self._mark(chunk, name)
-        if mark == "." or not _has(cells, "."):
+        if mark == "." or not has_any(cells, "."):
             with suppress(pa.ArrowInvalid):
                 return (pc.replace_substring(cells, ",", ".") if mark == "," else cells).cast(pa.float64())
         cells = tidy(cells)
@@ -92,7 +91,8 @@ class NumberReader:
         return None
 
 
-def _has(cells: pa.Array, characters: str) -> bool:
+def has_any(cells: pa.Array, characters: str) -> bool:
+    """A hundred times as quick as a pattern, and so asked first."""
     text = bytes(cells.buffers()[2] or b"")
     return any(character.encode() in text for character in characters)
 
@@ -104,7 +104,3 @@ def _grouping(decimal_mark: str) -> str:
 def _undecided(marks: str) -> str:
     """Such as `1.234`."""
     return rf"^\s*[+-]?[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*$"
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))

@@ -7,8 +7,8 @@ from typing import IO
 import pyarrow.parquet
 
 from alh.errors import UsageError
+from alh.logs.cells import plain_cells
 from alh.logs.columns import CellBlock, column_named, locate_columns
-from alh.logs.typed_cells import plain_cells
 
 _CHUNK_ROWS = 65_536
 

@@ -7,16 +7,16 @@ import difflib
 import logging
 import re
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from alh.errors import UsageError
-from alh.files.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
-from alh.files.text import TextFile, first_characters
+from alh.files.text import ARCHIVE_MAGICS, PARQUET_MAGIC, TextFile, opened
 from alh.logs.cells import MAX_SPAN_DAYS, CellReader
 from alh.logs.clocks import MOST_CLOCKS, SLACK_S, Placing
 from alh.logs.columns import COLUMNS, OWN_PREFIX, CellBlock, squash
@@ -24,12 +24,13 @@ from alh.logs.csv_file import read_csv
 from alh.logs.jsonl_log import read_jsonl
 from alh.logs.parquet_log import read_parquet
 from alh.logs.times import refuse_spreadsheet_days
-from alh.model.batch import Floats, Requests
+from alh.model.batch import Requests
 
 Columns = dict[str, NDArray[Any]]
 
 MAX_REQUESTS = 50_000_000
-_COMMENTS = re.compile(r"(?:\s|(?:#|//)[^\r\n]*)*")
+_TOO_FAR = f"is over the limit of {MAX_SPAN_DAYS} days from the first row's"
+_COMMENTS = re.compile(r"(?:\s|(?:#|//|```)[^\r\n]*)*")
 
 
 def read_log(path: Path) -> Requests:
@@ -43,14 +44,18 @@ def read_columns(path: Path) -> Columns:
     pieces: list[Columns] = []
     other_headings: set[str] = set()
     count = 0
-    with opened(path) as stream:
-        for chunk in _chunks(path, stream):
-            if (count := count + len(chunk.places)) > MAX_REQUESTS:
-                raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
-            if chunk.places:
-                pieces.append({name.removeprefix(OWN_PREFIX): c for name, c in cells.read(chunk).items()})
-                _refuse_far_times(chunk, pieces[-1]["timestamp"], pieces[0]["timestamp"][0])
-                other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
+    try:
+        with opened(path) as stream:
+            for chunk in _chunks(path, stream):
+                if (count := count + len(chunk.places)) > MAX_REQUESTS:
+                    raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
+                if chunk.places:
+                    pieces.append({name.removeprefix(OWN_PREFIX): c for name, c in cells.read(chunk).items()})
+                    days = np.abs(pieces[-1]["timestamp"] - pieces[0]["timestamp"][0]) / 86_400
+                    chunk.refuse_first(days > MAX_SPAN_DAYS, "timestamp", _TOO_FAR)
+                    other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
+    except pa.ArrowException as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
     if not pieces:
         return {"timestamp": np.empty(0)}
     columns = _joined(pieces)
@@ -77,22 +82,17 @@ def in_time_order(columns: Columns) -> Requests:
     return Requests.from_columns(columns)
 
 
-def _refuse_far_times(chunk: CellBlock, times: Floats, first_at: float) -> None:
-    far = np.abs(times - first_at) > MAX_SPAN_DAYS * 86_400
-    chunk.refuse_first(far, "timestamp", f"is over the limit of {MAX_SPAN_DAYS} days from the first row's")
-
-
-def _chunks(path: Path, stream: IO[bytes]) -> Iterator[CellBlock]:
-    if starts_with(stream, PARQUET_MAGIC):
+def _chunks(path: Path, stream: BufferedReader) -> Iterator[CellBlock]:
+    if stream.peek().startswith(PARQUET_MAGIC):
         yield from read_parquet(path, stream)
         return
-    if starts_with(stream, *ARCHIVE_MAGICS):
+    if stream.peek().startswith(ARCHIVE_MAGICS):
         raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
     named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
-    start = _COMMENTS.sub("", first_characters(stream), count=1)
-    is_json = re.match(r"\[?\s*\{", start) or (named_json and start[:1] in ("", "[", "`"))
-    with closing(TextFile(path, stream)) as file:
-        yield from read_jsonl(file) if is_json else read_csv(file)
+    file = TextFile(path, stream)
+    start = _COMMENTS.sub("", file.start(), count=1)
+    is_json = re.match(r"\[?\s*\{", start) or (named_json and start[:1] in ("", "["))
+    yield from read_jsonl(file) if is_json else read_csv(file)
 
 
 def _joined(pieces: list[Columns]) -> Columns:

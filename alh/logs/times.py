@@ -4,21 +4,29 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from dateutil.parser import parse
 
 from alh.errors import UsageError
 from alh.logs.columns import CellBlock, to_numpy
-from alh.logs.numbers import NUMBER, NumberReader, matches, tidy
+from alh.logs.numbers import NUMBER, NumberReader, has_any, matches, tidy
 from alh.model.batch import Floats
 
 _YEAR_2200 = 7_258_118_400
 _SPREADSHEET_DAYS = (36_526, 73_051)  # 2000 to 2100, as Excel counts
-_DATE_THEN_TIME = re.compile(
-    r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4}),?[T ]+(\d{1,2})(:\d\d\S*?)\s*([AP]M)?\s*(Z|UTC|GMT|[+-][\d:]+)?"
+_MONTH = r"(?:JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*"
+# dateutil gets only these. It would fill in a missing part from today, and reads `UTC+2` as two hours behind.
+_WHOLE_DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|(?P<first>\d\d?)(?P<mark>[-/.])\d\d?[-/.]\d{4}"
+    rf"|(?:\d\d?[- ]{_MONTH}|{_MONTH} \d\d?),?[- ]\d{{4}})"
+    r",?[T ]+\d\d?(?::\d\d){1,2}\s*(?:[AP]M\b)?\s*(?:Z|UTC|GMT|[+-][\d:]+)?"
 )
+_NEEDLESS_PM = re.compile(r"(?<=[T ])((?:1[3-9]|2\d):[:\d]+)\s*PM\b")
+_SECONDS = re.compile(r"(?<=:\d\d:)[0-5]\d(?:[.,]\d+)?")
 _ADVICE = "write times as ISO 8601 (2026-05-28T20:26:40Z) or as epoch seconds"
 
 
@@ -51,7 +59,7 @@ class TimeReader:
 
     def _epoch(self, chunk: CellBlock) -> Floats:
         cells = chunk.cells[self._name]
-        if pa.types.is_string(cells.type):
+        if pa.types.is_string(cells.type) and has_any(cells, "E"):
             rounded = matches(cells, r"^\d([.,]\d{1,5})?E\+(09|1\d)$")
             chunk.refuse_first(rounded, self._name, "was rounded by a spreadsheet; save all of its digits")
         values = self._numbers.read(chunk, self._name)
@@ -69,13 +77,15 @@ class TimeReader:
                     self._expect_zone(chunk, 0, zone is not None)
                     return seconds
         seconds = np.empty(len(cells))
+        parse_minute = cache(_parse_date)  # it is slow, and so sees each minute once
         for row, text in enumerate(cells.to_pylist()):
             try:
-                moment = _parse_date(text.upper())
+                minute, zoned = parse_minute(_SECONDS.sub("00", text.upper(), count=1))
             except ValueError as problem:
                 raise chunk.refuse(row, self._name, f"{problem}; {_ADVICE}") from None
-            self._expect_zone(chunk, row, moment.tzinfo is not None)
-            seconds[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            self._expect_zone(chunk, row, zoned)
+            past = _SECONDS.search(text)
+            seconds[row] = minute + (float(past[0].replace(",", ".")) if past else 0)
         return seconds
 
     def _expect_zone(self, chunk: CellBlock, row: int, zoned: bool) -> None:
@@ -96,32 +106,23 @@ def refuse_spreadsheet_days(path: Path, times: Floats) -> None:
 
 
 def _seconds(times: pa.Array) -> Floats:
-    microseconds: Floats = to_numpy(
-        times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64())
-    )
-    return microseconds / 1e6
+    ticks: Floats = to_numpy(times.cast(pa.timestamp("us", times.type.tz), safe=False).cast(pa.int64()))
+    return ticks / 1e6
 
 
-def _parse_date(text: str) -> datetime:
-    if parts := _DATE_THEN_TIME.fullmatch(text):
-        first, mark, second, third, hour, rest, half_day, zone = parts.groups()
-        if len(first) == 4:
-            year, month, day = int(first), int(second), int(third)
-        elif len(third) != 4:
-            raise ValueError("has no four-digit year")
-        elif mark == "." or int(first) > 12 or int(first) == int(second):
-            day, month, year = int(first), int(second), int(third)
-        elif int(second) > 12:
-            month, day, year = int(first), int(second), int(third)
-        else:
-            raise ValueError("could have its day or its month first")
-        hours = int(hour) % 12 + 12 * (half_day == "PM") if half_day else int(hour)
-        text = (
-            f"{year:04}-{month:02}-{day:02}T{hours:02}{rest}{'Z' if zone in ('UTC', 'GMT') else zone or ''}"
-        )
-    if not re.search(r"\d[T ]\d", text):
-        raise ValueError("is not a date with a time of day")
+def _parse_date(text: str) -> tuple[float, bool]:
+    """Epoch seconds, and whether the text gave its zone."""
+    form = _WHOLE_DATE.fullmatch(text := _NEEDLESS_PM.sub(r"\1", text))
+    if not (form or re.match(r"\d{4}[-W\d]+[T ]\d", text)):
+        raise ValueError("is not a date with a four-digit year and a time of day")
     try:
-        return datetime.fromisoformat(text)
-    except ValueError:
+        moment = parse(text, dayfirst=bool(form["first"])) if form else datetime.fromisoformat(text)
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
         raise ValueError("is not a time") from None
+    if form and form["first"] and moment.day != moment.month:
+        # Points put the day first. Other marks tell nothing, so the day has to be past the twelfth.
+        is_settled = moment.day == int(form["first"]) if form["mark"] == "." else moment.day > 12
+        if not is_settled:
+            raise ValueError("could have its day or its month first")
+    return seconds, moment.tzinfo is not None

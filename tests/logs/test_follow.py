@@ -7,6 +7,7 @@ import pytest
 from alh.errors import UsageError
 from alh.logs.follow import BLOCK_BYTES, Position, next_block
 from alh.logs.log_lines import read_rows
+from alh.logs.request_log import read_log
 
 
 class Follower:
@@ -120,6 +121,28 @@ def test_each_csv_file_has_its_own_header(log):
     log.write(b"error,timestamp\n,2\n")
     block = next_block(log.path, log.position)
     assert (block.header, block.lines, block.lines_before) == (b"error,timestamp\n", [b",2\n"], 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (b"timestamp,ttft_s,latency_s", b"latency_s;Time Stamp"),
+        (b"# timestamp,ttft_s,latency_s", b"# timestamp,latency_s,ttft_s"),
+        (b"timestamp,ttft_s,latency_s", b"timestamp,latency_s,95th"),
+    ],
+)
+def test_a_header_that_would_stop_an_analysis_is_followed(log, first, later):
+    log.write(first + b"\n1,2,3\n" + later + b"\n")
+    with pytest.raises(UsageError, match="line 3: this header has other columns"):
+        read_log(log.path)
+    assert (log.read(), log.position.header) == (b"1,2,3\n", later + b"\n")
+
+
+@pytest.mark.parametrize("line", [b"2,timestamp,", b'2,"a,timestamp,b",', b"# sorted by,timestamp"])
+def test_the_word_timestamp_in_a_row_or_a_comment_is_no_header(log, line):
+    log.write(b"timestamp,prompt_type,error\n" + line + b"\n3,a,\n")
+    assert read_log(log.path).timestamp[-1] == 3
+    assert log.read() == line + b"\n3,a,\n"
 
 
 def test_an_endless_line_does_not_stop_the_following(log):

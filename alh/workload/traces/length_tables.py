@@ -7,10 +7,10 @@ import numpy as np
 
 from alh.errors import UsageError
 from alh.files.text import TextFile
+from alh.logs.cells import CellReader
 from alh.logs.columns import squash
-from alh.logs.csv_file import read_csv
-from alh.logs.numbers import NumberReader
-from alh.logs.times import TimeReader, refuse_spreadsheet_days
+from alh.logs.csv_file import Header, read_csv
+from alh.logs.times import refuse_spreadsheet_days
 from alh.workload.traces.rows import MAX_TOKENS, Outline
 
 _COLUMNS: Mapping[str, str] = MappingProxyType(
@@ -28,16 +28,15 @@ _LENGTHS = ("prompt_tokens", "output_tokens")
 
 def table_format(start: str) -> str | None:
     """From a header among the first lines."""
-    for line in map(squash, start.splitlines()):
+    for header in filter(None, map(Header.parse, start.splitlines())):
         for name, heading in (("azure", "contexttokens"), ("burstgpt", "requesttokens")):
-            if heading in line and "timestamp" in line:
+            if heading in map(squash, header.headings):
                 return name
     return None
 
 
 def read_table(file: TextFile) -> Iterator[Outline]:
-    numbers = NumberReader()
-    times = TimeReader("timestamp", numbers)
+    cells = CellReader()
     for number, chunk in enumerate(read_csv(file, lambda heading: _COLUMNS.get(squash(heading)))):
         if not chunk.cells.keys() >= set(_LENGTHS):
             raise UsageError(
@@ -46,21 +45,18 @@ def read_table(file: TextFile) -> Iterator[Outline]:
             )
         if not chunk.places:
             continue
-        numbers.learn_decimal_marks(chunk)
-        seconds = times.read(chunk)
-        chunk.refuse_first(np.isnan(seconds), "timestamp", "is not a time")
+        columns = cells.read(chunk)
         if number == 0:
-            refuse_spreadsheet_days(file.path, seconds)
-        inputs, outputs = lengths = [numbers.read(chunk, name) for name in _LENGTHS]
-        for name, tokens in zip(_LENGTHS, lengths, strict=True):
-            is_length = (tokens == np.floor(tokens)) & (tokens <= MAX_TOKENS)
+            refuse_spreadsheet_days(file.path, columns["timestamp"])
+        for name in _LENGTHS:
+            is_length = columns.get(name, np.array([np.nan])) <= MAX_TOKENS
             chunk.refuse_first(~is_length, name, f"is not a whole number of tokens up to {MAX_TOKENS:,}")
         labels = chunk.cells["prompt_type"].to_pylist() if "prompt_type" in chunk.cells else None
         for row, line in enumerate(chunk.places):
             yield Outline(
                 line=line,
-                time_s=float(seconds[row]),
-                input_tokens=int(inputs[row]),
-                output_tokens=int(outputs[row]),
+                time_s=float(columns["timestamp"][row]),
+                input_tokens=int(columns["prompt_tokens"][row]),
+                output_tokens=int(columns["output_tokens"][row]),
                 label=labels[row] if labels else None,
             )

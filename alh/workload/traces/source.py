@@ -4,7 +4,7 @@ import hashlib
 import time
 import unicodedata
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 
 from alh.errors import UsageError
-from alh.files.opening import ARCHIVE_MAGICS, PARQUET_MAGIC, opened, starts_with
-from alh.files.text import TextFile
+from alh.files.text import ARCHIVE_MAGICS, PARQUET_MAGIC, TextFile, opened
 from alh.workload.traces.folder import prompt_paths, read_folder
 from alh.workload.traces.json_values import BETWEEN_ROWS, read_objects
 from alh.workload.traces.length_tables import read_table, table_format
@@ -24,10 +23,16 @@ from alh.workload.traces.sharegpt import ShareGptRow
 from alh.workload.traces.spec_bench import QuestionRow
 
 MAX_LABEL_CHARS = 100
-_START_CHARS = 1 << 14
 _DISORDER_S = 600.0  # a log that is written as requests end is out of order by their latency
 _CHECK_S = 0.25
 _DIGEST_PIECES, _DIGEST_PIECE_BYTES = 256, 1 << 20
+_ROW_KINDS: Mapping[str, type[MooncakeRow | ShareGptRow | QuestionRow | BatchRow]] = {
+    "mooncake": MooncakeRow,
+    "bailian": BailianRow,
+    "sharegpt": ShareGptRow,
+    "spec-bench": QuestionRow,
+    "openai-batch": BatchRow,
+}
 _FORMATS = (
     "alh reads Mooncake, Bailian, OpenAI batch and chat, ShareGPT, Spec-Bench and MT-Bench as JSON, "
     "Azure and BurstGPT as CSV, and a folder of prompts"
@@ -107,7 +112,10 @@ class Source:
             for line, fields in read_objects(file):
                 self.rows_read += 1
                 try:
-                    yield from _requests_in(self.format, line, fields)
+                    if kind := _ROW_KINDS.get(self.format):
+                        yield from msgspec.convert(fields, kind, strict=False).requests(line)
+                    else:
+                        yield read_body(fields)
                 except ValueError as error:  # msgspec's name the field, and never quote its value
                     problem = str(error).replace(" - at `$.", ", at `")
                     raise UsageError(f"{self.path}, line {line} (read as {self.format}): {problem}") from None
@@ -137,22 +145,20 @@ class Source:
 @contextmanager
 def _text(path: Path) -> Iterator[TextFile]:
     with opened(path) as stream:
-        if starts_with(stream, PARQUET_MAGIC, *ARCHIVE_MAGICS):
+        if stream.peek().startswith((PARQUET_MAGIC, *ARCHIVE_MAGICS)):
             raise UsageError(f"{path} is Parquet, a workbook or an archive; save it as JSON Lines or CSV")
-        with closing(TextFile(path, stream)) as file:
-            yield file
+        yield TextFile(path, stream)
 
 
 def _recognise(path: Path) -> str:
     with _text(path) as file:
-        start = file.read(_START_CHARS)
-    if not start.strip():
-        raise UsageError(f"{path} is empty")
-    if not BETWEEN_ROWS.sub("", start, count=1).startswith(("{", "[")):
-        if name := table_format(start):
-            return name
-        raise UsageError(f"{path} is not JSON, and has no header row that alh knows; {_FORMATS}")
-    with _text(path) as file:
+        start = file.start()
+        if not start.strip():
+            raise UsageError(f"{path} is empty")
+        if not BETWEEN_ROWS.sub("", start, count=1).startswith(("{", "[")):
+            if name := table_format(start):
+                return name
+            raise UsageError(f"{path} is not JSON, and has no header row that alh knows; {_FORMATS}")
         for line, fields in read_objects(file):
             if name := _json_format(fields):
                 return name
@@ -174,24 +180,6 @@ def _json_format(fields: Mapping[str, Any]) -> str | None:
         case {"body": _}:
             return "openai-batch"
     return None
-
-
-def _requests_in(format_name: str, line: int, fields: dict[str, Any]) -> Iterator[Row]:
-    kind: type[MooncakeRow | ShareGptRow | QuestionRow | BatchRow]
-    match format_name:
-        case "mooncake":
-            kind = MooncakeRow
-        case "bailian":
-            kind = BailianRow
-        case "sharegpt":
-            kind = ShareGptRow
-        case "spec-bench":
-            kind = QuestionRow
-        case "openai-batch":
-            kind = BatchRow
-        case _:
-            return iter([read_body(fields)])
-    return msgspec.convert(fields, kind, strict=False).requests(line)
 
 
 def _type_name(label: str) -> str | None:
