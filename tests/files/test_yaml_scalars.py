@@ -2,7 +2,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.experiments.ablate.arms import read_arms
-from alh.launch.engine_file import file_command
+from alh.launch.command import file_command
 from alh.launch.target import Target
 from alh.workload.spec import load_spec
 
