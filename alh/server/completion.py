@@ -121,7 +121,7 @@ class Completion(ReportedCounts):
     def _read_counts(self, data: bytes) -> None:
         try:
             for dialect in DIALECTS:
-                if dialect.counts_marker and dialect.counts_marker in data:
+                if data.find(dialect.counts_marker) >= 0:
                     dialect.read_counts(data, self)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise StreamError(f"unreadable event: {error}") from None

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
+_CR, _LF = b"\r\n"  # as numbers, which `in` finds several times faster
 
 
 class StreamError(Exception):
@@ -26,7 +27,7 @@ class EventSplitter:
 
     def feed(self, piece: bytes) -> list[bytes]:
         """The data of each event that `piece` completes."""
-        if piece and (self._after_cr or b"\r" in piece):
+        if piece and (self._after_cr or _CR in piece):
             piece = self._with_plain_line_ends(piece)
         if self._unfinished:
             searched = len(self._unfinished) - 1
@@ -41,7 +42,7 @@ class EventSplitter:
             _refuse_oversized(max(events, key=len))
         self._unfinished += events.pop()
         # Nearly every event is one line of data.
-        return [e[6:] if e.startswith(b"data: ") and b"\n" not in e else _data_of(e) for e in events]
+        return [e[6:] if e.startswith(b"data: ") and _LF not in e else _data_of(e) for e in events]
 
     def _with_plain_line_ends(self, piece: bytes) -> bytes:
         # A CRLF that is split across reads is one line end, not two.

@@ -39,7 +39,7 @@ class Dialect:
     always_exports_drafts = True  # so counters at zero do not show that it is set to speculate
 
     counts_request: ClassVar[Mapping[str, object]] = {}  # fields without which it gives no counts
-    counts_marker: bytes | None = None  # only an event that holds this is worth `read_counts`
+    counts_marker = b""  # spares `read_counts` the chunks that do not hold this
 
     # A server with any request running refuses a plain reset. This one puts them back in the queue first.
     reset_route = "/reset_prefix_cache?reset_running_requests=true"

@@ -45,7 +45,7 @@ class TensorRtLlm(Dialect):
         "tpot_count": ("time_per_output_token_seconds_count",),
         "kv_cache_usage": ("kv_cache_utilization",),
     }
-    counts_marker = b'"choices"'
+    counts_marker = b"_decod"  # in the names of both its fields
 
     def tally(self, metric: str, labels: Mapping[str, str], value: float) -> Mapping[str, float]:
         is_first = metric == "spec_decode_drafted_tokens_total" and labels.get("token_position") == "0"
