@@ -10,7 +10,7 @@ import numpy as np
 from alh.model.records import Role
 from alh.model.verdict import Evidence, Finding, SentinelLevels, Signal, Verdict
 from alh.report.bins import Bins, ChartSeries, middles, points_for
-from alh.report.timeline import LATENCY_EDGES_S, Table, Timeline
+from alh.report.timeline import LATENCY_EDGES_S, Sums, Timeline
 
 _EARLY_SHARE = 0.2
 
@@ -45,7 +45,7 @@ class Panel:
 
 
 def type_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | None:
-    return _acceptance(name, (Table.ACCEPTANCE, name), timeline.bins, _alerts(verdict, name))
+    return _acceptance(name, (Sums.ACCEPTANCE, name), timeline.bins, _alerts(verdict, name))
 
 
 def sentinel_panel(name: str, timeline: Timeline, verdict: Verdict) -> Panel | None:
@@ -73,58 +73,58 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
         ]
         return Panel(title, drawn, [f for f in verdict.findings if f.signal in signals], unit=unit)
 
-    def latency(table: Table, scraped: Table) -> dict[str, ChartSeries | None]:
+    def latency(table: Sums, scraped: Sums) -> dict[str, ChartSeries | None]:
         if table not in bins:
             return {"mean": bins.ratio(scraped, 1, 2)}
         return {"median": _quantile(bins, table, 0.5), "95th percentile": _quantile(bins, table, 0.95)}
 
-    table = Table.ACCEPTANCE if Table.ACCEPTANCE in bins else Table.SCRAPED_ACCEPTANCE
+    table = Sums.ACCEPTANCE if Sums.ACCEPTANCE in bins else Sums.SCRAPED_ACCEPTANCE
     acceptance = _acceptance("Acceptance length", table, bins, _alerts(verdict, None))
     hits = {
-        "cached": bins.ratio(Table.HITS, 1, 2, noisy=True) or bins.ratio(Table.SCRAPED_HITS, 1, 2),
-        "cacheable": bins.ratio(Table.CACHEABLE, 1, 2, noisy=True),
-        "sure to hit": bins.ratio(Table.EXPECTED_HITS, 1, 2, noisy=True),
+        "cached": bins.ratio(Sums.HITS, 1, 2, noisy=True) or bins.ratio(Sums.SCRAPED_HITS, 1, 2),
+        "cacheable": bins.ratio(Sums.CACHEABLE, 1, 2, noisy=True),
+        "sure to hit": bins.ratio(Sums.EXPECTED_HITS, 1, 2, noisy=True),
     }
-    if Table.HITS not in bins and Table.CACHEABLE not in bins:
-        hits = {"cached": hits["cached"], "from another tier": _if_any(bins, Table.SCRAPED_EXTERNAL_HITS)}
+    if Sums.HITS not in bins and Sums.CACHEABLE not in bins:
+        hits = {"cached": hits["cached"], "from another tier": _if_any(bins, Sums.SCRAPED_EXTERNAL_HITS)}
     load = (
         _load(bins)
-        if Table.REQUESTS in bins
+        if Sums.REQUESTS in bins
         else {
-            "per engine": bins.ratio(Table.SCRAPED_REQUESTS, 1, 2),
-            "failed": _if_any(bins, Table.SCRAPED_FAILURES),
+            "per engine": bins.ratio(Sums.SCRAPED_REQUESTS, 1, 2),
+            "failed": _if_any(bins, Sums.SCRAPED_FAILURES),
         }
     )
     queue = (
-        {"in flight": bins.ratio(Table.IN_FLIGHT), "waiting, per engine": bins.ratio(Table.SCRAPED_QUEUE, 2)}
-        if Table.IN_FLIGHT in bins
-        else {"running": bins.ratio(Table.SCRAPED_QUEUE), "waiting": bins.ratio(Table.SCRAPED_QUEUE, 2)}
+        {"in flight": bins.ratio(Sums.IN_FLIGHT), "waiting, per engine": bins.ratio(Sums.SCRAPED_QUEUE, 2)}
+        if Sums.IN_FLIGHT in bins
+        else {"running": bins.ratio(Sums.SCRAPED_QUEUE), "waiting": bins.ratio(Sums.SCRAPED_QUEUE, 2)}
     )
     memory = {
-        "all processes": bins.ratio(Table.TREE_MEMORY) or bins.ratio(Table.POD_MEMORY),
-        "API process": bins.ratio(Table.SCRAPED_MEMORY),
+        "all processes": bins.ratio(Sums.TREE_MEMORY) or bins.ratio(Sums.POD_MEMORY),
+        "API process": bins.ratio(Sums.SCRAPED_MEMORY),
     }
-    some_failed = Table.SCRAPES in bins and np.not_equal(*bins.table(Table.SCRAPES)).any()
-    readings = {"succeeded": bins.ratio(Table.SCRAPES) if some_failed else None}
+    some_failed = Sums.SCRAPES in bins and np.not_equal(*bins.table(Sums.SCRAPES)).any()
+    readings = {"succeeded": bins.ratio(Sums.SCRAPES) if some_failed else None}
     panels = [
         panel("Prefix-cache hit rate", "%", [Signal.CACHE_HIT_RATE], hits),
         panel("Requests per second", "", [Signal.ERRORS, Signal.AVAILABILITY], load),
         panel("Readings of /metrics", "%", [Signal.AVAILABILITY], readings),
         panel(
-            "Time to first token", "s", [Signal.TIME_TO_FIRST_TOKEN], latency(Table.TTFT, Table.SCRAPED_TTFT)
+            "Time to first token", "s", [Signal.TIME_TO_FIRST_TOKEN], latency(Sums.TTFT, Sums.SCRAPED_TTFT)
         ),
         panel(
             "Time per output token",
             "s",
             [Signal.TIME_PER_OUTPUT_TOKEN],
-            latency(Table.TPOT, Table.SCRAPED_TPOT),
+            latency(Sums.TPOT, Sums.SCRAPED_TPOT),
         ),
         panel("Open requests", "", [Signal.STALL], queue),
         panel(
             "KV cache in use",
             "%",
             [Signal.PREEMPTIONS, Signal.KV_CACHE_USAGE],
-            {"mean": bins.ratio(Table.SCRAPED_KV_USAGE)},
+            {"mean": bins.ratio(Sums.SCRAPED_KV_USAGE)},
         ),
         panel("Engine memory", "B", [Signal.MEMORY], memory),
     ]
@@ -133,9 +133,9 @@ def overall_panels(timeline: Timeline, verdict: Verdict) -> list[Panel]:
 
 def acceptance_by_position(bins: Bins) -> dict[str, list[float]]:
     """The share of steps that accepted each draft position, early and late in the traffic."""
-    if Table.POSITIONS not in bins:
+    if Sums.POSITIONS not in bins:
         return {}
-    table = bins.table(Table.POSITIONS)
+    table = bins.table(Sums.POSITIONS)
     requests = table[0]
     before = (np.cumsum(requests) - requests) / requests.sum()
     shares = {}
@@ -151,7 +151,7 @@ def _alerts(verdict: Verdict, name: str | None) -> list[Finding]:
 
 
 def _acceptance(title: str, table: Hashable, bins: Bins, alerts: list[Finding]) -> Panel | None:
-    series = bins.ratio(table, 1, 2, noisy=table is not Table.SCRAPED_ACCEPTANCE)
+    series = bins.ratio(table, 1, 2, noisy=table is not Sums.SCRAPED_ACCEPTANCE)
     if series is None:
         return None
     lines = [Line("traffic", series)]
@@ -181,27 +181,27 @@ def _sweeps(timeline: Timeline, name: str, role: Role) -> ChartSeries | None:
     return ChartSeries(*np.array(points).T) if points else None
 
 
-def _quantile(bins: Bins, table: Table, share: float) -> ChartSeries:
+def _quantile(bins: Bins, table: Sums, share: float) -> ChartSeries:
     edges_s, counts = bins.pooled(table, points_for(bins.table(table).sum()))
     below = np.cumsum(counts, axis=0)
     values = middles(LATENCY_EDGES_S)[np.argmax(below >= share * below[-1], axis=0)]
     return ChartSeries(middles(edges_s), np.where(below[-1] > 0, values, np.nan))
 
 
-def _if_any(bins: Bins, table: Table) -> ChartSeries | None:
+def _if_any(bins: Bins, table: Sums) -> ChartSeries | None:
     """Its ratio, unless that is zero throughout."""
     return bins.ratio(table, 1, 2) if table in bins and bins.table(table)[1].any() else None
 
 
 def _load(bins: Bins) -> dict[str, ChartSeries | None]:
-    def rate(table: Table, row: int) -> ChartSeries | None:
+    def rate(table: Sums, row: int) -> ChartSeries | None:
         if table not in bins or not bins.table(table)[row].any():
             return None
         edges_s, counts = bins.pooled(table, points_for(bins.table(table)[0].sum()))
         return ChartSeries(middles(edges_s), counts[row] / np.diff(edges_s))
 
     return {
-        "sent": rate(Table.REQUESTS, 0),
-        "failed": rate(Table.REQUESTS, 1),
-        "not sent": rate(Table.UNSENT, 0),
+        "sent": rate(Sums.REQUESTS, 0),
+        "failed": rate(Sums.REQUESTS, 1),
+        "not sent": rate(Sums.UNSENT, 0),
     }

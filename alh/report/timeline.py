@@ -24,7 +24,7 @@ _MOST_RESTARTS = 50
 _MOST_DRAFT_POSITIONS = 32
 
 
-class Table(Enum):
+class Sums(Enum):
     """The rows of each, after the number of records. `(ACCEPTANCE, type)` is one type's."""
 
     ACCEPTANCE = auto()  # tokens yielded, steps
@@ -87,18 +87,18 @@ class Timeline:
         self.bins.extend_to(batch.last_moment - start)
 
         is_traffic, succeeded = requests.role == Role.TRAFFIC, requests.ok
-        self.bins.add(Table.REQUESTS, requests.timestamp[is_traffic] - start, ~succeeded[is_traffic])
-        self.bins.add(Table.UNSENT, requests.timestamp[requests.has_role(Role.UNSENT)] - start)
+        self.bins.add(Sums.REQUESTS, requests.timestamp[is_traffic] - start, ~succeeded[is_traffic])
+        self.bins.add(Sums.UNSENT, requests.timestamp[requests.has_role(Role.UNSENT)] - start)
         self._add_traffic(requests[is_traffic & succeeded], start)
         self._add_sweeps(requests[(requests.sweep >= 0) & (requests.spec_steps > 0) & succeeded], start)
         scraped = np.array([(s.observed_at - start, s.error is None) for s in batch.scrapes], float)
         if len(scraped):
-            self.bins.add(Table.SCRAPES, scraped[:, 0], scraped[:, 1])
+            self.bins.add(Sums.SCRAPES, scraped[:, 0], scraped[:, 1])
         self._add_scrapes([scrape for scrape in batch.scrapes if scrape.error is None], start)
         pulses = np.array([(p.observed_at, p.in_flight, p.engine_memory_bytes) for p in batch.pulses], float)
         if len(pulses):
-            self.bins.add(Table.IN_FLIGHT, pulses[:, 0] - start, pulses[:, 1])
-            self.bins.add(Table.TREE_MEMORY, pulses[:, 0] - start, pulses[:, 2])
+            self.bins.add(Sums.IN_FLIGHT, pulses[:, 0] - start, pulses[:, 1])
+            self.bins.add(Sums.TREE_MEMORY, pulses[:, 0] - start, pulses[:, 2])
         self.restarts += self._unrecorded.seen_in(batch)[: _MOST_RESTARTS - len(self.restarts)]
         for event in batch.events:
             (self._first_events if self.event_count < _MOST_EVENTS else self._last_events).append(event)
@@ -108,31 +108,31 @@ class Timeline:
         times_s = traffic.observed_at - start
         steps = traffic.spec_steps
         yielded = np.where(steps > 0, steps + traffic.accepted_tokens, np.nan)
-        self.bins.add(Table.ACCEPTANCE, times_s, yielded, steps)
+        self.bins.add(Sums.ACCEPTANCE, times_s, yielded, steps)
         rows_by_type: dict[str, list[int]] = {}
         for row, name in enumerate(traffic.prompt_type):
             rows_by_type.setdefault(name, []).append(row)
         for name, rows in rows_by_type.items():
             self._count_type(name, len(rows))
-            self.bins.add((Table.ACCEPTANCE, name), times_s[rows], yielded[rows], steps[rows])
-        self.bins.add(Table.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
-        self.bins.add(Table.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
-        self.bins.add(Table.EXPECTED_HITS, times_s, traffic.expected_hit_tokens, traffic.prompt_tokens)
-        self._add_latencies(Table.TTFT, times_s, traffic.queued_s + traffic.ttft_s)
-        self._add_latencies(Table.TPOT, times_s, traffic.time_per_token_s)
+            self.bins.add((Sums.ACCEPTANCE, name), times_s[rows], yielded[rows], steps[rows])
+        self.bins.add(Sums.HITS, times_s, traffic.cached_tokens, traffic.prompt_tokens)
+        self.bins.add(Sums.CACHEABLE, times_s, traffic.cacheable_tokens, traffic.prompt_tokens)
+        self.bins.add(Sums.EXPECTED_HITS, times_s, traffic.expected_hit_tokens, traffic.prompt_tokens)
+        self._add_latencies(Sums.TTFT, times_s, traffic.queued_s + traffic.ttft_s)
+        self._add_latencies(Sums.TPOT, times_s, traffic.time_per_token_s)
         counted = traffic.acceptance_histogram.astype(bool)
         positions = list(zip_longest(*traffic.acceptance_histogram[counted], fillvalue=0))
-        self.bins.add(Table.POSITIONS, times_s[counted], *positions[: _MOST_DRAFT_POSITIONS + 1])
+        self.bins.add(Sums.POSITIONS, times_s[counted], *positions[: _MOST_DRAFT_POSITIONS + 1])
 
     def _count_type(self, name: str, requests: int) -> None:
         """A followed log may have a type for each user. When there are too many, the quieter half go."""
         if name not in self._type_requests and len(self._type_requests) == MAX_KEYS:
             for quiet, _ in self._type_requests.most_common()[MAX_KEYS // 2 :]:
                 del self._type_requests[quiet]
-                self.bins.drop((Table.ACCEPTANCE, quiet))
+                self.bins.drop((Sums.ACCEPTANCE, quiet))
         self._type_requests[name] += requests
 
-    def _add_latencies(self, table: Table, times_s: Floats, latencies_s: Floats) -> None:
+    def _add_latencies(self, table: Sums, times_s: Floats, latencies_s: Floats) -> None:
         known = latencies_s >= 0
         rows = np.digitize(latencies_s[known], LATENCY_EDGES_S[1:-1])
         self.bins.tally(table, times_s[known], rows, len(LATENCY_EDGES_S) - 1)
@@ -171,16 +171,16 @@ class Timeline:
             return np.array([each.get(name) for each in risen], dtype=np.float64)
 
         add, times_s, steps = self.bins.add, read("observed_at") - start, rise("spec_steps")
-        add(Table.SCRAPED_ACCEPTANCE, times_s, steps + rise("accepted_tokens"), steps)
-        add(Table.SCRAPED_HITS, times_s, rise("cache_hit_tokens"), rise("cache_queried_tokens"))
-        add(Table.SCRAPED_EXTERNAL_HITS, times_s, rise("external_hit_tokens"), rise("cache_queried_tokens"))
-        add(Table.SCRAPED_TTFT, times_s, rise("ttft_sum_s"), rise("ttft_count"))
-        add(Table.SCRAPED_TPOT, times_s, rise("tpot_sum_s"), rise("tpot_count"))
-        add(Table.SCRAPED_REQUESTS, times_s, rise("finished_requests"), seconds)
+        add(Sums.SCRAPED_ACCEPTANCE, times_s, steps + rise("accepted_tokens"), steps)
+        add(Sums.SCRAPED_HITS, times_s, rise("cache_hit_tokens"), rise("cache_queried_tokens"))
+        add(Sums.SCRAPED_EXTERNAL_HITS, times_s, rise("external_hit_tokens"), rise("cache_queried_tokens"))
+        add(Sums.SCRAPED_TTFT, times_s, rise("ttft_sum_s"), rise("ttft_count"))
+        add(Sums.SCRAPED_TPOT, times_s, rise("tpot_sum_s"), rise("tpot_count"))
+        add(Sums.SCRAPED_REQUESTS, times_s, rise("finished_requests"), seconds)
         # A request that the engine fails may be answered with a 5xx too.
         failures = np.fmax(rise("failed_requests"), rise("http_server_errors"))
-        add(Table.SCRAPED_FAILURES, times_s, failures, seconds)
-        add(Table.SCRAPED_QUEUE, times_s, read("running"), read("waiting"))
-        add(Table.SCRAPED_KV_USAGE, times_s, read("kv_cache_usage"))
-        add(Table.SCRAPED_MEMORY, times_s, read("memory_bytes"))
-        add(Table.POD_MEMORY, times_s, read("pod_memory_bytes"))
+        add(Sums.SCRAPED_FAILURES, times_s, failures, seconds)
+        add(Sums.SCRAPED_QUEUE, times_s, read("running"), read("waiting"))
+        add(Sums.SCRAPED_KV_USAGE, times_s, read("kv_cache_usage"))
+        add(Sums.SCRAPED_MEMORY, times_s, read("memory_bytes"))
+        add(Sums.POD_MEMORY, times_s, read("pod_memory_bytes"))

@@ -113,13 +113,13 @@ def _fields(prefix: str, totals: Mapping[str, float]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class MetricsPage:
     scrapes: list[Scrape]
     cache_config: dict[str, str] = field(default_factory=dict)
     draft_tokens: int | None = None
 
 
-def parse_metrics(text: str, observed_at: float, source: str = "") -> Reading:
+def parse_metrics(text: str, observed_at: float, source: str = "") -> MetricsPage:
     lines = _WANTED_LINE.findall(f"\n{text}")
     if len(lines) > MAX_SAMPLES:
         raise ValueError(f"it has more than the limit of {MAX_SAMPLES:,} samples of an engine")
@@ -137,12 +137,14 @@ def parse_metrics(text: str, observed_at: float, source: str = "") -> Reading:
     unknown = Scrape(
         observed_at=observed_at, source=source, error="it has no metrics of an engine that alh knows"
     )
-    return Reading(samples.scrapes(observed_at, source) or [unknown], cache_config, len(positions) or None)
+    return MetricsPage(
+        samples.scrapes(observed_at, source) or [unknown], cache_config, len(positions) or None
+    )
 
 
 async def read_metrics(
     session: aiohttp.ClientSession, endpoint: Endpoint, clock: Clock, source: str = ""
-) -> Reading:
+) -> MetricsPage:
     """Never raises: a failed scrape is a record too."""
     try:
         async with asyncio.timeout(_TIMEOUT_S):
@@ -157,7 +159,7 @@ async def read_metrics(
             return parse_metrics(body.decode(errors="replace"), clock.now(), source)
     except (aiohttp.ClientError, OSError, ValueError) as error:
         problem = describe_failure(error)
-    return Reading([Scrape(observed_at=clock.now(), source=source, error=endpoint.printable(problem))])
+    return MetricsPage([Scrape(observed_at=clock.now(), source=source, error=endpoint.printable(problem))])
 
 
 async def read_counters(transport: Transport) -> Scrape:

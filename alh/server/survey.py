@@ -8,7 +8,7 @@ from alh.errors import UsageError
 from alh.server.completion import Completion
 from alh.server.dialects import DIALECTS
 from alh.server.discovery import refusal, server_version
-from alh.server.metrics import Reading, read_metrics
+from alh.server.metrics import MetricsPage, read_metrics
 from alh.server.request import Request
 from alh.server.transport import BAD_REQUEST, Response, Transport
 from alh.workload.prompt import Prompt
@@ -24,7 +24,7 @@ _NO_CHUNK_USAGE: Mapping[str, object] = {"stream_options": {"include_usage": Tru
 @dataclass(frozen=True)
 class Survey:
     version: str | None
-    metrics: Reading
+    metrics: MetricsPage
     tokens_per_word: float | None
     speculating: bool
     gives_exact_counts: bool
@@ -148,7 +148,7 @@ def _tokens_per_word(once: Completion, twice: Completion, sample: str) -> float 
     return (twice.prompt_tokens - once.prompt_tokens) / sample.count(" ")
 
 
-def _is_speculating(trial: Completion, metrics: Reading) -> bool:
+def _is_speculating(trial: Completion, metrics: MetricsPage) -> bool:
     if trial.speculation or (trial.tokens_per_step or 0) > 1:
         return True
     if any(scrape.error for scrape in metrics.scrapes):

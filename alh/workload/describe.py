@@ -13,7 +13,7 @@ from alh.workload.generated import GeneratedPlan
 from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import SeenBlocks, chain_of
 from alh.workload.traces.rows import Outline, TraceSettings
-from alh.workload.traces.sample import Sample
+from alh.workload.traces.sample import TraceSample
 
 USUAL_REQUESTS = 1000
 MAX_REQUESTS = 1_000_000
@@ -65,10 +65,10 @@ def describe(spec: Spec, extent: Extent, seed: int = 0) -> Description:
 
 def _describe_trace(settings: TraceSettings, extent: Extent) -> Description:
     """One pass of the file as it is: not scaled to a context, and at its own times."""
-    from alh.workload.traces.source import Source  # brings pyarrow, which other commands do without
+    from alh.workload.traces.source import Trace  # brings pyarrow, which other commands do without
 
-    source, seen = Source(settings), SeenBlocks(_REMEMBERED_BLOCKS)
-    sample = Sample(source.requests(), settings.max_types)
+    source, seen = Trace(settings), SeenBlocks(_REMEMBERED_BLOCKS)
+    sample = TraceSample(source.requests(), settings.max_types)
 
     def requests() -> Iterator[_Request]:
         first_s = getattr(sample.rows[0][0], "time_s", 0.0)

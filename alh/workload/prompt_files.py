@@ -41,7 +41,7 @@ def own_text_tokens(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class Document:
+class FileDocument:
     questions: Sequence[str]
     tail: str = ""
 
@@ -52,17 +52,17 @@ class Document:
         return ""
 
 
-class Corpus:
+class FileCorpus:
     def __init__(self, files: Sequence[str], questions: Sequence[str], separator: str) -> None:
         """`separator` stands before each question."""
         self.texts = [read_text(Path(file), MAX_BYTES, "prompt file") for file in files]
         questions = questions or [f"{task} {what}." for task, what in product(_TASKS, _SUBJECTS)]
-        self._document = Document([separator + question for question in questions])
+        self._document = FileDocument([separator + question for question in questions])
 
     def prefix(self, type_index: int) -> str:
         return self.texts[type_index]
 
-    def document(self, type_index: int, rng: Random, fresh_words: int) -> Document:
+    def document(self, type_index: int, rng: Random, fresh_words: int) -> FileDocument:
         return self._document
 
 

@@ -134,7 +134,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Document:
+class ProseDocument:
     tail: str
     subjects: Sequence[str]
     pool: Pool
@@ -148,7 +148,7 @@ class Document:
         return self.pool.update(rng, words)
 
 
-class Corpus:
+class ProseCorpus:
     def __init__(self, seed: int, shared_words: int, type_words: Sequence[int]) -> None:
         """`type_words` counts each type's whole prefix, the shared part included."""
         self._seed = seed
@@ -161,8 +161,8 @@ class Corpus:
     def prefix(self, type_index: int) -> str:
         return self._type(type_index)[0]
 
-    def document(self, type_index: int, rng: Random, fresh_words: int) -> Document:
-        return Document(self._pool.update(rng, fresh_words), self._type(type_index)[1], self._pool)
+    def document(self, type_index: int, rng: Random, fresh_words: int) -> ProseDocument:
+        return ProseDocument(self._pool.update(rng, fresh_words), self._type(type_index)[1], self._pool)
 
     def _type(self, index: int) -> tuple[str, list[str]]:
         if index not in self._types:

@@ -16,7 +16,7 @@ from alh.workload.spec import Spec
 
 MAX_PREFIX_TOKENS = 50_000_000  # of all types together; their text is kept, at about five bytes a token
 
-Document = canary.Document | prose.Document | prompt_files.Document
+Document = canary.Document | prose.ProseDocument | prompt_files.FileDocument
 
 
 class Writer:
@@ -27,12 +27,12 @@ class Writer:
         self._tokens_per_word = tokens_per_word
         self.words = words = spec.tokens.with_prompts_scaled(1 / tokens_per_word)
         self._prefix_sizes: dict[int, int] = {}
-        self._corpus: canary.Corpus | prose.Corpus | prompt_files.Corpus
+        self._corpus: canary.Corpus | prose.ProseCorpus | prompt_files.FileCorpus
         self.own_texts: list[str] = []
         self.shared_size = words.shared
         if files := spec.prompts:
             self._as_system = spec.api == "chat" and files.role == "system"
-            self._corpus = prompt_files.Corpus(
+            self._corpus = prompt_files.FileCorpus(
                 files.files, files.questions, "" if self._as_system else "\n\n"
             )
             self.own_texts = self._corpus.texts
@@ -53,7 +53,7 @@ class Writer:
         if spec.content == "canary":
             self._corpus = canary.Corpus(seed, words.shared, prefix_words, canary.RARE_SHARE)
         else:
-            self._corpus = prose.Corpus(seed, words.shared, prefix_words)
+            self._corpus = prose.ProseCorpus(seed, words.shared, prefix_words)
             self.shared_size = self._size(self._corpus.shared)
 
     def document(self, index: int, rng: Random) -> Document:

@@ -7,7 +7,7 @@ from alh.model.records import Event, EventKind, RequestRecord, Role, Scrape
 from alh.model.verdict import Evidence, Signal
 from alh.report.bins import BINS
 from alh.report.panels import acceptance_by_position, overall_panels, sentinel_panel, type_panel
-from alh.report.timeline import Table
+from alh.report.timeline import Sums
 from tests.report.sample_verdicts import full_run, timeline_of, verdict_on
 from tests.store.sample_runs import START, traffic
 
@@ -120,7 +120,7 @@ def test_a_long_run_takes_bounded_memory_and_loses_no_request():
     timeline = timeline_of(
         *([r for n in range(24 * day, 24 * day + 24) for r in hour(n)] for day in range(30))
     )
-    table = timeline.bins.table((Table.ACCEPTANCE, "a"))
+    table = timeline.bins.table((Sums.ACCEPTANCE, "a"))
     assert table.shape[1] <= BINS
     assert table[0].sum() == timeline.event_count == 720
     assert len(timeline.events) == 200
@@ -140,5 +140,5 @@ def test_unsent_requests_and_a_traces_sure_hits_have_lines_of_their_own():
 def test_a_type_for_each_user_takes_bounded_memory_and_spares_the_busy_ones():
     users = [f"user-{number}" for number in range(2 * MAX_KEYS)]
     timeline = timeline_of(traffic(10, ["busy"]), traffic(len(users), users))
-    assert timeline.bins.table((Table.ACCEPTANCE, "busy"))[0].sum() == 10
-    assert sum((Table.ACCEPTANCE, name) in timeline.bins for name in users) < MAX_KEYS
+    assert timeline.bins.table((Sums.ACCEPTANCE, "busy"))[0].sum() == 10
+    assert sum((Sums.ACCEPTANCE, name) in timeline.bins for name in users) < MAX_KEYS

@@ -17,7 +17,7 @@ from alh.server.dialects import DIALECTS
 from alh.server.dialects.vllm_bugs import known_bug_notes
 from alh.server.discovery import server_version
 from alh.server.endpoint import Endpoint, checked_url
-from alh.server.metrics import Reading, read_metrics
+from alh.server.metrics import MetricsPage, read_metrics
 from alh.server.transport import Transport
 
 # /metrics comes last, since an engine that has another route may use that one for something else.
@@ -86,7 +86,7 @@ class Scraper:
             # Turns that a slow answer took up are skipped, not made up for.
             due_at += self.interval_s * max(1, math.ceil((self.clock.now() - due_at) / self.interval_s))
 
-    async def _note_known_bugs(self, name: str, endpoint: Endpoint, reading: Reading) -> None:
+    async def _note_known_bugs(self, name: str, endpoint: Endpoint, reading: MetricsPage) -> None:
         if reading.cache_config and reading.scrapes[0].spec_steps is not None:
             version = await server_version(Transport(self.session, endpoint, self.clock))
             for note in known_bug_notes(version, reading.cache_config, speculating=True, active_patches=()):
@@ -94,7 +94,7 @@ class Scraper:
                     self._known_bugs.add(note)
                     self.recorder.note(f"{name}: {note}", self.clock.now())
 
-    async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, Reading]:
+    async def _first_to_answer(self, endpoints: Sequence[Endpoint]) -> tuple[Endpoint, MetricsPage]:
         for endpoint in endpoints:
             reading = await read_metrics(self.session, endpoint, self.clock)
             if reading.scrapes[0].error is None:

@@ -37,7 +37,7 @@ class ProseBlocks:
 
     def question(self, document: str, rng: Random) -> str:
         subjects = _SUBJECT.findall(document[-_SUBJECT_CHARS:]) or ["first site", "last site"]
-        return prose.Document("", subjects, self._pool).ask(rng, 0)[0]
+        return prose.ProseDocument("", subjects, self._pool).ask(rng, 0)[0]
 
     def _runs(self, block_id: int, words: int) -> list[str]:
         """One sentence, then text from another place: the pool alone has too few places to start from."""

@@ -15,14 +15,14 @@ from alh.workload.traces.block_text import Blocks, CanaryBlocks, ProseBlocks
 from alh.workload.traces.prefixes import Chain, chain_keys
 from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import MAX_TOKENS, Outline, Row
-from alh.workload.traces.sample import Sample
+from alh.workload.traces.sample import TraceSample
 
 _SENTINEL_TOKENS = 600  # after its type's prefix: enough for a dozen different questions
 _SENTINEL_PASS = -2
 
 
 class OutlineWriter:
-    def __init__(self, spec: Spec, seed: int, room: Room, sample: Sample) -> None:
+    def __init__(self, spec: Spec, seed: int, room: Room, sample: TraceSample) -> None:
         self._seed = seed
         self._sample = sample
         self._body = spec.traffic_body

@@ -17,8 +17,8 @@ from alh.workload.traces.prefixes import HeldBlocks, SeenBlocks, chain_of
 from alh.workload.traces.real_prompts import RealWriter
 from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import Outline
-from alh.workload.traces.sample import Sample
-from alh.workload.traces.source import Source
+from alh.workload.traces.sample import TraceSample
+from alh.workload.traces.source import Trace
 
 _UNTIMED_CLIENTS = 8
 _SETTLE_S = 1.0
@@ -36,8 +36,8 @@ class TracePlan:
         self.seed = seed
         self._room = room
         self._settings = settings = spec.trace
-        self._source = Source(settings)
-        self._sample = sample = Sample(self._source.requests(), settings.max_types)
+        self._source = Trace(settings)
+        self._sample = sample = TraceSample(self._source.requests(), settings.max_types)
         self._writer = (
             RealWriter(spec, settings.max_tokens, room, sample)
             if sample.is_real

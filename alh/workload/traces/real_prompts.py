@@ -11,7 +11,7 @@ from alh.workload.spec import Spec
 from alh.workload.traces.prefixes import Chain
 from alh.workload.traces.room import FittedRow, Room
 from alh.workload.traces.rows import RealPrompt, Row
-from alh.workload.traces.sample import Sample
+from alh.workload.traces.sample import TraceSample
 
 _BYTES_PER_WORD = 5.7  # of the prose whose tokens the server counted
 _UNDERESTIMATE = 1.3  # code and other languages take more tokens than that prose
@@ -25,7 +25,7 @@ _SHAPING = (
 class RealWriter:
     scale = 1.0
 
-    def __init__(self, spec: Spec, default_max_tokens: int, room: Room, sample: Sample) -> None:
+    def __init__(self, spec: Spec, default_max_tokens: int, room: Room, sample: TraceSample) -> None:
         self._sample = sample
         self._default_max_tokens = default_max_tokens
         self._context = room.context_tokens or math.inf

@@ -18,7 +18,7 @@ _FORK_SHARE = 0.004
 _LEAST_FORKS = 3
 
 
-class Sample:
+class TraceSample:
     """Types come from the rows' labels or else from shared prefixes. What is left over is one pool."""
 
     def __init__(self, requests: Iterable[Row], max_types: int) -> None:

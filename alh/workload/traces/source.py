@@ -12,15 +12,19 @@ from typing import Any
 import msgspec
 
 from alh.errors import UsageError
-from alh.files.text import ARCHIVE_MAGICS, PARQUET_MAGIC, TextFile, opened
-from alh.workload.traces.folder import prompt_paths, read_folder
+from alh.files.text import ARCHIVE_MAGICS, PARQUET_MAGIC, TextFile, opened, read_text
+from alh.workload.prompt_files import MAX_BYTES, is_visible
+from alh.workload.traces.json_formats import (
+    BailianRow,
+    BatchRow,
+    MooncakeRow,
+    QuestionRow,
+    ShareGptRow,
+    read_body,
+)
 from alh.workload.traces.json_values import BETWEEN_ROWS, read_objects
 from alh.workload.traces.length_tables import read_table, table_format
-from alh.workload.traces.mooncake import BailianRow, MooncakeRow
-from alh.workload.traces.openai import BatchRow, read_body
-from alh.workload.traces.rows import Outline, Row, TraceSettings
-from alh.workload.traces.sharegpt import ShareGptRow
-from alh.workload.traces.spec_bench import QuestionRow
+from alh.workload.traces.rows import Outline, RealPrompt, Row, TraceSettings
 
 MAX_LABEL_CHARS = 100
 _DISORDER_S = 600.0  # a log that is written as requests end is out of order by their latency
@@ -54,17 +58,17 @@ def is_trace(path: Path) -> bool:
 def check_trace(settings: TraceSettings) -> None:
     """Reads for a moment, so that most bad files are refused before an engine is started."""
     until = time.monotonic() + _CHECK_S
-    for _ in Source(settings).requests():
+    for _ in Trace(settings).requests():
         if time.monotonic() > until:
             return
 
 
 def holds_prompts(settings: TraceSettings) -> bool:
     """Real ones, and not only their lengths."""
-    return not isinstance(next(Source(settings).requests()), Outline)
+    return not isinstance(next(Trace(settings).requests()), Outline)
 
 
-class Source:
+class Trace:
     def __init__(self, settings: TraceSettings) -> None:
         self.path = Path(settings.path)
         self.rows_read = 0  # in the pass that began last. A row may be a conversation of many requests
@@ -186,3 +190,26 @@ def _type_name(label: str) -> str | None:
     """Short enough for a request's id, and with nothing that would steer a terminal."""
     label = unicodedata.normalize("NFKC", label)[:MAX_LABEL_CHARS]
     return " ".join("".join(c if c.isprintable() else " " for c in label).split()) or None
+
+
+def prompt_paths(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The visible files at any depth, by name."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise UsageError(f"cannot read {folder}: {error.strerror}") from None
+    above |= {folder.resolve()}
+    for path in filter(is_visible, entries):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in above:  # a link may lead back up
+            yield from prompt_paths(path, above)
+
+
+def read_folder(folder: Path) -> Iterator[RealPrompt]:
+    """A folder of text files. Each is one prompt, and the subfolder that holds it is its type."""
+    for path in prompt_paths(folder):
+        yield RealPrompt(
+            messages=[{"role": "user", "content": read_text(path, MAX_BYTES, "prompt file")}],
+            label=None if path.parent == folder else path.relative_to(folder).parts[0],
+        )

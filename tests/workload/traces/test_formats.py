@@ -8,7 +8,7 @@ from alh.errors import UsageError
 from alh.workload.spec import load_spec
 from alh.workload.traces import json_values
 from alh.workload.traces.rows import TraceSettings
-from alh.workload.traces.source import Source
+from alh.workload.traces.source import Trace
 from tests.workload.traces.samples import chat, counts, described, jsonl, outline, plan_of, prompts
 
 MOONCAKE = [outline(5000, [1, 2, 3], 1100), outline(5500, [1, 2, 4], 1200), outline(7000, [1, 2, 3], 1100)]
@@ -186,7 +186,7 @@ def test_an_array_on_one_line_is_streamed(tmp_path):
     (path := tmp_path / "trace").write_text(json.dumps([row] * 1000))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in Source(TraceSettings(path=str(path))).requests()) == 1000
+        assert sum(1 for _ in Trace(TraceSettings(path=str(path))).requests()) == 1000
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 5
     finally:
         tracemalloc.stop()
