@@ -80,6 +80,8 @@ class CellReader:
 
 def plain_cells(name: str, cells: pa.Array) -> pa.Array:
     """Brings the many types of JSON and Parquet down to numbers, times and text."""
+    if cells.null_count == len(cells):
+        return cells
     kind = COLUMNS[name]
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()

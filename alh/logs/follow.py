@@ -61,10 +61,9 @@ class _File:
         return zlib.crc32(self.read(0, count) + self.read(offset - count, count))
 
     def holds(self, position: Position) -> bool:
-        try:
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error):  # damage must not hide the files after it
             return position.offset > 0 and self.mark(position.offset) == position.mark
-        except (gzip.BadGzipFile, EOFError, zlib.error):  # a damaged archive must not hide the files after it
-            return False
+        return False
 
 
 def next_block(path: Path, position: Position) -> Block | None:
@@ -159,10 +158,9 @@ def _read(file: _File, position: Position, is_finished: bool = False) -> Block |
 
 
 def _is_whole_object(text: bytes) -> bool:
-    try:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return isinstance(msgspec.json.decode(text), dict)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return False
+    return False
 
 
 def _header(start: bytes) -> tuple[bytes | None, int]:

@@ -2,6 +2,8 @@ import gzip
 import io
 import json
 import os
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
@@ -237,6 +239,16 @@ def test_a_nearly_right_heading_is_pointed_out(read, caplog):
     assert read("timestamp,ttft_ms,user\n1,20,x\n")["ttft_s"] == [None]
     [warning] = caplog.messages
     assert "'ttft_ms' is not read; is it `ttft_s`?" in warning
+
+
+def test_plain_logs_are_read_without_importing_pandas(tmp_path):
+    (tmp_path / "csv").write_text(CLEAN)
+    (tmp_path / "jsonl").write_text(JSONL)
+    script = (
+        "import pathlib, sys; from alh.logs.request_log import read_log; "
+        "print(*(len(read_log(path)) for path in pathlib.Path(sys.argv[1]).iterdir()), 'pandas' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "2 2 False\n"
 
 
 def test_a_log_can_come_through_a_pipe(tmp_path):
