@@ -1,7 +1,8 @@
-"""The links, anchors, make targets and `alh` commands in the README and docs/ are real."""
+"""The links, anchors, paths, imports, make targets and `alh` commands in the README and docs/ are real."""
 
 import re
 import shlex
+from importlib import import_module
 from urllib.parse import urlsplit
 
 import pytest
@@ -95,6 +96,19 @@ def test_flags_that_stand_alone_exist(page):
 def test_make_targets_exist(page):
     named = {found[1] for line in code(page) if (found := re.match(r"make ([\w-]+)", line))}
     assert named <= set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+
+
+@each_page
+def test_source_files_that_are_named_exist(page):
+    named = [line for line in code(page) if re.fullmatch(r"(alh|benchmarks|scripts|tests)/[\w./]+", line)]
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+@each_page
+def test_examples_import_names_that_exist(page):
+    for line in code(page):
+        if found := re.fullmatch(r"from (alh\.[\w.]+) import (.+)", line):
+            assert set(found[2].split(", ")) <= set(dir(import_module(found[1])))
 
 
 @pytest.mark.parametrize("name", ALH.commands)
