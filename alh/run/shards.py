@@ -3,15 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from alh.analysis.wording import some_of
 from alh.durations import format_duration
 from alh.errors import UsageError
 from alh.model.batch import Batch
-from alh.model.records import Event, EventKind, Pulse, Scrape, Shard
+from alh.model.records import Event, EventKind, Pulse, RunInfo, Scrape, Shard
 from alh.run.inputs import Input, aligned, interleaved
 from alh.store.run import StoredRun
+from alh.workload.spec import with_new_defaults
 
 _FRESH_PULSE_S = 3.0
 _SCRAPER_GONE_S = 15.0  # three missed scrapes; also more than two machines' clocks should differ
@@ -76,7 +78,7 @@ class Shards:
             if _shard(run).count != _shard(first).count:
                 difference: str | None = f"one is shard {_shard(run)} and the other {_shard(first)}"
             else:
-                difference = first.info.differs_from(run.info)
+                difference = _as_of_today(first).differs_from(_as_of_today(run))
             if difference:
                 raise UsageError(
                     f"{run.folder} is not a shard of the same soak as {first.folder}: {difference}"
@@ -135,6 +137,14 @@ def shards_among(inputs: Sequence[Input]) -> Shards | None:
 
 def _shard(run: StoredRun) -> Shard:
     return run.info.shard or Shard()
+
+
+def _as_of_today(run: StoredRun) -> RunInfo:
+    """A shard that an earlier release stored lacks the settings that alh has gained since."""
+    try:
+        return replace(run.info, workload=with_new_defaults(run.info.workload))
+    except ValidationError:  # a later release's, which is compared as it stands
+        return run.info
 
 
 def _traffic_start(run: StoredRun) -> float | None:

@@ -13,6 +13,7 @@ from alh.run.shards import Shards
 from alh.soak.options import SoakOptions, parse_shard
 from alh.soak.run import soak
 from alh.store.run import RunWriter, StoredRun
+from alh.workload.spec import load_spec
 from tests.fake_server import serving
 from tests.soak.soaking import analyzed, options_for
 from tests.store.sample_runs import START, run_info
@@ -144,6 +145,16 @@ def test_a_shard_that_is_lacking_is_named_and_never_passes(tmp_path, second, out
 def test_a_repeated_or_foreign_shard_is_refused(tmp_path, info, message):
     with pytest.raises(UsageError, match=message):
         analyzed(shard(tmp_path / "0", 0), shard(tmp_path / "1", 1, **info))
+
+
+def test_a_setting_that_an_earlier_release_lacked_counts_as_its_default(tmp_path):
+    old, new, changed = (load_spec("canary").storable() for _ in range(3))
+    del old["policy"]["minimum_effect"]["kv_cache_usage"]
+    changed["policy"]["minimum_effect"]["kv_cache_usage"] = 0.5
+    first = shard(tmp_path / "0", 0, workload=old)
+    assert "Merged 2 of 2 shards." in analyzed(first, shard(tmp_path / "1", 1, workload=new)).notes
+    with pytest.raises(UsageError, match="differs in `policy`"):
+        analyzed(first, shard(tmp_path / "2", 1, workload=changed))
 
 
 @pytest.mark.parametrize("text", ["4/4", "1/0", "-1/4", "1", "a/b", "0/257", ""])
