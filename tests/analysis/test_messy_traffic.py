@@ -7,10 +7,10 @@ import pytest
 
 from alh.analysis.detector import Detector
 from alh.model.policy import Policy
-from alh.model.records import MIXED_TRAFFIC
+from alh.model.records import MIXED_TRAFFIC, Scrape
 from benchmarks.detector_mess import Mess, MovingMix, hot_types_lose
 from benchmarks.detector_traffic import EPOCH, HOUR, judge
-from tests.analysis.soaks import found
+from tests.analysis.soaks import found, verdict_of
 
 AL, HITS, STEP_TIME = "acceptance_length", "cache_hit_rate", "time_per_output_token"
 SHORT = Mess(hours=2, rate=2, types=6)
@@ -89,8 +89,59 @@ def test_a_mix_that_moves_under_metrics_is_a_note_unless_drafts_collapse_with_it
 
 def test_thin_traffic_may_follow_the_day_but_not_slow_at_a_steady_rate():
     assert judge(columns(ONLY_LATENCY, hours=30, rate=0.015, daily_cycle=True)).verdict == "pass"
-    slowing = columns(ONLY_LATENCY, hours=12, rate=0.02, step_time=lambda a: 1 + 0.05 * a.hours)
+    # On this seed the rate rises by a quarter, through chance.
+    slowing = columns(ONLY_LATENCY, 6, hours=12, rate=0.02, types=3, step_time=lambda a: 1 + 0.05 * a.hours)
     assert signals(judge(slowing)) == {STEP_TIME}
+
+
+def test_a_hot_type_has_a_bound_though_it_stopped_or_seldom_drafts():
+    made = columns(("ttft_s", "latency_s"), hours=1, rate=8, types=12)
+    seconds, names = made["timestamp"] - EPOCH, made["prompt_type"]
+    made["spec_steps"][(names == "type-01") & (np.arange(len(names)) % 10 > 0)] = np.nan
+    kept = (names != "type-00") | (seconds < 0.4 * HOUR)
+    verdict = judge({name: column[kept] for name, column in made.items()})
+    bounds = {(c.signal, c.prompt_type): c.smallest_change for c in verdict.coverage if c.prompt_type}
+    assert bounds.keys() >= {(AL, "type-00"), (AL, "type-01"), (HITS, "type-00")}
+    assert all(bound and bound < 0.5 for bound in bounds.values()), bounds
+
+
+def watched(hours, rate, length, tokens):
+    """A watch of counters. Each argument but the first is a function of the hour."""
+    hour = np.arange(0, hours, 1 / 60)
+    requests = 60 * rate(hour) * np.ones(len(hour))
+    output = requests * tokens(hour)
+    steps = output / length(hour) * np.random.default_rng(0).normal(1, 0.015, len(hour))
+    rises = {"finished_requests": requests, "prompt_tokens": 2000 * requests, "output_tokens": output}
+    rises |= {"spec_steps": steps, "accepted_tokens": output - steps}
+    scrapes = [
+        Scrape(observed_at=EPOCH + HOUR * at, **dict(zip(rises, totals, strict=True)))
+        for at, totals in zip(hour.tolist(), np.cumsum(list(rises.values()), axis=1).T.tolist(), strict=True)
+    ]
+    return verdict_of(scrapes, Policy(resolve_alerts=True))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "outcome"), [(300, "regression"), (220, "regression"), (900, "pass"), (90, "pass")]
+)
+def test_answers_show_another_mix_only_if_their_tokens_and_steps_both_move(tokens, outcome):
+    verdict = watched(
+        1.5, lambda _: 3, lambda h: np.where(h < 1, 3, 2.2), lambda h: np.where(h < 1, 300, tokens)
+    )
+    assert verdict.verdict == outcome
+    assert any("the mix has moved" in note for note in verdict.notes) == (outcome == "pass")
+
+
+@pytest.mark.parametrize("start_h", [3, 9, 16, 19])
+@pytest.mark.parametrize("shrinks", [False, True], ids=["more steps", "fewer tokens"])
+def test_an_hour_of_lost_acceptance_alerts_at_any_time_of_day(start_h, shrinks):
+    def length(hour):
+        return np.where((hour > 3) & (hour < 4), 2.2, 3)
+
+    def rate(hour):
+        return 3 + 2 * np.sin(2 * np.pi * (start_h + hour) / 24)
+
+    [finding] = watched(4.5, rate, length, lambda h: 100 * length(h) if shrinks else 300).findings
+    assert 3 * HOUR < finding.alerted_at_s < 4 * HOUR < finding.resolved_at_s
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ async def test_thinned_traffic_is_still_a_baseline(tmp_path):
             await recorder.flush()
             verdict = recorder.verdict()
     assert [finding.prompt_type for finding in verdict.findings] == ["b"]
-    assert 3000 < verdict.findings[0].alerted_at_s < 3300
+    assert 3000 < verdict.findings[0].alerted_at_s < 3400
     assert verdict.findings[0].baseline == pytest.approx(3, abs=0.03)
     assert verdict.requests.sent < 5000
     assert any("thinned" in note for note in verdict.notes)

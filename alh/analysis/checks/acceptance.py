@@ -168,7 +168,7 @@ class AcceptanceLength(Check):
         run = self._run
         if not run.counts_unusable:
             self._judge_levels(now_s)
-            self._trend.finish(now_s)
+            self._trend.finish(now_s, run.tally.hot_types())
         self._engines.finish(now_s)
         if run.tally[Sum.ESTIMATED] and not run.counts_unusable:
             self._finding_log.note(

@@ -121,7 +121,7 @@ class CacheHits(Check):
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
         self._judge_level(now_s, last=True)
-        self._trend.finish(now_s)
+        self._trend.finish(now_s, run.tally.hot_types())
         self._by_counters.finish(now_s)
         self._note_weak_hits()
         yield from self._doubts(self._trend, self._counts, "count of cached tokens")

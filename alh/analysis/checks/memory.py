@@ -59,7 +59,7 @@ class Memory(Check):
         self._replicas: dict[str, _Gauge] = {}
 
     def add(self, tick: Tick) -> None:
-        self._load = Span(0.0, 0.0, tick.load, prompt_rate=tick.prompt_rate, output_rate=tick.output_rate)
+        self._load = Span(0.0, 0.0, tick.load, sizes=tick.sizes)
 
     def take(self, seen: Observation, now_s: float) -> None:
         match seen:

@@ -17,6 +17,7 @@ from alh.analysis.windows.table import Ints, ratio
 from alh.model.batch import Bools, Floats
 
 MEMORY_S = 1200.0
+LARGE_LOSS = 0.405  # 1.5 times the latency. Only a rise in load that was seen holds it back
 _JUMP_Z = 5.0
 _BLOCKS = 10
 _ERROR_MARGIN = 1.5
@@ -144,7 +145,7 @@ def fit(
     # rate does, and takes a share of its effect (Fuller, Measurement Error Models, section 1.2).
     slopes = coefficients[:, 1:, :-1]
     from_errors = (((errors.T * precision[:, None]) @ errors @ slopes) * slopes).sum(axis=1)
-    stolen = np.minimum(_ERROR_MARGIN * from_errors * variance, 1)
+    stolen = np.minimum(_ERROR_MARGIN * from_errors * variance, 1) * (effect < LARGE_LOSS)
     certain = effect - stolen * np.clip(plain_effect, 0, _LOAD_SDS * np.sqrt(load_variance))
 
     reach = np.ptp(loads, axis=0)

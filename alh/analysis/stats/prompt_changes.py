@@ -34,9 +34,14 @@ class Shift:
 class PromptChanges:
     def __init__(self, sizes: Floats, codes: Ints, blended: bool) -> None:
         """`sizes` is bins by `SIZES` by strata, and `codes` gives each stratum's type."""
-        count, sums = sizes[:, 0], sizes[:, 1 : 3 if blended else 2].swapaxes(0, 1)
+        count, sums = sizes[:, 0], sizes[:, 1 : None if blended else 2].swapaxes(0, 1)
         # Strata already have a level each, so only what moves within them counts.
         sums = sum_by(codes, sums - count * ratio(sums.sum(axis=1), count.sum(axis=0))[:, None])
+        if blended:
+            # Lost acceptance costs an answer tokens, or else steps. Only another mix moves both the same way.
+            prompts, tokens, steps = sums
+            sums = np.array([prompts, np.median([tokens, steps, 0 * steps], axis=0)])
+            sums -= count * ratio(sums.sum(axis=1), count.sum(axis=0))[:, None]
         self._count = count = sum_by(codes, count)
         self._lengths = ratio(sums, count)  # parts by bins by types
         before, before_count = sums.cumsum(axis=1)[:, :-1], count.cumsum(axis=0)[:-1]

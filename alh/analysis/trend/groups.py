@@ -42,14 +42,14 @@ class Groups:
     ALL = -1
 
     @classmethod
-    def choose(cls, sums: TypeSums, named: Bools, engine_wide: bool) -> Groups:
-        """`named` marks the types that already have a finding."""
+    def choose(cls, sums: TypeSums, named: Bools, wanted: Bools, engine_wide: bool) -> Groups:
+        """`named` marks the types that already have a finding, and `wanted` those to examine in any case."""
         ranked = sums.by_volume()
         shares = sums.counts / sums.counts.sum()
         hot = hot_count(shares[ranked])
         screen = np.where(named, 0, sums.screen(against_all=engine_wide))
         suspects = np.argsort(-screen, kind="stable")[: min(_MAX_SUSPECTS, int((screen > _SUSPECT_Z).sum()))]
-        busiest = ranked[: max(hot, _ALWAYS_EXAMINED)]
+        busiest = ranked[(np.arange(len(ranked)) < max(hot, _ALWAYS_EXAMINED)) | wanted[ranked]]
         singles = np.concatenate([busiest, suspects[~np.isin(suspects, busiest)]])
 
         # Half of the singles' share goes by traffic, since that is where both the harm and the evidence are.

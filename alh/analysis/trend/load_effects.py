@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from alh.analysis.stats.least_squares import LARGE_LOSS
 from alh.analysis.stats.measures import Measure
 from alh.analysis.stats.series import Series
 from alh.analysis.windows.history import Timeline
@@ -15,8 +16,11 @@ _LIKE_LOAD = 1.02
 _MORE_TOKENS = math.log(1.2)
 _RATE_Z = 3.0
 _KNOWN_RATE = 1 / 12  # a standard error in log rate, beside the loss, that the fit can be trusted with
-_UNDOUBTED_LOSS = math.log(1.53)  # is held back only by a rise that was seen, of at least...
-_SEEN_RISE = 0.4  # ...this much of the loss
+# A large loss alerts in thin traffic if the rate rose by under `_SEEN_RISE` of it, and by `_SHORTFALL_Z` standard
+# errors less than on a day where twice the load costs 80% more latency.
+_SEEN_RISE = 0.55
+_DAILY_ELASTICITY = math.log2(1.8)
+_SHORTFALL_Z = 2.5
 _LEAST_RANGE = math.log(1.15)  # of the load
 _RARE = 0.03  # of the run, at either end of that range
 _PEAK, _TROUGH = 0.75, 0.35  # of that range
@@ -55,8 +59,12 @@ def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: 
     loss = _slope(losses, profile, counts)
     rise, error = _rate_rise(timeline, profile)
     if error > _KNOWN_RATE * loss / measure.elasticity:
-        if loss >= _UNDOUBTED_LOSS and rise < _SEEN_RISE * loss:
-            return None
+        if loss >= LARGE_LOSS:
+            return (
+                None
+                if rise < min(_SEEN_RISE * loss, loss / _DAILY_ELASTICITY - _SHORTFALL_Z * error)
+                else rise
+            )
         if loss < measure.elasticity * (rise + _RATE_Z * error):
             return rise + _RATE_Z * error
     if is_new_rate and rise > error:

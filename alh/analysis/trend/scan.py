@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import replace
 from functools import cached_property
 
@@ -29,6 +29,7 @@ _POWER_Z = 1.28  # "would have been caught" means nine times in ten
 _PEERS = 6
 _NOISE_PEERS = 40
 _MOST_LEEWAY = 1.4
+_DOUBTFUL = 1.5  # times the threshold
 _APART_Z = 3.0
 # A candidate this many spans old counts as one new test in each span. Measured on healthy simulated runs.
 _SPANS_TO_RENEW = 6
@@ -44,15 +45,21 @@ class Scan:
         timeline: Timeline,
         measure: Measure,
         named: Set[str],
+        wanted: Collection[str],
         chance: float,
         with_resets: bool,
     ) -> None:
-        """`named` types already have a finding, and `chance` is one span's share of the false-alarm rate."""
+        """`named` types already have a finding, and `wanted` ones need a bound even if they are not busy.
+
+        `chance` is one span's share of the false-alarm rate.
+        """
         self._measure = measure
         self.timeline = timeline
         self.sums = sums
         self._is_named = is_named = np.array([name in named for name in sums.names])
-        self.groups = groups = Groups.choose(sums, is_named, measure.engine_wide)
+        self._wanted = wanted
+        is_wanted = np.array([name in wanted for name in sums.names])
+        self.groups = groups = Groups.choose(sums, is_named, is_wanted, measure.engine_wide)
         self.singles = [sums.names[i] for i in groups.singles]
         self._series = series = sums.pooled(groups.members)
         bins = len(timeline.time_s)
@@ -64,14 +71,17 @@ class Scan:
         self.fitted = fitted = fit(series, timeline, self._changes, measure.load_sd, peers)
 
         self._thresholds = -ndtri(chance * np.outer(groups.alpha_shares, self._spans_for_a_test()))
-        changed = self._changes.profiles > 0.5
-        before, after = series.count.T @ ~changed, series.count.T @ changed
-        supported = np.minimum(before, after) >= _LEAST_EACH_SIDE
+        # A type that is no longer sent saw each change only so far, and is judged on that part.
+        seen = series.count.T[..., None] > 0
+        self._reach = (seen * self._changes.profiles).max(axis=1)
+        changed = self._changes.profiles > self._reach[:, None] / 2
+        before, after = ((series.count.T[..., None] * side).sum(axis=1) for side in (~changed, changed))
+        self._supported = np.minimum(before, after) >= _LEAST_EACH_SIDE
         if not sums.blended:
-            supported &= (before >= _BASELINE_REQUESTS) | (timeline.arrivals_s @ ~changed >= _BASELINE_S)
-        self._supported = supported
-        large = measure.is_large(fitted.certain, fitted.baseline)
-        self._eligible = supported & large
+            self._supported &= (before >= _BASELINE_REQUESTS) | (
+                timeline.arrivals_s @ ~changed >= _BASELINE_S
+            )
+        self._eligible = self._supported & measure.is_large(fitted.certain * self._reach, fitted.baseline)
         scores = np.where(self._eligible, fitted.z / self._thresholds, 0)
         self._ways = np.minimum(fitted.z / self._thresholds, fitted.certain / measure.min_effect)
         self._best = scores.argmax(axis=1)
@@ -121,6 +131,12 @@ class Scan:
             return None
         return Groups.ALL if pools[Groups.ALL] >= 1 else int(pools.argmax()) - len(pools)
 
+    def in_doubt(self) -> int | None:
+        """The clearest loss that stands far out of the measured noise, and that only a rival model excuses."""
+        doubts = np.where(self.strength < 1, self.sharpness, 0)
+        row = int(doubts.argmax())
+        return None if doubts[row] < _DOUBTFUL else row if row < len(self.singles) else row - len(doubts)
+
     def members(self, row: int) -> list[str]:
         return [self.sums.names[i] for i in np.flatnonzero(self.groups.members[row])]
 
@@ -138,10 +154,11 @@ class Scan:
 
     def ruled_out(self) -> dict[str, float]:
         """For each hot type, the loss that a steady drift from the start could not have reached unseen."""
-        error = self.fitted.error[:, 0]
-        bounds = np.maximum(self._thresholds[:, 0] * error, self._measure.min_effect) + _POWER_Z * error
-        bounds = np.where(self._supported[:, 0], bounds, np.maximum(bounds, 1))
-        return {name: float(bounds[row]) for row, name in enumerate(self.singles[: self.groups.hot])}
+        rows = [row for row, name in enumerate(self.singles) if row < self.groups.hot or name in self._wanted]
+        error = (self.fitted.error * self._reach)[rows, 0]
+        bounds = np.maximum(self._thresholds[rows, 0] * error, self._measure.min_effect) + _POWER_Z * error
+        bounds = np.where(self._supported[rows, 0], bounds, np.maximum(bounds, 1))
+        return {self.singles[row]: bound for row, bound in zip(rows, bounds.tolist(), strict=True)}
 
     def follows_volume(self, row: int) -> bool | None:
         """Whether busier types lose more; None where the data cannot tell."""
@@ -150,7 +167,7 @@ class Scan:
             return None
         effect, error = self.fitted.effect[:, self._best[row]], self.fitted.error[:, self._best[row]]
         gap = effect[Groups.HOT] - effect[Groups.COLD]
-        doubt = 2 * np.hypot(error[Groups.HOT], error[Groups.COLD])
+        doubt = _APART_Z * np.hypot(error[Groups.HOT], error[Groups.COLD])
         if gap > max(doubt, effect[Groups.HOT] / 2) and (effect[:hot] > 2 * error[:hot]).sum() >= 2:
             return True
         return False if gap + doubt < effect[row] / 2 else None

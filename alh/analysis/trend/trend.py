@@ -3,6 +3,8 @@
 It takes samples from any source: a tick of requests, or the differences between scrapes of a replica.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 
 from alh.analysis.finding_log import FindingLog
@@ -31,6 +33,12 @@ _PEAK_Z = 4.0
 _GROSS_PEAK_Z = 6.0
 _SMALL_FLEET = 8
 _ENOUGH_SCRAPES = 60  # new readings that are always worth a scan
+_BY_LOAD = "That is no more than a higher load may explain."
+_WITH_LOAD = (
+    "It came with more load and has not gone. Go on until the load is back where it was, "
+    "or repeat the run at a steady load."
+)
+_TOO_NOISY = "The history is too short or too noisy to tell that from chance. Go on for longer."
 
 
 class Trend:
@@ -47,6 +55,7 @@ class Trend:
         self._schedule = ScanSchedule() if source is None else ScanSchedule(_ENOUGH_SCRAPES)
         self._recovery = Recovery(finding_log, self._history, source)
         self._findings = TrendFindings(measure, finding_log, self._recovery, source)
+        self._hot_types: Collection[str] = ()
         self._load = 0.0
         self._rivals = 1
         self._reset_s = 0.0
@@ -75,7 +84,9 @@ class Trend:
         if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted or self._backlog):
             self._judge(span.end_s, last=False)
 
-    def finish(self, now_s: float) -> None:
+    def finish(self, now_s: float, hot_types: Collection[str] = ()) -> None:
+        """`hot_types` get a place in `ruled_out`, even where others have more observations of this measure."""
+        self._hot_types = hot_types
         # A fleet has too many trends to fit them all for each verdict, and its quiet ones can wait.
         if self._rivals <= _SMALL_FLEET or self._schedule.nearness > 0.5:
             self._judge(now_s, last=True)
@@ -106,7 +117,7 @@ class Trend:
         named = {name for name in self._reported if name is not None}
         timeline = self._history.timeline()
         sums = TypeSums(self._history, levels, timeline, self.measure, blended=self._source is not None)
-        scan = Scan(sums, timeline, self.measure, named, chance, with_resets=self._reset_s > 0)
+        scan = Scan(sums, timeline, self.measure, named, self._hot_types, chance, self._reset_s > 0)
         self.ruled_out, self.unexplained = scan.ruled_out(), {}
         scan.allow_for_noise(self._pending(scan, nameable=True))
 
@@ -119,6 +130,9 @@ class Trend:
             self._consider(scan, group, now_s, last)
         if not self._reported and not self.measure.leaks_only:
             self._judge_peaks(scan, now_s, last)
+        doubted = scan.in_doubt() if last and not self._reported else None
+        if doubted is not None and (change := scan.change(doubted)):
+            self._leave_open(scan, doubted, change.describe(self.measure), _TOO_NOISY)
         self._findings.note_prompts(scan)
         # Once the alarm is up, naming further types is less pressing.
         nearness = scan.nearness(self._pending(scan, nameable=not self.measure.engine_wide))
@@ -169,16 +183,17 @@ class Trend:
 
     def _leave_to_load(self, scan: Scan, row: int, what: str, loss: float, rise: float) -> None:
         """A loss came with a rise in log load, and the load has not come down to show whether it goes."""
-        what = f"{self._findings.subject(scan, row)}: {what}"
         # Requests are expected to take longer, and to hold more memory, under more load.
         if self.measure.worse > 0 and (self.measure.leaks_only or loss <= self.measure.elasticity * rise):
-            self._findings.note(f"{what} That is no more than a higher load may explain.", "load")
+            self._findings.note(f"{self._findings.subject(scan, row)}: {what} {_BY_LOAD}", "load")
         else:
-            self.ruled_out = {}
-            self.unexplained[scan.singles[row] if row >= 0 else None] = (
-                f"{what} It came with more load and has not gone. Go on until the load is back where it was, "
-                "or repeat the run at a steady load."
-            )
+            self._leave_open(scan, row, what, _WITH_LOAD)
+
+    def _leave_open(self, scan: Scan, row: int, what: str, why: str) -> None:
+        for name in scan.members(row):
+            self.ruled_out.pop(name, None)
+        subject = self._findings.subject(scan, row)
+        self.unexplained.setdefault(scan.singles[row] if row >= 0 else None, f"{subject}: {what} {why}")
 
     def _is_flat(self) -> bool:
         """Most of a fleet's series never move by their minimum effect, and need no fit."""

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.windows.ticks import Span
 from alh.model.counters import MAX_ENGINES, Rises, is_new_process, restarted_between, rises
@@ -84,13 +86,10 @@ class Engine:
         if seconds <= min((now_s - self.first_s) * _SHARE_OF_RUN, _LONGEST_SPAN_S):
             return None
         risen, self._span_start = rises(self._span_start, scrape), scrape
-        return Span(
-            now_s - seconds,
-            now_s,
-            max(_requests(risen), 1) / seconds,
-            prompt_rate=risen.get("prompt_tokens", risen.get("cache_queried_tokens", 0)) / seconds,
-            output_rate=risen.get("output_tokens", 0) / seconds,
-        )
+        requests, output = max(_requests(risen), 1), risen.get("output_tokens", 0)
+        prompt = risen.get("prompt_tokens", risen.get("cache_queried_tokens", 0))
+        sizes = np.array([prompt, output, max(output - risen.get("accepted_tokens", 0), 0)]) / requests
+        return Span(now_s - seconds, now_s, requests / seconds, sizes=sizes)
 
 
 class Fleet:

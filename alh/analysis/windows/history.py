@@ -64,7 +64,7 @@ class History:
         self._sums[row] = count, count * middle_s, count * max(middle_s - reset_s, 0)
         self._ramps[row] = count * (math.log2(max(span.load, 1e-9)) * _KNOTS_PER_DOUBLING - _KNOTS).clip(0, 1)
         self._edges_s[row] = span.start_s, span.end_s
-        arrivals, tokens = span.arrivals, span.request_tokens
+        arrivals, tokens = span.arrivals, span.sizes[:2]
         self._offered[row] = arrivals, arrivals[0] * tokens, arrivals[0] * (tokens > 0)
         self._peak_rates[row] = self._sustained_rate(span)
         self.order.append(row)

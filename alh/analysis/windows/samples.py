@@ -15,7 +15,7 @@ from alh.model.verdict import Signal
 Key = tuple[str, int]  # a type, and a stratum of its requests that has a level of its own
 
 MOMENTS = 6  # count, and the sums of w, wy, w², w²y and w²y²
-SIZES = 3  # how many observations have a known size, and the sums of their log prompt and output tokens
+SIZES = 4  # how many observations have a known size, and the sums of the logs of `Span.sizes`
 # Of each type. On hybrid models a prefix first hits on its third request, and a cache that is too small
 # only starts to miss a type a few of its requests after the warm-up.
 _COLD_REQUESTS = 5
@@ -41,8 +41,7 @@ class Sample:
         """Both kinds of row. Readings of a blend take the size of the span's mean request."""
         if self.sizes is not None:
             return np.vstack([self.moments, self.sizes])
-        tokens = span.request_tokens
-        sizes = np.append(tokens.any(), np.log(np.maximum(tokens, 1)))
+        sizes = np.append(span.sizes.any(), np.log(np.maximum(span.sizes, 1)))
         return np.vstack([self.moments, np.outer(sizes, self.moments[0])])
 
     @classmethod
@@ -148,7 +147,7 @@ def sample_of(
     )
     codes = places[cells]
     # The length of an answer is the server's doing as much as the client's, so it excuses nothing here.
-    sums = [np.bincount(codes, sizes > 0), np.bincount(codes, sizes), np.zeros(len(keys))]
+    sums = [np.bincount(codes, sizes > 0), np.bincount(codes, sizes), *np.zeros((2, len(keys)))]
     return replace(Sample.of(keys, codes, values, weights), sizes=np.array(sums))
 
 

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from alh.analysis.windows import symptoms
-from alh.analysis.windows.table import Ints, number
+from alh.analysis.windows.table import Ints, number, ratio
 from alh.model.batch import Bools, Floats, Requests
 
 _SHORTEST_S = 5.0
@@ -26,6 +26,7 @@ _BUSY_SHARE = 1 / 150  # of the requests so far
 _MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets short ones
 _RATE_REQUESTS = 200  # enough to know a rate within 7%
 _RATE_MEMORY_S = 60.0
+_LARGE_TICK = 30  # requests; enough to tell a pause from a usual gap
 _IDLE_GAPS = 10  # a silence of more than this many usual gaps is no part of the rate
 
 
@@ -36,9 +37,8 @@ class Span:
     start_s: float
     end_s: float
     load: float  # requests a second
-    # Tokens a second, cached or not; 0 where they are unknown.
-    prompt_rate: float = field(default=0.0, kw_only=True)
-    output_rate: float = field(default=0.0, kw_only=True)
+    # Of the mean request: its prompt tokens, cached or not, its output tokens and its decode steps. 0 if unknown.
+    sizes: Floats = field(default_factory=lambda: np.zeros(3), kw_only=True)
 
     @property
     def arrivals(self) -> tuple[float, float]:
@@ -46,23 +46,12 @@ class Span:
         seconds = self.end_s - self.start_s
         return self.load * seconds, seconds
 
-    @property
-    def request_tokens(self) -> Floats:
-        """The prompt and output tokens of the mean request."""
-        tokens: Floats = np.array([self.prompt_rate, self.output_rate]) / max(self.load, 1e-9)
-        return tokens
-
     def followed_by(self, later: Span) -> Span:
         """Both as one span. One without tokens was idle, whatever least load it was given."""
-        sums = np.zeros(3)
-        for span in (self, later):
-            if span.prompt_rate or span.output_rate:
-                sums += (span.end_s - span.start_s) * np.array(
-                    [span.load, span.prompt_rate, span.output_rate]
-                )
-        load, prompt_rate, output_rate = (sums / (later.end_s - self.start_s)).tolist()
-        load = load or later.load
-        return Span(self.start_s, later.end_s, load, prompt_rate=prompt_rate, output_rate=output_rate)
+        requests = np.array([span.arrivals[0] * span.sizes.any() for span in (self, later)])
+        load = float(requests.sum()) / (later.end_s - self.start_s) or later.load
+        sizes = ratio(requests @ np.array([self.sizes, later.sizes]), requests.sum())
+        return Span(self.start_s, later.end_s, load, sizes=sizes)
 
 
 @dataclass(frozen=True)
@@ -72,13 +61,11 @@ class Tick(Span):
     requests: Requests
     names: list[str]
     codes: Ints  # each request's type, as an index into `names`
-    quiet_s: float = field(
-        default=0.0, kw_only=True
-    )  # the wait for its first request, unless that was idleness
+    active_s: float  # in which they came
 
     @property
     def arrivals(self) -> tuple[float, float]:
-        return len(self.codes), self.end_s - self.start_s + self.quiet_s
+        return len(self.codes), self.active_s
 
     @cached_property
     def ok(self) -> Bools:
@@ -118,7 +105,7 @@ class Ticker:
         self._pending_symptoms = np.zeros(symptoms.KINDS)
         self._usual_symptoms = symptoms.UsualSymptoms()
         self._remembered = (1.0, 1.0)  # requests and seconds behind the last rate
-        self._closed_at = origin
+        self._closed_at = self._answered_at = origin
 
     def cut(self, traffic: Requests, now: float) -> Iterator[Tick]:
         """The ticks that have ended by `now`, the time of the newest record of any kind."""
@@ -176,8 +163,8 @@ class Ticker:
     def _close(self, end_at: float) -> Tick:
         requests = Requests.joined(self._pending)
         start_s = self._start_at - self._origin
-        quiet_s = min(self._start_at - self._closed_at, _IDLE_GAPS * start_s / max(self._closed_count, 1))
-        load = self._rate(requests.observed_at, end_at)
+        active_s = self._active_s(requests)
+        load = self._rate(len(requests), active_s, end_at)
         self._closed_count += len(requests)
         self._usual_symptoms.add(self._pending_symptoms, len(requests))
         self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(symptoms.KINDS)
@@ -188,17 +175,26 @@ class Ticker:
             load,
             requests,
             *number(requests.prompt_type.tolist()),
-            prompt_rate=load * _mean_tokens(requests.prompt_tokens),
-            output_rate=load * _mean_tokens(requests.output_tokens),
-            quiet_s=quiet_s if self._closed_count > len(requests) else 0.0,
+            active_s,
+            sizes=np.array([_mean_tokens(requests.prompt_tokens), _mean_tokens(requests.output_tokens), 0]),
         )
 
-    def _rate(self, times: Floats, end_at: float) -> float:
+    def _active_s(self, r: Requests) -> float:
+        """Since the last tick's last answer, less the pauses that a lull, a stopped watch or thinning leaves."""
+        ended_at = np.append(self._answered_at if self._closed_count else r.timestamp.min(), r.observed_at)
+        self._answered_at, seconds = ended_at[-1], ended_at[-1] - ended_at[0]
+        idle_s = np.minimum.accumulate(r.timestamp[::-1])[::-1] - ended_at[:-1]  # with no request in flight
+        if len(r) < _LARGE_TICK:
+            gap_s = (ended_at[0] - self._origin) / max(self._closed_count, 1)
+            return max(float(seconds - (idle_s - max(_IDLE_GAPS * gap_s, _SHORTEST_S)).clip(0).sum()), 1.0)
+        is_pause = idle_s > max(_IDLE_GAPS * np.ptp(ended_at[1:]) / len(r), _SHORTEST_S)
+        return max(float((seconds - idle_s @ is_pause) / (1 - is_pause.mean())), 1.0)
+
+    def _rate(self, count: int, active_s: float, end_at: float) -> float:
         """A small tick borrows from the minute before it, unless its own count shows that the rate changed."""
-        count = len(times)
-        # Silence at either end is a pause in a large tick, and part of the rate in a small one.
+        # A small tick cannot tell a pause, so silence at either end is part of its rate.
         since_at = max(self._closed_at, self._start_at - max(_RATE_MEMORY_S, end_at - self._start_at))
-        seconds = max(float(times[-1] - times[0]) if count >= 30 else end_at - since_at, 1.0)
+        seconds = max(active_s if count >= _LARGE_TICK else end_at - since_at, 1.0)
         earlier, earlier_s = self._remembered
         expected = earlier * seconds / earlier_s
         changed = abs(count - expected) > 3 * math.sqrt(expected + 1)

@@ -21,7 +21,7 @@ ODD = 'a "b" \\ } or {'
 
 def history(now):
     """For each replica, its team and its scrapes."""
-    start, shift_s = DAY_S, now - HOURS * 3600 - DAY_S  # the same part of the daily cycle, whenever it runs
+    start, shift_s = DAY_S, now - HOURS * 3600 - DAY_S  # tests/analysis tries other times of day
     plans = {"falls": "x", "recovers": "x", "restarts": "y", "leaves": "y", "arrives": "y", "odd": ODD}
     for name, team in plans.items():
         replica, scrapes = Replica(name, start), []
