@@ -24,9 +24,9 @@ from alh.model.policy import Policy
 from alh.model.records import ALL_TRAFFIC
 from alh.model.verdict import Evidence, Finding, Shape, Signal
 
-_SIGNALS = 5
-_LEAST_REQUESTS = 20
-_LEAST_AT_A_LOAD = 50
+_SIGNALS = 5  # that share the false-alarm rate
+_LEAST_REQUESTS = 20  # for a mean that is near normal
+_LEAST_AT_A_LOAD = 50  # requests, to know what that load costs
 _OTHER_DOCUMENT_SD = 0.04  # the least that a type's level is taken to move with another seed
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from alh.analysis.checks import Checks
-from alh.analysis.checks.disagreement import counter_notes
 from alh.analysis.coverage import fold, gaps, unchecked
 from alh.analysis.run import Run
 from alh.analysis.windows.table import MAX_KEYS
-from alh.analysis.windows.tally import Sum
+from alh.analysis.windows.tally import Sum, Tally
 from alh.analysis.wording import some_of
+from alh.model.counters import Rises
 from alh.model.verdict import (
     Coverage,
     CoverageState,
@@ -24,6 +24,11 @@ from alh.model.verdict import (
     Verdict,
 )
 
+# How far counters may be from the responses, beyond chance and the requests that are in flight.
+_LEAST_REQUESTS = 100
+_HIT_RATE_MARGIN = 0.1
+_LENGTH_MARGIN = 0.15  # the counters hold the sentinels too
+_WHY = "Either other clients share the server, or its counters are wrong; alh goes by the responses."
 _BY_SUBJECT = (Signal.ACCEPTANCE_LENGTH, Signal.CACHE_HIT_RATE)
 _FORGOTTEN = "No check answered for it, which is a fault of alh's; please report it."
 _NOTHING_JUDGED = (
@@ -154,7 +159,7 @@ def _what_was_ruled_out(run: Run, coverage: Sequence[Coverage], bound: float | N
 
 
 def _closing_notes(run: Run, unsent: int) -> Iterator[str]:
-    yield from counter_notes(run.tally, run.fleet.totals)
+    yield from _counter_notes(run.tally, run.fleet.totals)
     if unsent:
         yield f"{unsent:,} requests were due but not sent: too many were in flight, or alh was behind."
     if run.tally.types.overflowed:
@@ -178,3 +183,31 @@ def _type_summaries(run: Run) -> dict[str, TypeSummary]:
             sentinel_current=sentinel_current,
         )
     return summaries
+
+
+def _counter_notes(tally: Tally, counters: Rises) -> Iterator[str]:
+    """Where a server's counters and its responses tell different stories."""
+    if tally[Sum.OK] < _LEAST_REQUESTS:
+        return
+    hit, queried = counters.get("cache_hit_tokens"), counters.get("cache_queried_tokens")
+    if (
+        hit == 0
+        and counters.get("output_tokens")
+        and tally[Sum.CACHED_TOKENS]
+        and not counters.get("external_hit_tokens")
+    ):
+        yield "Responses report cache hits while the server's hit counter stays at 0: the counter is wrong."
+    elif hit is not None and queried and tally[Sum.PROMPT_TOKENS]:
+        cached, prompts = tally.other_cached_tokens, tally.other_prompt_tokens
+        seen = (tally[Sum.CACHED_TOKENS] + cached) / (tally[Sum.PROMPT_TOKENS] + prompts)
+        counted = (hit + counters.get("external_hit_tokens", 0)) / queried
+        if abs(counted - seen) > _HIT_RATE_MARGIN:
+            yield f"The server's counters give a hit rate of {counted:.0%}, and its responses {seen:.0%}. {_WHY}"
+    steps, length = counters.get("spec_steps"), tally.acceptance_length()
+    if steps and length and "accepted_tokens" in counters and not tally[Sum.ESTIMATED]:
+        counted = 1 + counters["accepted_tokens"] / steps
+        if abs(counted / length - 1) > _LENGTH_MARGIN:
+            yield (
+                f"The server's counters give an acceptance length of {counted:.2f}, and its responses "
+                f"{length:.2f}. {_WHY}"
+            )

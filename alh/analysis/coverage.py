@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from alh.analysis.stats.measures import Measure, Scale
 from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal
@@ -11,7 +12,8 @@ _SIGNS_OF_LIFE = (Signal.AVAILABILITY, Signal.STALL)
 _LARGEST_LOG_LOSS = math.log(10)
 
 
-def checked(
+def _entry(
+    state: CoverageState,
     signal: Signal,
     detail: str,
     *,
@@ -23,25 +25,15 @@ def checked(
         signal=signal,
         prompt_type=prompt_type,
         source=source or None,
-        state=CoverageState.CHECKED,
+        state=state,
         detail=detail,
         smallest_change=smallest_change,
     )
 
 
-def not_applicable(
-    signal: Signal, detail: str, *, prompt_type: str | None = None, source: str | None = None
-) -> Coverage:
-    state = CoverageState.NOT_APPLICABLE
-    return Coverage(signal=signal, prompt_type=prompt_type, source=source or None, state=state, detail=detail)
-
-
-def unchecked(
-    signal: Signal, detail: str, *, prompt_type: str | None = None, source: str | None = None
-) -> Coverage:
-    """`detail` ends with what to do about it."""
-    state = CoverageState.UNCHECKED
-    return Coverage(signal=signal, prompt_type=prompt_type, source=source or None, state=state, detail=detail)
+checked = partial(_entry, CoverageState.CHECKED)
+not_applicable = partial(_entry, CoverageState.NOT_APPLICABLE)
+unchecked = partial(_entry, CoverageState.UNCHECKED)  # its `detail` ends with what to do about it
 
 
 def as_change(measure: Measure, loss: float) -> float | None:

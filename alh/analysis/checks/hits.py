@@ -1,18 +1,18 @@
 """Prefix-cache hits: each type's share of its cacheable tokens, and the counters where responses do not tell."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from alh.analysis.checks.check import Check
-from alh.analysis.checks.engine_hits import DEAD_CACHE, EngineHits
 from alh.analysis.coverage import checked, not_applicable, unchecked
 from alh.analysis.run import ColdCache, Observation, Run
 from alh.analysis.stats import measures
+from alh.analysis.trend.engine_trends import EngineTrends
 from alh.analysis.trend.schedule import ScanSchedule
 from alh.analysis.trend.trend import Trend
-from alh.analysis.windows.fleet import Interval
+from alh.analysis.windows.fleet import EXTERNAL_TIER, Departure, Engine, Interval
 from alh.analysis.windows.presence import Presence
 from alh.analysis.windows.samples import Sample
 from alh.analysis.windows.tally import Sum
@@ -20,14 +20,91 @@ from alh.analysis.windows.ticks import Tick
 from alh.model.records import ALL_TRAFFIC, Event, EventKind
 from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
-_LEAST_REQUESTS = 100
-_LEAST_REPEATS = 20
-_ENOUGH_DUE_HITS = 200
-# Rounding to blocks, less the block that EAGLE drops, leaves a third of a prefix or none of it.
-_BROKEN_CACHE = 0.2
-_POOR_CACHE = 0.6
+# A cache that is wrong from the start, as shares of the tokens.
+_DEAD_CACHE = 0.002
+_WORKING_CACHE = 0.02  # ten times that, so its end is no chance
+_BROKEN_CACHE = 0.2  # rounding to blocks, less the block that EAGLE drops, leaves a third of a prefix or none
+_POOR_CACHE = 0.6  # only a note, since a small cache is a choice
+# The requests that it takes to say so.
+_LEAST_REQUESTS = 100  # the first of each type miss in any cache
+_LEAST_REPEATS = 20  # each of which a healthy cache serves
+_ENOUGH_DUE_HITS = 200  # for a fall to show
 _REQUESTS_FOR_A_HIT = 2000  # within so many, even a tiny cache gets lucky
-_COUNTS_REMAINING = 0.6
+_MOST_REQUESTS_WITH_NO_HIT = 200  # a working cache would have served four
+_COUNTS_REMAINING = 0.6  # so that one silent replica of two shows
+# An engine's counters.
+_TOKENS_IN_A_READING = 2000  # many blocks, so that rounding to them is small
+_EARLY_REQUESTS = 200  # give the hit rate before its own cache warmed up
+_LEAST_MISSED_SHARE = 0.2  # or a cache that hits nearly always would magnify the noise in the rest
+_ADVICE = "The prompts may share nothing; `alh probe` on that server tells."
+
+
+@dataclass
+class _Hits:
+    requests: float = 0.0
+    early_rate: float = 0.0  # in its own cache
+    requests_with_no_hit: float = 0.0  # in a row
+
+
+class _EngineHits:
+    """As engines count them: in their own cache, and in an external tier such as LMCache or CPU offloading."""
+
+    def __init__(self, run: Run) -> None:
+        measure = measures.blended_cache_hit_rate(run.policy)
+        external = replace(measure, label="hit rate in the external tier")
+        self._run = run
+        self._own = EngineTrends(run, measure, _TOKENS_IN_A_READING)
+        self._external = EngineTrends(run, external, _TOKENS_IN_A_READING, EXTERNAL_TIER)
+        self._hits: dict[str, _Hits] = {}
+
+    def take(self, seen: Observation, now_s: float) -> None:
+        self._own.take(seen, now_s, "cache_hit_tokens", "cache_queried_tokens")
+        self._external.follow_engines(seen, now_s)
+        if isinstance(seen, Departure):
+            self._hits.pop(seen.engine.name, None)
+        elif isinstance(seen, Interval):
+            self._take_interval(seen)
+
+    def _take_interval(self, interval: Interval) -> None:
+        totals, rises = interval.engine.totals, interval.rises
+        hits = self._hits.setdefault(interval.engine.name, _Hits())
+        own, queried = rises.get("cache_hit_tokens", 0), rises.get("cache_queried_tokens", 0)
+        if queried:
+            if hits.requests < _EARLY_REQUESTS:
+                hits.early_rate = totals.get("cache_hit_tokens", 0) / totals["cache_queried_tokens"]
+            hits.requests += interval.requests
+            hits.requests_with_no_hit = 0 if own else hits.requests_with_no_hit + interval.requests
+        if totals.get("external_hit_tokens"):
+            # A cache that warms up takes hits from the tier behind it, so those still count as the tier's.
+            usual = min(own, hits.early_rate * queried, (1 - _LEAST_MISSED_SHARE) * queried)
+            external = rises.get("external_hit_tokens")
+            self._external.add(
+                interval, None if external is None else own + external - usual, queried - usual
+            )
+
+    def conclude(self, now_s: float) -> Iterator[Coverage]:
+        self._own.finish(now_s)
+        self._external.finish(now_s)
+        for engine in self._run.fleet.engines.values():
+            if doubt := self._doubt(engine):
+                yield unchecked(Signal.CACHE_HIT_RATE, f"{doubt} {_ADVICE}", source=engine.name)
+            else:
+                yield self._own.coverage_of(engine, "Its metrics show no prefix cache.")
+            if self._external.follows(engine):
+                yield self._external.coverage_of(engine, "")
+
+    def _doubt(self, engine: Engine) -> str | None:
+        totals = engine.totals
+        if not (queried := totals.get("cache_queried_tokens")):
+            return None
+        own = totals.get("cache_hit_tokens", 0)
+        if own + totals.get("external_hit_tokens", 0) < _DEAD_CACHE * queried:
+            return "Its prefix cache is on, and next to nothing hit it."
+        hits = self._hits.get(engine.name, _Hits())
+        had_worked = max(hits.early_rate, own / queried) >= _WORKING_CACHE
+        if had_worked and hits.requests_with_no_hit >= _MOST_REQUESTS_WITH_NO_HIT:
+            return "Its prefix cache has stopped hitting."
+        return None
 
 
 class CacheHits(Check):
@@ -40,7 +117,7 @@ class CacheHits(Check):
             measures.blended_cache_hit_rate(run.policy), run.policy, run.finding_log, ""
         )
         self._counted = np.zeros(2)  # tokens hit and queried, since the last tick
-        self._engines = EngineHits(run)
+        self._engines = _EngineHits(run)
         self._counts = Presence(_COUNTS_REMAINING)
         self._level_schedule = ScanSchedule()
         self._knows_cacheable = self._expects_hits = False
@@ -51,7 +128,8 @@ class CacheHits(Check):
         self._expects_hits |= bool((r.expected_hit_tokens >= 0).any())
         if run.tally[Sum.SENT] == len(r) and tick.names == [ALL_TRAFFIC] and not self._knows_cacheable:
             blend = measures.blended_cache_hit_rate(self._policy)
-            self._trend.measure = replace(blend, least_sd=self._trend.measure.least_sd)
+            blend = replace(blend, least_sd=self._trend.measure.least_sd)
+            self._trend = Trend(blend, self._policy, self._finding_log)
         if sample := run.samples.get(self.signal):
             self._trend.add(tick, sample)
         self._counts.add(
@@ -116,7 +194,7 @@ class CacheHits(Check):
         tally = self._run.tally
         if tally[Sum.REPEAT_REQUESTS] >= _LEAST_REPEATS:
             return max(served, tally[Sum.REPEAT_SERVED_TOKENS] / tally[Sum.REPEAT_TOKENS]) < _BROKEN_CACHE
-        return served < DEAD_CACHE and (last or tally[Sum.CACHEABLE_REQUESTS] >= _REQUESTS_FOR_A_HIT)
+        return served < _DEAD_CACHE and (last or tally[Sum.CACHEABLE_REQUESTS] >= _REQUESTS_FOR_A_HIT)
 
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
@@ -144,7 +222,7 @@ class CacheHits(Check):
             yield checked(self.signal, detail, smallest_change=self._by_counters.measure.min_effect)
         elif not self._counts.was_seen():
             yield not_applicable(self.signal, "No request has a count of cached tokens.")
-        elif not self._knows_cacheable and tally[Sum.CACHED_TOKENS] < DEAD_CACHE * tally[Sum.PROMPT_TOKENS]:
+        elif not self._knows_cacheable and tally[Sum.CACHED_TOKENS] < _DEAD_CACHE * tally[Sum.PROMPT_TOKENS]:
             detail = (
                 "Next to nothing hit the cache, and alh cannot tell whether it should have. Add "
                 "`cacheable_tokens` to the log, or run `alh probe` on the server."

@@ -17,9 +17,9 @@ from alh.durations import format_duration
 from alh.model.records import Event, EventKind, Pulse
 from alh.model.verdict import Coverage, Evidence, Signal
 
-_SPAN_S = 58.0
+_SPAN_S = 58.0  # just under a minute, so that jitter does not skip a reading
 _WARM_UP_S = 300.0
-_MOST_MISSING_S = 900.0
+_MOST_MISSING_S = 900.0  # cAdvisor's series may lapse for minutes
 
 
 class _View(StrEnum):

@@ -91,7 +91,6 @@ class Fit:
     inflation: Floats  # for each series: its variance over the model's
     load_curve: Floats  # series by bins, beside each series' best candidate
     load_cost: Floats  # for each series: the loss at the highest load over that at the lowest
-    load_cost_error: Floats
 
     @property
     def z(self) -> Floats:
@@ -148,9 +147,6 @@ def fit(
     stolen = np.minimum(_ERROR_MARGIN * from_errors * variance, 1) * (effect < LARGE_LOSS)
     certain = effect - stolen * np.clip(plain_effect, 0, _LOAD_SDS * np.sqrt(load_variance))
 
-    reach = np.ptp(loads, axis=0)
-    reach_variance = covariance[:, 1:, 1:] @ reach @ reach
-    reach_variance += (coefficients[each, 1:, best] @ reach) ** 2 * variance[each, best]
     return Fit(
         effect=np.where(plain, plain_effect, effect),
         certain=np.where(plain, plain_effect, certain),
@@ -158,8 +154,7 @@ def fit(
         baseline=np.where(plain, means[:, -1:] - plain_effect * means[:, :-1], baseline),
         inflation=inflation,
         load_curve=np.where(plain[each, best][:, None], 0, curve @ loads.T),
-        load_cost=curve @ reach,
-        load_cost_error=np.sqrt(reach_variance * inflation),
+        load_cost=curve @ np.ptp(loads, axis=0),
     )
 
 

@@ -11,16 +11,18 @@ import numpy as np
 from alh.analysis.windows.table import Ints, ratio, sum_by
 from alh.model.batch import Floats
 
-_Z = 5.0
+# Whether the lengths moved.
+_Z = 5.0  # for every type and split of every scan
 _LASTING_Z = 12.0  # for a note; long sessions move the lengths for a while too
-_LEAST_OBSERVATIONS = 5  # on each side
-_LEAST_SHIFT = 0.005  # in log tokens
-_LEAST_BLENDED_SHIFT = 0.08
-_KNOTS = np.linspace(0, 1, 5)  # over the range of a type's lengths
-_JUMP = 0.25  # of that range, from one bin to the next
-_SMOOTHING = 1e-4  # of a type's weight; it only keeps the fit solvable
+_LEAST_OBSERVATIONS = 5  # on each side, so that one odd prompt is no edit
+_LEAST_SHIFT = 0.005  # in log tokens: a sentence in a long template
+_LEAST_BLENDED_SHIFT = 0.08  # a mix always moves a little
 _DOUBT = 400.0  # a median of a few squares may be far too low: one of 20 counts twice
 _MEDIAN_SQUARE = 0.455  # of a standard normal
+# The curve in them.
+_KNOTS = np.linspace(0, 1, 5)  # over the range of a type's lengths: room for a few edits
+_JUMP = 0.25  # of that range, from one bin to the next, is an edit
+_SMOOTHING = 1e-4  # of a type's weight; it only keeps the fit solvable
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,12 @@ from alh.durations import format_duration
 from alh.model.batch import Floats
 from alh.model.verdict import Shape
 
+# Telling a step from a drift.
 _STEP_MARGIN = 8.0  # in chi-square. Among many onsets, some step fits a faint ramp well by chance
-_CLEAR_STEP_MARGIN = 20.0
+_CLEAR_STEP_MARGIN = 20.0  # more evidence will not undo such a lead
 _SUDDEN_S = 600.0  # a ramp this short is a step...
 _SUDDEN_SHARE = 0.2  # ...unless the run itself is short
+# Whether it lasts.
 _GROSS_LOSS = math.log(4)  # needs to last only a tenth as long
 _STEADY_GROWTH = 0.7  # of a leak's mean rate, that its last stretch must still show
 

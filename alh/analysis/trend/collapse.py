@@ -14,9 +14,9 @@ from alh.analysis.windows.history import History
 from alh.analysis.windows.table import number, ratio, sum_by
 from alh.model.batch import Floats
 
-_LEAST_TO_LOSE = 0.2  # on the measure's own scale
+_LEAST_TO_LOSE = 0.2  # on the measure's own scale; most of next to nothing is no collapse
 _LEAST_OBSERVATIONS = 8  # on each side, where they are independent
-_MOST_ALIKE = 16.0  # observations that count as one
+_MOST_ALIKE = 16.0  # observations that count as one, as those of a session do
 
 
 @dataclass(frozen=True)

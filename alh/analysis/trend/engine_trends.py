@@ -12,8 +12,8 @@ from alh.analysis.windows.samples import Sample
 from alh.analysis.windows.ticks import Span
 from alh.model.verdict import Coverage
 
-_MOST_UNCOUNTED_REQUESTS = 100
-_LONGEST_READING_S = 1800.0
+_MOST_UNCOUNTED_REQUESTS = 100  # a few may have no draft or no first token
+_LONGEST_READING_S = 1800.0  # over more, a reading has no one load
 
 
 @dataclass

@@ -1,4 +1,6 @@
-"""Puts what a trend finds into words, writes it in the journal, and says what its recovery must look like."""
+"""Puts what a trend finds into words, logs it, and says what its recovery must look like."""
+
+from functools import partial
 
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.stats.measures import Measure
@@ -21,7 +23,8 @@ class TrendFindings:
         self._finding_log = finding_log
         self._recovery = recovery
         self._source = source
-        self._evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
+        evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
+        self._finding = partial(Finding, signal=measure.signal, evidence=evidence, source=source or None)
         self._everything = "All traffic" if source is None else source or "The engine"
 
     @property
@@ -37,29 +40,25 @@ class TrendFindings:
         return self._everything if is_all else f"Some of {some_of(sorted(members))}"
 
     def change(self, scan: Scan, row: int, change: Change, now_s: float, load: float) -> None:
-        members = scan.members(row)
         follows_volume = scan.follows_volume(row)
         volume = " Busier types lose more." if follows_volume else ""
-        finding = Finding(
-            signal=self.measure.signal,
-            prompt_type=members[0] if row >= 0 else None,
+        finding = self._finding(
+            prompt_type=scan.name(row),
             shape=change.shape,
             alerted_at_s=now_s,
             baseline=change.baseline,
             current=change.current,
             message=f"{self.subject(scan, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
-            evidence=self._evidence,
             onset_s=change.onset_s,
             rate_per_hour=change.rate_per_hour,
             rate_interval=change.rate_interval,
             follows_volume=follows_volume,
-            source=self._source or None,
         )
         self._finding_log.report(finding)
         if scan.fitted.load_cost[row] < change.loss / 4:
-            self._recovery.expect(finding, members, 0.0, 0.0)
+            self._recovery.expect(finding, scan.members(row), 0.0, 0.0)
         else:
-            self._recovery.expect(finding, members, load, float(scan.fitted.load_curve[row, -1]))
+            self._recovery.expect(finding, scan.members(row), load, float(scan.fitted.load_curve[row, -1]))
 
     def collapse(self, collapse: Collapse, now_s: float) -> None:
         name = None if collapse.name == ALL_TRAFFIC else collapse.name
@@ -78,8 +77,7 @@ class TrendFindings:
             f"{self.subject(scan, row)}: {peaks.describe(self.measure)} {returns} healthy server loses so much "
             f"to load.{self.measure.caveat}"
         )
-        name = scan.singles[row] if row >= 0 else None
-        finding = self._report_step(name, message, peaks.values(self.measure), peaks.first_s, now_s)
+        finding = self._report_step(scan.name(row), message, peaks.values(self.measure), peaks.first_s, now_s)
         self._recovery.expect(finding, scan.members(row), peaks.rate, 0.0)
 
     def note(self, text: str, topic: str) -> None:
@@ -107,17 +105,7 @@ class TrendFindings:
     def _report_step(
         self, name: str | None, message: str, values: tuple[float, float], onset_s: float, now_s: float
     ) -> Finding:
-        finding = Finding(
-            signal=self.measure.signal,
-            prompt_type=name,
-            shape=Shape.STEP,
-            alerted_at_s=now_s,
-            baseline=values[0],
-            current=values[1],
-            message=message,
-            evidence=self._evidence,
-            onset_s=onset_s,
-            source=self._source or None,
-        )
+        step = partial(self._finding, shape=Shape.STEP, baseline=values[0], current=values[1])
+        finding = step(prompt_type=name, message=message, onset_s=onset_s, alerted_at_s=now_s)
         self._finding_log.report(finding)
         return finding

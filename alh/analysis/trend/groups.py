@@ -14,13 +14,15 @@ from alh.analysis.stats.series import TypeSums
 from alh.analysis.windows.table import Ints
 from alh.model.batch import Bools, Floats
 
+# What is examined. Each row costs a fit, so other types must first pass a cheap screen.
 _ALWAYS_EXAMINED = 8  # of the busiest types
 _MAX_SUSPECTS = 40
-_SUSPECT_Z = 3.0
-_GROUP_SIZES = (2, 3, 5, 8, 16)
-_MAX_HOT = 10
+_SUSPECT_Z = 3.0  # well under any alert's threshold
+_GROUP_SIZES = (2, 3, 5, 8, 16)  # of the busiest; a group between two of these loses little by either
+_MAX_HOT = 10  # where traffic is flat, half of the types are not hot
 _HOT_SHARE = 0.47  # so that five types with half of the traffic are not joined by a sixth through chance
-_SINGLES_SHARE = 0.25
+# Shares of the false-alarm rate.
+_SINGLES_SHARE = 0.25  # groups get more, since they alert first
 _NESTED = 5  # groups that contain one another are far from independent tests
 
 

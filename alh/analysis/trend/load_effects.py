@@ -11,23 +11,26 @@ from alh.analysis.stats.series import Series
 from alh.analysis.windows.history import Timeline
 from alh.model.batch import Bools, Floats
 
-_WELL_BEFORE = 0.65  # of the time up to the change
-_LIKE_LOAD = 1.02
-_MORE_TOKENS = math.log(1.2)
-_RATE_Z = 3.0
+# Whether the load rose with a change.
+_WELL_BEFORE = 0.65  # of the time up to the change; later, a slow climb cannot be told from a plateau
+_LIKE_LOAD = 1.02  # a knee may lie just past the highest rate so far
+_MORE_TOKENS = math.log(1.2)  # in a request; the mean moves by less on its own
+# In thin traffic, where the rate is hardly known.
 _KNOWN_RATE = 1 / 12  # a standard error in log rate, beside the loss, that the fit can be trusted with
-# A large loss alerts in thin traffic if the rate rose by under `_SEEN_RISE` of it, and by `_SHORTFALL_Z` standard
-# errors less than on a day where twice the load costs 80% more latency.
+_RATE_Z = 3.0  # the rate may have risen by so many standard errors more than it seems
+# A large loss alerts if the rate rose by under `_SEEN_RISE` of it, and by `_SHORTFALL_Z` standard errors less
+# than on a day where twice the load costs 80% more latency.
 _SEEN_RISE = 0.55
-_DAILY_ELASTICITY = math.log2(1.8)
 _SHORTFALL_Z = 2.5
-_LEAST_RANGE = math.log(1.15)  # of the load
-_RARE = 0.03  # of the run, at either end of that range
+_DAILY_ELASTICITY = math.log2(1.8)
+# Peaks beside troughs.
+_LEAST_RANGE = math.log(1.15)  # of the load; a steady one moves by less
+_RARE = 0.03  # of the run, at either end of that range, so that one burst does not set it
 _PEAK, _TROUGH = 0.75, 0.35  # of that range
-_KNOWN_LOAD_Z = 5.0
-_RETURN_Z = 2.0
-_EASED = 0.1  # of the load's range, and of the loss
-_RECENT = 0.05  # of the run
+_KNOWN_LOAD_Z = 5.0  # of many narrow bins, some are busy or quiet by chance
+_RETURN_Z = 2.0  # it raises no alert, so it asks for less
+_EASED = 0.1  # of the load's range, and of the loss: both have begun to go...
+_RECENT = 0.05  # ...in this last share of the run
 
 
 def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: Measure) -> float | None:
@@ -38,7 +41,6 @@ def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: 
     """
     changed = np.flatnonzero(profile >= 0.5)
     first_s = timeline.start_s[0]
-    # A slow climb cannot be told from a plateau over a short stretch, so the last part of it does not count.
     earlier = timeline.start_s <= first_s + _WELL_BEFORE * (timeline.start_s[changed[0]] - first_s)
     latest = changed[-3:]
     losses, counts = series.loss[:, 0], series.count[:, 0]
@@ -134,7 +136,6 @@ def _at_peaks_of(load: Floats, series: Series, timeline: Timeline, inflation: fl
     if high - low < _LEAST_RANGE:
         return None
     peak, trough = load >= low + _PEAK * (high - low), load <= low + _TROUGH * (high - low)
-    # Of many narrow bins, some are busy or quiet by chance.
     is_known = (high - low) * np.sqrt(timeline.arrivals) >= _KNOWN_LOAD_Z
     peak, trough = peak & is_known, trough & is_known
     if not (peak.any() and trough.any()):

@@ -9,7 +9,7 @@ import numpy as np
 
 from alh.analysis.finding_log import FindingLog, Subject, subject
 from alh.analysis.stats.measures import Measure
-from alh.analysis.stats.series import Levels
+from alh.analysis.stats.series import LEAST_OBSERVATIONS, Levels
 from alh.analysis.windows.history import History
 from alh.analysis.windows.samples import MOMENTS, Sample
 from alh.analysis.windows.ticks import Span
@@ -19,10 +19,9 @@ from alh.model.verdict import Evidence, Finding, Signal
 _REMAINING = 1 / 3  # of the loss; well below the alert, so that noise does not make it flap
 _PRECISION = 1 / 6  # of the loss, as the standard error that a window must reach...
 _CLEAR_Z = 3.0  # ...unless it is this far to one side already
-_SHORTEST_WINDOW_S = 45.0
-_LEAST_OBSERVATIONS = 3
-_LIKE_LOAD = 0.8
-_LOAD_PATIENCE_S = 86_400.0
+_SHORTEST_WINDOW_S = 45.0  # so that one good scrape resolves nothing
+_LIKE_LOAD = 0.8  # of the load at the alert
+_LOAD_PATIENCE_S = 86_400.0  # a load that a whole day did not bring back may never come
 _WORKING_DRAFTER = 1.5  # what AL has to approach, where it never had a baseline
 
 
@@ -76,7 +75,7 @@ def _has_recovered(case: _Case, span: Span, sample: Sample, measure: Measure) ->
         return False
     case.since_s = span.start_s if case.since_s is None else case.since_s
     case.window = case.window + sample.moments @ np.array([case.covers(name) for name, _ in sample.keys])
-    if case.window[0] < _LEAST_OBSERVATIONS or span.end_s - case.since_s < _SHORTEST_WINDOW_S:
+    if case.window[0] < LEAST_OBSERVATIONS or span.end_s - case.since_s < _SHORTEST_WINDOW_S:
         return False
     fallback = _WORKING_DRAFTER if measure.signal is Signal.ACCEPTANCE_LENGTH else 0.0
     baseline = measure.level(fallback if finding.baseline is None else finding.baseline)

@@ -20,17 +20,18 @@ from alh.analysis.windows.history import Timeline
 from alh.model.batch import Bools, Floats
 from alh.model.records import ALL_TRAFFIC
 
-_ONSET_AGES = np.array([1, 2, 3, 5, 8, 12, 17, 23, 29, 35, 41])  # in bins
-_LEAST_EACH_SIDE = 8  # observations
-# A baseline needs one or the other, or it may be a single user's session.
-_BASELINE_REQUESTS = 40
-_BASELINE_S = 600.0
-_POWER_Z = 1.28  # "would have been caught" means nine times in ten
+# The candidate changes.
+_ONSET_AGES = np.array([1, 2, 3, 5, 8, 12, 17, 23, 29, 35, 41])  # in bins; old neighbours fit alike
+_LEAST_EACH_SIDE = 8  # observations, for a mean that is near normal
+_BASELINE_REQUESTS, _BASELINE_S = 40, 600.0  # a baseline needs one, or it may be a single user's session
+# The types whose noise is pooled. More would cost time and add little.
 _PEERS = 6
 _NOISE_PEERS = 40
-_MOST_LEEWAY = 1.4
-_DOUBTFUL = 1.5  # times the threshold
-_APART_Z = 3.0
+_MOST_LEEWAY = 1.4  # that the noise models may give back of the first fit's caution
+# Thresholds.
+_POWER_Z = 1.28  # "would have been caught" means nine times in ten
+_APART_Z = 3.0  # for a difference between types, which is asked about at every finding
+_DOUBTFUL = 1.5  # times the threshold, in the first fit; healthy sessions seldom end there
 # A candidate this many spans old counts as one new test in each span. Measured on healthy simulated runs.
 _SPANS_TO_RENEW = 6
 _SPANS_FOR_A_TEST = (0.25, 16.0)
@@ -136,6 +137,10 @@ class Scan:
         doubts = np.where(self.strength < 1, self.sharpness, 0)
         row = int(doubts.argmax())
         return None if doubts[row] < _DOUBTFUL else row if row < len(self.singles) else row - len(doubts)
+
+    def name(self, row: int) -> str | None:
+        """None for a group."""
+        return self.singles[row] if row >= 0 else None
 
     def members(self, row: int) -> list[str]:
         return [self.sums.names[i] for i in np.flatnonzero(self.groups.members[row])]

@@ -14,10 +14,9 @@ from alh.analysis.stats.series import LEAST_OBSERVATIONS, Levels, TypeSums, only
 from alh.analysis.trend.collapse import collapses
 from alh.analysis.trend.findings import TrendFindings
 from alh.analysis.trend.groups import Groups
-from alh.analysis.trend.jump_screen import JumpScreen
 from alh.analysis.trend.recovery import Recovery
 from alh.analysis.trend.scan import Scan
-from alh.analysis.trend.schedule import ScanSchedule
+from alh.analysis.trend.schedule import JumpScreen, ScanSchedule
 from alh.analysis.windows.history import History
 from alh.analysis.windows.samples import MOMENTS, SIZES, Sample
 from alh.analysis.windows.table import ratio
@@ -25,14 +24,16 @@ from alh.analysis.windows.ticks import Span
 from alh.model.batch import Bools
 from alh.model.policy import Policy
 
-_LEAST_BINS = 4
-_PATIENCE = 1.3  # an unclear shape waits until z is this many times its threshold
-_PATIENCE_ONCE_ALERTED = 2.0
-_MAX_NAMED_PER_LOOK = 12  # keeps one scan short
-_PEAK_Z = 4.0
-_GROSS_PEAK_Z = 6.0
-_SMALL_FLEET = 8
+# When to scan.
+_LEAST_BINS = 4  # a level, a change, and some noise to judge them by
 _ENOUGH_SCRAPES = 60  # new readings that are always worth a scan
+_SMALL_FLEET = 8  # engines, each of whose trends can be fitted for every verdict
+# When to alert. A finding keeps its shape, so an unclear one waits until z is this many times its threshold.
+_PATIENCE = 1.3
+_PATIENCE_ONCE_ALERTED = 2.0  # somebody is looking already
+_PEAK_Z = 4.0  # for a loss at peak load to be spoken of...
+_GROSS_PEAK_Z = 6.0  # ...and to alert, since that test has no share of the false-alarm rate
+
 _BY_LOAD = "That is no more than a higher load may explain."
 _WITH_LOAD = (
     "It came with more load and has not gone. Go on until the load is back where it was, "
@@ -49,6 +50,7 @@ class Trend:
         self.ruled_out: dict[str, float] = {}  # for each hot type, the drift that would have been caught
         # Losses that neither alerted nor were explained, by type (None for all), each with what to do.
         self.unexplained: dict[str | None, str] = {}
+        self.measure = measure
         self._history = History(MOMENTS + SIZES)
         self._policy = policy
         self._source = source
@@ -59,16 +61,7 @@ class Trend:
         self._load = 0.0
         self._rivals = 1
         self._reset_s = 0.0
-        self._backlog = False
         self._jump_screen: JumpScreen | None = None
-
-    @property
-    def measure(self) -> Measure:
-        return self._findings.measure
-
-    @measure.setter
-    def measure(self, measure: Measure) -> None:
-        self._findings.measure = measure
 
     def reset(self, at_s: float) -> None:
         """The engine restarted, or its cache was emptied."""
@@ -81,7 +74,7 @@ class Trend:
         self._recovery.add(span, sample, self.measure)
         self._history.add(span, sample.keys, sample.with_sizes(span), self._reset_s)
         jolted = self._jump_screen is not None and self._jump_screen.is_tripped(self._history.newest())
-        if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted or self._backlog):
+        if self._schedule.is_due(span, sample.moments[0].sum(), urgent=jolted):
             self._judge(span.end_s, last=False)
 
     def finish(self, now_s: float, hot_types: Collection[str] = ()) -> None:
@@ -96,7 +89,6 @@ class Trend:
         return self._findings.reported
 
     def _judge(self, now_s: float, last: bool) -> None:
-        self._backlog = False
         history, measure = self._history, self.measure
         if len(history.order) < 2 or history.most_observations < LEAST_OBSERVATIONS:
             return
@@ -121,11 +113,9 @@ class Trend:
         self.ruled_out, self.unexplained = scan.ruled_out(), {}
         scan.allow_for_noise(self._pending(scan, nameable=True))
 
-        rows = [row for row in scan.worse_types() if scan.singles[row] not in named]
-        if len(rows) > _MAX_NAMED_PER_LOOK and not last:
-            rows, self._backlog = rows[:_MAX_NAMED_PER_LOOK], not self.measure.hold_s
-        for row in rows:
-            self._consider(scan, row, now_s, last)
+        for row in scan.worse_types():
+            if scan.singles[row] not in named:
+                self._consider(scan, row, now_s, last)
         if not self._reported and (group := scan.worse_group()) is not None:
             self._consider(scan, group, now_s, last)
         if not self._reported and not self.measure.leaks_only:
@@ -153,8 +143,7 @@ class Trend:
             if last:
                 self._leave_to_load(scan, row, change.describe(self.measure), change.loss, change.load_rise)
             return
-        # A finding keeps its shape, so an unclear one waits. That of a group only heralds its members' own.
-        is_herald = row < 0 and row != Groups.ALL
+        is_herald = row < 0 and row != Groups.ALL  # of its members' own findings, so its shape matters less
         patience = _PATIENCE_ONCE_ALERTED if self._reported else _PATIENCE
         if change.clear or last or is_herald or max(scan.strength[row], scan.sharpness[row]) >= patience:
             self._findings.change(scan, row, change, now_s, self._load)
@@ -193,7 +182,7 @@ class Trend:
         for name in scan.members(row):
             self.ruled_out.pop(name, None)
         subject = self._findings.subject(scan, row)
-        self.unexplained.setdefault(scan.singles[row] if row >= 0 else None, f"{subject}: {what} {why}")
+        self.unexplained.setdefault(scan.name(row), f"{subject}: {what} {why}")
 
     def _is_flat(self) -> bool:
         """Most of a fleet's series never move by their minimum effect, and need no fit."""

@@ -10,15 +10,16 @@ from alh.analysis.windows.table import Ints, Table, ratio
 from alh.analysis.windows.ticks import Span
 from alh.model.batch import Floats
 
-MAX_BINS = 48
+MAX_BINS = 48  # a scan's cost grows with them
 _WIDTH_BY_AGE = 0.75  # the exponent; at 1, old bins would be too wide to tell one load from another
-_KNOTS_PER_DOUBLING = 8
+# The curve in load.
+_KNOTS_PER_DOUBLING = 8  # fine enough for a knee
 _KNOTS = np.arange(-10 * _KNOTS_PER_DOUBLING, 14 * _KNOTS_PER_DOUBLING)  # 0.001 to 16,000 a second
-_MAX_LOAD_COLUMNS = 10
-_SUSTAINED_REQUESTS = 200
-_RARE_LOAD = 0.02  # of a bin
+_MAX_LOAD_COLUMNS = 10  # more would leave few bins to judge by
+_SUSTAINED_REQUESTS = 200  # enough to know a rate within 7%
+_RARE_LOAD = 0.02  # of a bin; a load that none saw more of gets no column
 _TOKENS_WORTH = 0.3  # what doubling the tokens of a request may cost, over what doubling the requests may
-_STEADY_TOKENS = 0.25  # in doublings
+_STEADY_TOKENS = 0.25  # in doublings; sizes that move by less get no column
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from alh.analysis.windows.table import Table, ratio
 from alh.analysis.windows.ticks import Tick
 from alh.model.batch import Bools
 
-_LEAST_SEEN = 10
-_ALWAYS = 0.95
+_LEAST_SEEN = 10  # requests that had it, so that a stray one sets no habit
+_ALWAYS = 0.95  # a few answers are too short to have it
 # Requests that should have had it. Where only some clients send it, those may just have paused.
 _LEAST_MISSING, _LEAST_MISSING_OF_SOME = 20, 100
-_LEAST_PAST_GAP = 100  # requests...
-_LEAST_PAST_SHARE = 0.02  # ...and of the type's
+_LEAST_PAST_GAP = 100  # a gap that closed still counts with so many requests...
+_LEAST_PAST_SHARE = 0.02  # ...and this share of the type's
 
 
 class _Row(IntEnum):

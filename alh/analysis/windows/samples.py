@@ -19,8 +19,8 @@ SIZES = 4  # how many observations have a known size, and the sums of the logs o
 # Of each type. On hybrid models a prefix first hits on its third request, and a cache that is too small
 # only starts to miss a type a few of its requests after the warm-up.
 _COLD_REQUESTS = 5
-_EARLY_REQUESTS = 10
-_USUALLY_DRAFTS = 0.95
+_EARLY_REQUESTS = 10  # give a type's length before it grew
+_USUALLY_DRAFTS = 0.95  # n-gram drafting stays far below
 _SIZE_CLASSES = 31  # at one for each doubling
 _LONG_ANSWER_TOKENS = 100  # past this, an answer says more about its own prompt and no more about the server
 

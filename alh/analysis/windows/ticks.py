@@ -13,21 +13,27 @@ from functools import cached_property
 
 import numpy as np
 
-from alh.analysis.windows import symptoms
 from alh.analysis.windows.table import Ints, number, ratio
 from alh.model.batch import Bools, Floats, Requests
 
+# A tick's length. Each costs the same to judge, so they grow with the run as far as a quick alert allows.
 _SHORTEST_S = 5.0
-_CHECK_S = 50.0
-_LONGEST_BUSY_S = 99.0  # two checks
 _SHARE_OF_RUN = 1 / 20
+_CHECK_S = 50.0  # so that an outage shows within a minute
+_LONGEST_BUSY_S = 99.0  # two checks, for a tick that has either of:
 _BUSY_REQUESTS = 1000
 _BUSY_SHARE = 1 / 150  # of the requests so far
 _MOST_REQUESTS = 10_000  # an open tick is in memory, so heavy traffic gets short ones
-_RATE_REQUESTS = 200  # enough to know a rate within 7%
-_RATE_MEMORY_S = 60.0
+# The burst of requests gone plainly wrong that ends a tick early. A false one costs only a short tick.
+_SYMPTOMS = 3
+_LEAST_BURST = 8  # requests
+_BURST_Z = 4.0
+_KEPT = 0.7  # of what is remembered, at each tick; a lasting fault soon becomes the usual
+# The request rate.
+_RATE_REQUESTS = 200  # enough to know it within 7%
+_RATE_MEMORY_S = 60.0  # older load says little about a request
 _LARGE_TICK = 30  # requests; enough to tell a pause from a usual gap
-_IDLE_GAPS = 10  # a silence of more than this many usual gaps is no part of the rate
+_IDLE_GAPS = 10  # one Poisson gap in 22,000 is so many times the usual, so a longer one is a pause
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,34 @@ def _mean_tokens(tokens: Floats) -> float:
     return float(known.mean()) if len(known) else 0.0
 
 
+def _running_symptoms(r: Requests) -> Floats:
+    """Row i counts, among the first i requests: failures, dead drafts, and misses of the cache."""
+    dead = 4 * r.accepted_tokens <= r.spec_steps
+    missed = 4 * r.cached_tokens < np.fmin(r.cacheable_tokens, r.prompt_tokens)
+    counts = np.zeros((len(r) + 1, _SYMPTOMS))
+    np.cumsum(np.column_stack([~r.ok, dead, missed]), axis=0, out=counts[1:])
+    return counts
+
+
+class _UsualSymptoms:
+    """Raises no alert: it only has an outage judged within a minute, however thin the traffic or old the run."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(_SYMPTOMS)
+        self._requests = 0.0
+
+    def add(self, counts: Floats, requests: int) -> None:
+        self._counts = _KEPT * self._counts + counts
+        self._requests = _KEPT * self._requests + requests
+
+    def are_exceeded_by(self, counts: Floats, requests: int) -> bool:
+        scale = requests / max(self._requests, 1)
+        return any(
+            count - usual * scale >= max(_LEAST_BURST, _BURST_Z * (usual * scale * (1 + scale)) ** 0.5)
+            for count, usual in zip(counts.tolist(), self._counts.tolist(), strict=True)
+        )
+
+
 class Ticker:
     """A tick lasts a twentieth of the run so far; enough requests end it after 100 s, and symptoms after 50."""
 
@@ -102,8 +136,8 @@ class Ticker:
         self._start_at = self._check_at = math.inf
         self._pending: list[Requests] = []
         self._pending_count = self._closed_count = 0
-        self._pending_symptoms = np.zeros(symptoms.KINDS)
-        self._usual_symptoms = symptoms.UsualSymptoms()
+        self._pending_symptoms = np.zeros(_SYMPTOMS)
+        self._usual_symptoms = _UsualSymptoms()
         self._remembered = (1.0, 1.0)  # requests and seconds behind the last rate
         self._closed_at = self._answered_at = origin
 
@@ -111,7 +145,7 @@ class Ticker:
         """The ticks that have ended by `now`, the time of the newest record of any kind."""
         traffic = _held_to_expected_hits(traffic)
         times = traffic.observed_at
-        running = symptoms.running_counts(traffic)
+        running = _running_symptoms(traffic)
         taken = 0
 
         def hold(stop: int) -> None:
@@ -167,7 +201,7 @@ class Ticker:
         load = self._rate(len(requests), active_s, end_at)
         self._closed_count += len(requests)
         self._usual_symptoms.add(self._pending_symptoms, len(requests))
-        self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(symptoms.KINDS)
+        self._pending, self._pending_count, self._pending_symptoms = [], 0, np.zeros(_SYMPTOMS)
         self._start_at = self._check_at = math.inf
         return Tick(
             start_s,
