@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -22,7 +23,7 @@ from alh.errors import UsageError
 from alh.model.batch import Bools, Floats
 from alh.model.policy import Policy
 from alh.model.records import ALL_TRAFFIC
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Shape, Signal
 
 _SIGNALS = 5  # that share the false-alarm rate
 _LEAST_REQUESTS = 20  # for a mean that is near normal
@@ -50,6 +51,7 @@ class BaselineCheck:
         self._measures = {m.signal: m for m in measures if m.signal in baseline.profiles}
         self._policy = policy
         self._finding_log = finding_log
+        self._report = partial(finding_log.alert, evidence=Evidence.BASELINE_RUN, shape=Shape.LEVEL)
         self._profiles = {signal: Profile() for signal in self._measures}
         self._paired = Profile()
         self._schedule = ScanSchedule()
@@ -94,7 +96,7 @@ class BaselineCheck:
             )
             if unlikely and after - before >= self._policy.minimum_effect.output:
                 message = f"All traffic: {after:.1%} of answers are wrong, against {before:.1%} in the baseline run."
-                self._report(Signal.OUTPUT, None, now_s, before, after, message)
+                self._report(Signal.OUTPUT, now_s, message, baseline=before, current=after)
 
     def note(self) -> str:
         labels = [m.label for m in self._measures.values() if m.signal in self.compared]
@@ -149,7 +151,7 @@ class BaselineCheck:
             before, after = measure.value(level), measure.value(level, loss)
             subject = "All traffic" if name is None else name
             message = f"{subject}: {measure.label} went from the baseline run's {measure.show_change(before, after)}."
-            self._report(measure.signal, name, now_s, before, after, message)
+            self._report(measure.signal, now_s, message, prompt_type=name, baseline=before, current=after)
 
         if not measure.engine_wide and names != [ALL_TRAFFIC]:
             limit = np.maximum(
@@ -166,22 +168,6 @@ class BaselineCheck:
         large = weights @ loss >= max(-ndtri(chance / 2) * error, measure.min_effect)
         if large and (settled or weights @ loss > 1) and not self._finding_log.about(measure.signal):
             report(None, float(weights @ level), float(weights @ loss))
-
-    def _report(
-        self, signal: Signal, name: str | None, now_s: float, before: float, after: float, message: str
-    ) -> None:
-        self._finding_log.report(
-            Finding(
-                signal=signal,
-                prompt_type=name,
-                shape=Shape.LEVEL,
-                alerted_at_s=now_s,
-                baseline=float(before),
-                current=float(after),
-                message=message,
-                evidence=Evidence.BASELINE_RUN,
-            )
-        )
 
 
 def _load_costs(cells: Floats, levels: Levels, measure: Measure) -> tuple[Floats, Bools]:

@@ -1,6 +1,7 @@
-"""Where every judge writes: one open finding for each signal and subject, and one note for each topic."""
+"""Where every check writes: one open finding for each signal and subject, and one note for each topic."""
 
 from collections import deque
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,6 +31,36 @@ class FindingLog:
         self._resolved: deque[Finding] = deque(maxlen=_MAX_RESOLVED)
         self._notes: dict[str, str] = {}
         self._unread: list[Finding] = []
+
+    def alert(
+        self,
+        signal: Signal,
+        now_s: float,
+        message: str,
+        evidence: Evidence,
+        *,
+        shape: Shape = Shape.STEP,
+        prompt_type: str | None = None,
+        source: str | None = None,
+        baseline: float | None = None,
+        current: float | None = None,
+        **details: Any,
+    ) -> Finding:
+        """Make a finding and report it. `details` are its other fields."""
+        finding = Finding(
+            signal=signal,
+            prompt_type=prompt_type,
+            shape=shape,
+            alerted_at_s=now_s,
+            baseline=None if baseline is None else float(baseline),
+            current=None if current is None else float(current),
+            message=message,
+            evidence=evidence,
+            source=source or None,
+            **details,
+        )
+        self.report(finding)
+        return finding
 
     def report(self, finding: Finding) -> None:
         """The first report stands. A later one can only add what a fresh twin showed."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class AcceptanceLength(Check):
         self._undrafted_tokens = 0.0
         self._counted_by_engine = self._doubts_estimate = False
         self._level_schedule = ScanSchedule()
+        self._report_level = partial(self._report, onset_s=0.0, shape=Shape.LEVEL, current=1.0)
 
     def add(self, tick: Tick) -> None:
         run, r = self._run, tick.requests
@@ -112,7 +114,9 @@ class AcceptanceLength(Check):
             poor and tally[Sum.ESTIMATED] and not steps_have_drafts(run.fleet.totals)
         )
         for name, baseline, current, message in () if self._doubts_estimate else poor:
-            self._report_level(now_s, message, Evidence.TRAFFIC, name, baseline=baseline, current=current)
+            self._report_level(
+                now_s, message, Evidence.TRAFFIC, prompt_type=name, baseline=baseline, current=current
+            )
         # Only a server that is set to speculate puts counts in its responses. A log's writer may fill in zeros.
         if run.is_soak and not tally[Sum.DRAFTED] and self._undrafted_tokens >= _LEAST_UNDRAFTED_TOKENS:
             message = f"The server {_NEVER_DRAFTS.format(self._undrafted_tokens)}"
@@ -148,21 +152,6 @@ class AcceptanceLength(Check):
         ):
             message = f"{engine.title}: {measures.describe_useless(length)}"
             self._report_level(now_s, message, Evidence.METRICS, source=engine.name, current=length)
-
-    def _report_level(
-        self,
-        now_s: float,
-        message: str,
-        evidence: Evidence,
-        name: str | None = None,
-        source: str = "",
-        baseline: float | None = None,
-        current: float = 1.0,
-    ) -> None:
-        self._report(
-            now_s, message, evidence, onset_s=0.0, shape=Shape.LEVEL,
-            prompt_type=name, source=source, baseline=baseline, current=current,
-        )  # fmt: skip
 
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run = self._run

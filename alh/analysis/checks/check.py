@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from alh.analysis.coverage import unchecked
@@ -10,7 +11,7 @@ from alh.analysis.trend.trend import Trend
 from alh.analysis.windows.presence import Presence
 from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
-from alh.model.verdict import Coverage, Evidence, Finding, Shape, Signal
+from alh.model.verdict import Coverage, Evidence, Finding, Signal
 
 
 class Result(NamedTuple):
@@ -27,6 +28,7 @@ class Check(ABC):
         self._run = run
         self._policy = run.policy
         self._finding_log = run.finding_log
+        self._report = partial(run.finding_log.alert, self.signal)
 
     def add(self, tick: Tick) -> None:  # noqa: B027
         """Take a stretch of traffic."""
@@ -41,36 +43,6 @@ class Check(ABC):
     @abstractmethod
     def _conclude(self, now_s: float) -> Iterable[Coverage]:
         """Judge what was still waiting for evidence, and say what was covered. To say nothing is `unchecked`."""
-
-    def _report(
-        self,
-        now_s: float,
-        message: str,
-        evidence: Evidence,
-        *,
-        onset_s: float,
-        shape: Shape = Shape.STEP,
-        prompt_type: str | None = None,
-        source: str = "",
-        baseline: float | None = None,
-        current: float | None = None,
-        cache_damaged: bool | None = None,
-    ) -> None:
-        self._finding_log.report(
-            Finding(
-                signal=self.signal,
-                prompt_type=prompt_type,
-                shape=shape,
-                alerted_at_s=now_s,
-                baseline=None if baseline is None else float(baseline),
-                current=None if current is None else float(current),
-                message=message,
-                evidence=evidence,
-                onset_s=onset_s,
-                source=source or None,
-                cache_damaged=cache_damaged,
-            )
-        )
 
     def _resolve(self, now_s: float, evidence: Evidence, source: str = "", name: str | None = None) -> None:
         key = self.signal, name, source or None, None

@@ -27,9 +27,8 @@ class _Latency(Check):
 
     def __init__(self, run: Run, measure: Measure) -> None:
         super().__init__(run)
-        [blended] = (each for each in measures.blended_latencies(run.policy) if each.signal is self.signal)
         self._trend = Trend(measure, run.policy, run.finding_log)
-        self._engines = EngineTrends(run, blended, _REQUESTS_IN_A_READING)
+        self._engines = EngineTrends(run, measures.blended_latency(measure), _REQUESTS_IN_A_READING)
         self._times = Presence(_TIMES_REMAINING)
         self._has_samples = False
 

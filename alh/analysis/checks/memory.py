@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from alh.analysis.checks.check import Check
-from alh.analysis.coverage import as_change, checked, not_applicable, unchecked
+from alh.analysis.coverage import checked, not_applicable, unchecked
 from alh.analysis.run import Observation, Run
 from alh.analysis.stats import measures
 from alh.analysis.trend.trend import Trend
@@ -100,18 +100,15 @@ class Memory(Check):
                     yield not_applicable(self.signal, "Its metrics do not show memory.", source=source)
 
     def _conclude_one(self, gauge: _Gauge, source: str, now_s: float) -> Coverage:
-        trend, measure = gauge.trend, gauge.trend.measure
+        trend = gauge.trend
         trend.finish(now_s)
         if gauge.missing_s >= _MOST_MISSING_S:
             detail = (
                 "Its memory is no longer reported. Check what exports it; if that is meant, start a new run."
             )
             return unchecked(self.signal, detail, source=source)
-        if trend.unexplained:
-            return unchecked(self.signal, " ".join(trend.unexplained.values()), source=source)
-        if gauge.read_at_s - gauge.first_s < (needed_s := _WARM_UP_S + measure.hold_s):
-            return checked(
-                self.signal, f"{gauge.view} A leak takes {format_duration(needed_s)} to show.", source=source
-            )
-        change = as_change(measure, max(trend.ruled_out.values(), default=measure.min_effect))
-        return checked(self.signal, gauge.view.value, source=source, smallest_change=change)
+        needed_s = _WARM_UP_S + trend.measure.hold_s
+        if gauge.read_at_s - gauge.first_s < needed_s and not trend.unexplained:
+            detail = f"{gauge.view} A leak takes {format_duration(needed_s)} to show."
+            return checked(self.signal, detail, source=source)
+        return trend.coverage(gauge.view.value)

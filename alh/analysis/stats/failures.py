@@ -1,5 +1,7 @@
 """Requests that fail, or give the wrong answer. Both are rare events, so the tests are exact binomial tails."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import betainc
 
@@ -15,10 +17,10 @@ from alh.durations import format_duration
 from alh.model.batch import Bools, Floats
 from alh.model.error_kind import UNKNOWN
 from alh.model.policy import Policy
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Shape, Signal
 
 _TESTS_PER_TICK = 4  # the windows overlap
-_MAX_TYPES_TESTED = 16
+_MAX_TYPES_TESTED = 16  # when more fail at once, all traffic alerts
 _CONCENTRATED = 10  # a type is named when it fails this many times as often as the others
 _MOST_WRONG = 0.25  # from the start; the canary gets 99% right
 _MESSAGE_CHARACTERS = 200
@@ -46,6 +48,7 @@ class Failures:
         self._recovery = Recovery(finding_log, self._history, source)
         self._source = source
         self._evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
+        self._alert = partial(finding_log.alert, signal, evidence=self._evidence, source=source)
         self._measure = failure_rate(signal, getattr(policy.minimum_effect, signal))
         self._ticks = 0
 
@@ -120,18 +123,13 @@ class Failures:
         since = (
             f"since {format_duration(onset_s)}, against {before:.1%} before" if start else "from the start"
         )
-        self._finding_log.report(
-            Finding(
-                signal=self._signal,
-                prompt_type=name,
-                shape=Shape.LEVEL if is_level else Shape.STEP,
-                alerted_at_s=now_s,
-                baseline=float(before) if start else None,
-                current=float(events / trials),
-                message=f"{subject}: {events:,.0f} of {trials:,.0f} "
-                + (f"requests failed {since}.{self.last}" if is_error else f"answers were wrong {since}."),
-                evidence=self._evidence,
-                onset_s=onset_s,
-                source=self._source or None,
-            )
+        outcome = f"requests failed {since}.{self.last}" if is_error else f"answers were wrong {since}."
+        self._alert(
+            now_s,
+            f"{subject}: {events:,.0f} of {trials:,.0f} {outcome}",
+            prompt_type=name,
+            shape=Shape.LEVEL if is_level else Shape.STEP,
+            baseline=before if start else None,
+            current=events / trials,
+            onset_s=onset_s,
         )

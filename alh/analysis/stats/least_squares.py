@@ -16,7 +16,6 @@ from alh.analysis.windows.history import Timeline
 from alh.analysis.windows.table import Ints, ratio
 from alh.model.batch import Bools, Floats
 
-MEMORY_S = 1200.0
 LARGE_LOSS = 0.405  # 1.5 times the latency. Only a rise in load that was seen holds it back
 _JUMP_Z = 5.0
 _BLOCKS = 10
@@ -75,12 +74,6 @@ class Changes:
 
 
 @dataclass(frozen=True)
-class Wander:
-    memory_s: Floats | float  # for each series
-    seen: Floats | float  # bins by series: the share of its spread that is left in a bin's mean
-
-
-@dataclass(frozen=True)
 class Fit:
     """Arrays of series by candidates, unless they say otherwise."""
 
@@ -97,21 +90,14 @@ class Fit:
         return self.certain / self.error
 
 
-def fit(
-    series: Series,
-    timeline: Timeline,
-    changes: Changes,
-    load_sd: float,
-    peers: int,
-    wander: Wander | None = None,
-) -> Fit:
+def fit(series: Series, timeline: Timeline, changes: Changes, load_sd: float, peers: int = 0) -> Fit:
     """The first `peers` series are alike enough to vouch for each other's noise."""
     loads = timeline.loads * load_sd
     known = 1 + loads.shape[1]
     design = np.hstack([np.ones((len(loads), 1)), loads, changes.profiles])
     errors = timeline.load_errors * load_sd
     series = replace(series, variance=series.variance + load_noise(series, loads, errors))
-    white, surprise = whiten(design[:, None], series, timeline.time_s, wander or Wander(MEMORY_S, 1.0))
+    white, surprise = whiten(design[:, None], series, timeline.time_s)
     precision = np.minimum(1 / series.variance, 2 / surprise).T  # the most that each bin can weigh
     nuisance, tested = white[..., :known], white[..., known:]  # the last of `tested` is the data
     products = nuisance.transpose(0, 2, 1) @ white
@@ -168,7 +154,7 @@ def load_noise(series: Series, loads: Floats, errors: Floats) -> Floats:
     return noise
 
 
-def whiten(design: Floats, series: Series, time_s: Floats, wander: Wander) -> tuple[Floats, Floats]:
+def whiten(design: Floats, series: Series, time_s: Floats) -> tuple[Floats, Floats]:
     """Series by bins by columns, with the data as the last column; and the variance of each bin's surprise.
 
     `design` is bins by series by columns.
@@ -177,10 +163,10 @@ def whiten(design: Floats, series: Series, time_s: Floats, wander: Wander) -> tu
     white = np.empty((bins, count, design.shape[-1] + 1))
     white[..., :-1] = design
     white[..., -1] = series.loss
-    white /= np.asarray(wander.seen)[..., None]
-    kept = np.exp(-np.diff(time_s, append=time_s[-1])[:, None] / wander.memory_s)
+    white /= series.wander_seen[..., None]
+    kept = np.exp(-np.diff(time_s, append=time_s[-1])[:, None] / series.memory_s)
     renewed = (1 - kept**2) * series.slow_variance
-    surprise = series.variance / wander.seen**2
+    surprise = series.variance / series.wander_seen**2
     expected, doubt = np.zeros(white.shape[1:]), series.slow_variance
     for innovation, total, keep, renewal in zip(white, surprise, kept, renewed, strict=True):
         total += doubt
@@ -190,7 +176,7 @@ def whiten(design: Floats, series: Series, time_s: Floats, wander: Wander) -> tu
         expected *= keep[:, None]
         doubt = (doubt - gain * doubt) * keep**2 + renewal
     white /= np.sqrt(surprise)[..., None]
-    return np.ascontiguousarray(white.transpose(1, 0, 2)), surprise * wander.seen**2
+    return np.ascontiguousarray(white.transpose(1, 0, 2)), surprise * series.wander_seen**2
 
 
 def _slopes(columns: Floats, residuals: Floats) -> tuple[Floats, Floats]:

@@ -184,18 +184,18 @@ def time_per_step(policy: Policy) -> Measure:
     )
 
 
-def blended_latencies(policy: Policy) -> list[Measure]:
-    first, each = time_to_first_token(policy), replace(time_per_step(policy), label="time per output token")
-    return [
-        replace(
-            exact,
-            min_effect=max(exact.min_effect, math.log(factor)),
-            slow_sd=sd,
-            prompt_limit=math.log(limit),
-            caveat=_LIKE_LOAD + _BLEND,
-        )
-        for exact, factor, sd, limit in ((first, 1.5, 0.08, 10), (each, 1.25, 0.04, 2.5))
-    ]
+def blended_latency(exact: Measure) -> Measure:
+    """From histograms. A first token's time moves with the mix far more than a later one's does."""
+    is_first = exact.signal is Signal.TIME_TO_FIRST_TOKEN
+    factor, sd, limit = (1.5, 0.08, 10) if is_first else (1.25, 0.04, 2.5)
+    return replace(
+        exact,
+        label=exact.signal.replace("_", " "),
+        min_effect=max(exact.min_effect, math.log(factor)),
+        slow_sd=sd,
+        prompt_limit=math.log(limit),
+        caveat=_LIKE_LOAD + _BLEND,
+    )
 
 
 def memory(policy: Policy) -> Measure:

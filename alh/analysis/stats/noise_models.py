@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
-from alh.analysis.stats.least_squares import MEMORY_S, Changes, Wander, fit, load_noise, whiten
+from alh.analysis.stats.least_squares import Changes, fit, load_noise, whiten
 from alh.analysis.stats.measures import Measure
-from alh.analysis.stats.series import Series
+from alh.analysis.stats.series import MEMORY_S, Series
 from alh.analysis.windows.history import Timeline
 from alh.analysis.windows.table import Ints, ratio
 from alh.model.batch import Floats
@@ -80,12 +80,12 @@ class NoiseModels:
     def least_z(self, series: Series) -> Floats:
         """For each candidate change of one series, its z under the model that excuses it most cheaply."""
         models = np.flatnonzero(self._prices.min(axis=1) < _PLAUSIBLE)
-        noisy, wander = self._under(series, models)
+        noisy = self._under(series, models)
         likeliest = _SCALES[self._prices[models].argmin(axis=1)]
         noisy = replace(
             noisy, variance=noisy.variance * likeliest, slow_variance=noisy.slow_variance * likeliest
         )
-        fitted = fit(noisy, self._timeline, self._changes, self._measure.load_sd, 0, wander)
+        fitted = fit(noisy, self._timeline, self._changes, self._measure.load_sd)
         variance = np.maximum(
             _SCALES / (likeliest * fitted.inflation)[:, None], 1
         )  # two measures of one excess
@@ -104,7 +104,7 @@ class NoiseModels:
         z: Floats = np.sqrt((squares + self._prices[models, :, None]).min(axis=(0, 1)))
         return z
 
-    def _under(self, series: Series, models: Ints) -> tuple[Series, Wander]:
+    def _under(self, series: Series, models: Ints) -> Series:
         """Every series under the first of `models`, then under the second, and so on."""
         count = len(series.level)
         model = np.repeat(models, count)
@@ -115,7 +115,7 @@ class NoiseModels:
         # A wide bin averages wander away, though never below the least that is assumed.
         widths = widths_s / memory_s
         left = np.maximum(2 * (widths + np.expm1(-widths)) / widths**2, ratio(series.slow_variance, slow))
-        return replace(series, slow_variance=slow), Wander(memory_s, np.sqrt(left))
+        return replace(series, slow_variance=slow, memory_s=memory_s, wander_seen=np.sqrt(left))
 
     def _deviances(self, peers: Series, own: Floats, load_curve: Floats) -> Floats:
         """Twice the negative restricted log likelihood, as models by scales by peers.
@@ -131,8 +131,8 @@ class NoiseModels:
             peers, loads = replace(peers, loss=peers.loss - load_curve[:, None]), load_curve[:, None]
         design = np.ones((len(loads), count, loads.shape[1] + 2))
         design[..., 1:-1], design[..., -1] = loads[:, None], own
-        noisy, wander = self._under(peers, np.arange(len(_PRIOR)))
-        white, surprise = whiten(np.tile(design, (1, len(_PRIOR), 1)), noisy, timeline.time_s, wander)
+        noisy = self._under(peers, np.arange(len(_PRIOR)))
+        white, surprise = whiten(np.tile(design, (1, len(_PRIOR), 1)), noisy, timeline.time_s)
 
         products = white.transpose(0, 2, 1) @ white
         products += np.diag([1e-9] + [1.0] * loads.shape[1] + [1e-3, 1e-3])
@@ -153,7 +153,7 @@ def _without_changes(
     peers: Series, timeline: Timeline, changes: Changes, measure: Measure, shared: Floats
 ) -> tuple[Series, Floats]:
     """The peers less what they lose together, and the profile of the change that each may hold alone."""
-    fitted = fit(peers, timeline, changes, measure.load_sd, peers=0)
+    fitted = fit(peers, timeline, changes, measure.load_sd)
     own = changes.profiles[:, fitted.z.argmax(axis=1)]
     spared = fitted.effect < np.minimum(shared / 2, shared - _SPARED_Z * fitted.error)
     plain = fitted.z.max(axis=1) * np.sqrt(fitted.inflation) >= _PLAIN_Z
@@ -162,7 +162,7 @@ def _without_changes(
     if len(rows := np.flatnonzero(plain)):
         # A sharp change that is placed a little wrong would be taken for noise.
         fine = Changes.starting_at(np.arange(1, len(loss)), timeline, changes.with_resets, (1.0, 0.5))
-        best = fit(peers.take(rows), timeline, fine, measure.load_sd, peers=0).z.argmax(axis=1)
+        best = fit(peers.take(rows), timeline, fine, measure.load_sd).z.argmax(axis=1)
         own[:, rows] = fine.profiles[:, best]
         variance[fine.first_bin[best], rows] = np.inf
     return replace(peers, loss=loss, variance=variance), own

@@ -20,8 +20,9 @@ from alh.model.verdict import Signal
 
 _OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside the local one
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
-LEAST_OBSERVATIONS = 3
+LEAST_OBSERVATIONS = 3  # for a spread
 _LEAST_MEASURED_SHARE = 0.04
+MEMORY_S = 1200.0  # of the least wander; a slower one could not be told from a drift
 _COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
 
 
@@ -66,14 +67,13 @@ class Series:
     loss: Floats
     variance: Floats  # from sampling alone; infinite for an empty bin
     count: Floats
-    slow_variance: Floats
+    slow_variance: Floats  # of the wander
+    memory_s: Floats
+    wander_seen: Floats  # the share of its spread that is left in a bin's mean
     level: Floats
     measured_share: Floats  # of `variance`; the rest is the measure's floor
 
-    def only(self, index: int) -> Series:
-        return self.take(np.array([index]))
-
-    def take(self, indices: Ints) -> Series:
+    def take(self, indices: Ints | list[int]) -> Series:
         return Series(*(array[..., indices] for array in vars(self).values()))
 
 
@@ -126,6 +126,8 @@ class TypeSums:
             variance=ratio(variance, weight**2, np.inf),
             count=count,
             slow_variance=self._slow_variance * (self._common + (1 - self._common) * concentration),
+            memory_s=np.full(len(members), MEMORY_S),
+            wander_seen=np.ones_like(loss),
             level=ratio(self._level_sums @ membership, self.counts @ membership),
             measured_share=ratio(self._measured[0] @ membership, self._measured[1] @ membership, 1.0),
         )

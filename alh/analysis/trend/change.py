@@ -52,7 +52,7 @@ class Change:
 def examine(series: Series, timeline: Timeline, measure: Measure, with_resets: bool) -> Change | None:
     """None where the change has not lasted, or is already going away."""
     changes = Changes.starting_at(np.arange(1, len(timeline.time_s)), timeline, with_resets, (1.0, 0.5))
-    fitted = fit(series, timeline, changes, measure.load_sd, peers=0)
+    fitted = fit(series, timeline, changes, measure.load_sd)
     fits = np.maximum(fitted.z[0], 0) ** 2
     step, ramp = (int(np.where(changes.is_step == kind, fits, -1).argmax()) for kind in (True, False))
     now_s = timeline.end_s[-1]

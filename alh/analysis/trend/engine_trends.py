@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from alh.analysis.coverage import as_change, checked, not_applicable, unchecked
+from alh.analysis.coverage import not_applicable, unchecked
 from alh.analysis.run import Observation, Run
 from alh.analysis.stats.measures import Measure
 from alh.analysis.trend.trend import Trend
@@ -92,8 +92,4 @@ class EngineTrends:
                 "Check the server's options; if that is meant, start a new run."
             )
             return unchecked(measure.signal, detail, source=source)
-        if doubts := series.trend.unexplained:
-            return unchecked(measure.signal, " ".join(doubts.values()), source=source)
-        loss = max(series.trend.ruled_out.values(), default=measure.min_effect)
-        detail = "From the engine's metrics, which blend all prompts."
-        return checked(measure.signal, detail, source=source, smallest_change=as_change(measure, loss))
+        return series.trend.coverage("From the engine's metrics, which blend all prompts.")

@@ -12,7 +12,7 @@ from alh.analysis.trend.scan import Scan
 from alh.analysis.wording import some_of
 from alh.durations import format_duration
 from alh.model.records import ALL_TRAFFIC
-from alh.model.verdict import Evidence, Finding, Shape
+from alh.model.verdict import Evidence
 
 
 class TrendFindings:
@@ -24,7 +24,7 @@ class TrendFindings:
         self._recovery = recovery
         self._source = source
         evidence = Evidence.TRAFFIC if source is None else Evidence.METRICS
-        self._finding = partial(Finding, signal=measure.signal, evidence=evidence, source=source or None)
+        self._alert = partial(finding_log.alert, measure.signal, evidence=evidence, source=source)
         self._everything = "All traffic" if source is None else source or "The engine"
 
     @property
@@ -42,19 +42,18 @@ class TrendFindings:
     def change(self, scan: Scan, row: int, change: Change, now_s: float, load: float) -> None:
         follows_volume = scan.follows_volume(row)
         volume = " Busier types lose more." if follows_volume else ""
-        finding = self._finding(
+        finding = self._alert(
+            now_s,
+            f"{self.subject(scan, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
             prompt_type=scan.name(row),
             shape=change.shape,
-            alerted_at_s=now_s,
             baseline=change.baseline,
             current=change.current,
-            message=f"{self.subject(scan, row)}: {change.describe(self.measure)}{self.measure.caveat}{volume}",
             onset_s=change.onset_s,
             rate_per_hour=change.rate_per_hour,
             rate_interval=change.rate_interval,
             follows_volume=follows_volume,
         )
-        self._finding_log.report(finding)
         if scan.fitted.load_cost[row] < change.loss / 4:
             self._recovery.expect(finding, scan.members(row), 0.0, 0.0)
         else:
@@ -64,12 +63,12 @@ class TrendFindings:
         name = None if collapse.name == ALL_TRAFFIC else collapse.name
         if name is None and self.reported:
             return
-        values = collapse.baseline, collapse.current
+        before, now = collapse.baseline, collapse.current
         message = (
-            f"{name or self._everything}: {self.measure.label} fell from {self.measure.show_change(*values)} "
+            f"{name or self._everything}: {self.measure.label} fell from {self.measure.show_change(before, now)} "
             f"in a step at about {format_duration(collapse.onset_s)}."
         )
-        self._report_step(name, message, values, collapse.onset_s, now_s)
+        self._alert(now_s, message, prompt_type=name, baseline=before, current=now, onset_s=collapse.onset_s)
 
     def peaks(self, scan: Scan, row: int, peaks: Peaks, now_s: float) -> None:
         returns = "It comes back at low load, but no" if peaks.came_back else "No"
@@ -77,7 +76,10 @@ class TrendFindings:
             f"{self.subject(scan, row)}: {peaks.describe(self.measure)} {returns} healthy server loses so much "
             f"to load.{self.measure.caveat}"
         )
-        finding = self._report_step(scan.name(row), message, peaks.values(self.measure), peaks.first_s, now_s)
+        name, (low, high) = scan.name(row), peaks.values(self.measure)
+        finding = self._alert(
+            now_s, message, prompt_type=name, baseline=low, current=high, onset_s=peaks.first_s
+        )
         self._recovery.expect(finding, scan.members(row), peaks.rate, 0.0)
 
     def note(self, text: str, topic: str) -> None:
@@ -101,11 +103,3 @@ class TrendFindings:
         )
         others = f" The prompts of {some_of(names[1:])} changed too." if names[1:] else ""
         self._finding_log.note(text + others, f"prompts {self._source}")
-
-    def _report_step(
-        self, name: str | None, message: str, values: tuple[float, float], onset_s: float, now_s: float
-    ) -> Finding:
-        step = partial(self._finding, shape=Shape.STEP, baseline=values[0], current=values[1])
-        finding = step(prompt_type=name, message=message, onset_s=onset_s, alerted_at_s=now_s)
-        self._finding_log.report(finding)
-        return finding

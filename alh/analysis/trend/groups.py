@@ -5,7 +5,6 @@ Single types come first. Groups let types that slide together lend each other ev
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,9 +62,6 @@ class Groups:
             chosen += [
                 (ranked[:size].tolist(), _NESTED * each) for size in _GROUP_SIZES if size < len(ranked)
             ]
-            if len(worst := suspects[:_MAX_HOT]) > 1:
-                # Picked by looking at the data, so it pays for every set of its size that might have been.
-                chosen.append((worst.tolist(), each / _MAX_HOT / math.comb(len(ranked), len(worst))))
         if len(ranked) == hot + 1:
             cold_share = 0.0  # one type is no group, and would be reported twice
         chosen += [

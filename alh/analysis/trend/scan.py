@@ -108,15 +108,14 @@ class Scan:
         curve = self.fitted.load_curve[Groups.ALL]
         noise = NoiseModels(series, self.timeline, self._changes, self._measure, curve, shared)
         for row in suspects.tolist():
-            z = np.minimum(noise.least_z(self._series.only(row)), _MOST_LEEWAY * self.fitted.z[row])
+            z = np.minimum(noise.least_z(self._series.take([row])), _MOST_LEEWAY * self.fitted.z[row])
             ways = z / self._thresholds[row]
             scores = ways * self._eligible[row]
             self._best[row], self.strength[row] = scores.argmax(), scores.max()
             self._ways[row] = np.minimum(ways, self.fitted.certain[row] / self._measure.min_effect)
 
     def peaks(self, row: int) -> Peaks | None:
-        series = self._series.only(row % len(self.strength))
-        return at_peaks(series, self.timeline, float(self.fitted.inflation[row]))
+        return at_peaks(self._series.take([row]), self.timeline, float(self.fitted.inflation[row]))
 
     def worse_types(self) -> list[int]:
         """The rows of single types that deserve a finding of their own, the clearest first."""
@@ -146,8 +145,7 @@ class Scan:
         return [self.sums.names[i] for i in np.flatnonzero(self.groups.members[row])]
 
     def change(self, row: int) -> Change | None:
-        series = self._series.only(row % len(self.strength))
-        return examine(series, self.timeline, self._measure, self._changes.with_resets)
+        return examine(self._series.take([row]), self.timeline, self._measure, self._changes.with_resets)
 
     def differs_from_the_rest(self, row: int) -> bool:
         """Whether the other types are spared, which load would not explain."""
@@ -190,7 +188,7 @@ class Scan:
         """Each group's difference from the other types is fitted, so whatever all types share cancels."""
         own, rest = self._series, self.sums.pooled(~self.groups.members)
         difference = replace(own, loss=own.loss - rest.loss, variance=own.variance + rest.variance)
-        fitted = fit(difference, self.timeline, self._changes, self._measure.load_sd, peers=0)
+        fitted = fit(difference, self.timeline, self._changes, self._measure.load_sd)
         best = np.arange(len(self._best)), self._best
         apart: Bools = (fitted.z[best] >= _APART_Z) & (fitted.effect[best] > self.fitted.effect[best] / 2)
         return apart

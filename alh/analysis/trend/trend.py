@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from alh.analysis.coverage import as_change, checked, unchecked
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.stats import alpha
 from alh.analysis.stats.measures import Measure
@@ -23,6 +24,7 @@ from alh.analysis.windows.table import ratio
 from alh.analysis.windows.ticks import Span
 from alh.model.batch import Bools
 from alh.model.policy import Policy
+from alh.model.verdict import Coverage
 
 # When to scan.
 _LEAST_BINS = 4  # a level, a change, and some noise to judge them by
@@ -84,9 +86,13 @@ class Trend:
         if self._rivals <= _SMALL_FLEET or self._schedule.nearness > 0.5:
             self._judge(now_s, last=True)
 
-    @property
-    def _reported(self) -> set[str | None]:
-        return self._findings.reported
+    def coverage(self, detail: str) -> Coverage:
+        """Of an engine's series, once it is finished."""
+        measure, source = self.measure, self._source
+        if self.unexplained:
+            return unchecked(measure.signal, " ".join(self.unexplained.values()), source=source)
+        change = as_change(measure, max(self.ruled_out.values(), default=measure.min_effect))
+        return checked(measure.signal, detail, source=source, smallest_change=change)
 
     def _judge(self, now_s: float, last: bool) -> None:
         history, measure = self._history, self.measure
@@ -106,7 +112,7 @@ class Trend:
         self._set_jump_screen(levels)
 
     def _scan(self, levels: Levels, chance: float, now_s: float, last: bool) -> None:
-        named = {name for name in self._reported if name is not None}
+        named = {name for name in self._findings.reported if name is not None}
         timeline = self._history.timeline()
         sums = TypeSums(self._history, levels, timeline, self.measure, blended=self._source is not None)
         scan = Scan(sums, timeline, self.measure, named, self._hot_types, chance, self._reset_s > 0)
@@ -116,21 +122,21 @@ class Trend:
         for row in scan.worse_types():
             if scan.singles[row] not in named:
                 self._consider(scan, row, now_s, last)
-        if not self._reported and (group := scan.worse_group()) is not None:
+        if not self._findings.reported and (group := scan.worse_group()) is not None:
             self._consider(scan, group, now_s, last)
-        if not self._reported and not self.measure.leaks_only:
+        if not self._findings.reported and not self.measure.leaks_only:
             self._judge_peaks(scan, now_s, last)
-        doubted = scan.in_doubt() if last and not self._reported else None
+        doubted = scan.in_doubt() if last and not self._findings.reported else None
         if doubted is not None and (change := scan.change(doubted)):
             self._leave_open(scan, doubted, change.describe(self.measure), _TOO_NOISY)
         self._findings.note_prompts(scan)
         # Once the alarm is up, naming further types is less pressing.
         nearness = scan.nearness(self._pending(scan, nameable=not self.measure.engine_wide))
-        self._schedule.nearness = nearness * (0.6 if self._reported else 1)
+        self._schedule.nearness = nearness * (0.6 if self._findings.reported else 1)
 
     def _pending(self, scan: Scan, nameable: bool) -> Bools:
         """The rows that could still raise an alert."""
-        reported = self._reported
+        reported = self._findings.reported
         pending = np.full(len(scan.strength), not reported)
         if nameable:
             pending[: len(scan.singles)] = [name not in reported for name in scan.singles]
@@ -144,7 +150,7 @@ class Trend:
                 self._leave_to_load(scan, row, change.describe(self.measure), change.loss, change.load_rise)
             return
         is_herald = row < 0 and row != Groups.ALL  # of its members' own findings, so its shape matters less
-        patience = _PATIENCE_ONCE_ALERTED if self._reported else _PATIENCE
+        patience = _PATIENCE_ONCE_ALERTED if self._findings.reported else _PATIENCE
         if change.clear or last or is_herald or max(scan.strength[row], scan.sharpness[row]) >= patience:
             self._findings.change(scan, row, change, now_s, self._load)
 
@@ -194,7 +200,7 @@ class Trend:
 
     def _set_jump_screen(self, levels: Levels) -> None:
         if not self.measure.hold_s:
-            reported = self._reported
+            reported = self._findings.reported
             silent = self._source is not None and bool(reported)  # an engine has only the one series
             watched = [not silent and name not in reported for name, _ in self._history.table.keys]
             self._jump_screen = JumpScreen(levels, np.array(watched), self.measure)
