@@ -11,8 +11,8 @@ from alh.analysis.windows.tally import Sum, Tally
 from alh.model.counters import Rises, decoded_tokens
 
 _LEAST_REQUESTS = 20  # one long request may be past the drafter's context
-_LEAST_TOKENS = 2000
-_LEAST_MISSING_DRAFTS = 100
+_LEAST_TOKENS = 2000  # n-gram drafting may find no match in fewer
+_LEAST_MISSING_DRAFTS = 100  # at the engine's own earlier rate of them
 _HIT_TO_MISS = 0.5  # accepted tokens a step on cached prefixes, over the same types' on uncached ones
 _VERIFIED_SHARE = 0.75  # of the tokens decoded; a short answer's last step may have no draft
 

@@ -1,7 +1,7 @@
 """The two latencies, at like load: from requests where there are any, or else from each engine's histograms."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import as_change, checked, not_applicable
@@ -15,18 +15,21 @@ from alh.analysis.windows.tally import Sum
 from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
 from alh.model.batch import Bools, Requests
+from alh.model.policy import Policy
 from alh.model.records import Event, EventKind
 from alh.model.verdict import Coverage, Signal
 
-_REQUESTS_IN_A_READING = 5
+_REQUESTS_IN_A_READING = 5  # so that one long prompt is not a reading
 _TIMES_REMAINING = 0.25  # clients that do not stream have no first token, and their share moves
 
 
 class _Latency(Check):
+    _measure: Callable[[Policy], Measure]
     _histogram: tuple[str, str]
 
-    def __init__(self, run: Run, measure: Measure) -> None:
+    def __init__(self, run: Run) -> None:
         super().__init__(run)
+        measure = self._measure(run.policy)
         self._trend = Trend(measure, run.policy, run.finding_log)
         self._engines = EngineTrends(run, measures.blended_latency(measure), _REQUESTS_IN_A_READING)
         self._times = Presence(_TIMES_REMAINING)
@@ -68,10 +71,8 @@ class _Latency(Check):
 
 class TimeToFirstToken(_Latency):
     signal = Signal.TIME_TO_FIRST_TOKEN
+    _measure = staticmethod(measures.time_to_first_token)
     _histogram = "ttft_sum_s", "ttft_count"
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run, measures.time_to_first_token(run.policy))
 
     def _is_timed(self, r: Requests) -> Bools:
         return r.ttft_s > 0
@@ -79,10 +80,8 @@ class TimeToFirstToken(_Latency):
 
 class TimePerToken(_Latency):
     signal = Signal.TIME_PER_OUTPUT_TOKEN
+    _measure = staticmethod(measures.time_per_step)
     _histogram = "tpot_sum_s", "tpot_count"
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(run, measures.time_per_step(run.policy))
 
     def take(self, seen: Observation, now_s: float) -> None:
         super().take(seen, now_s)

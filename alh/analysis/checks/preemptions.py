@@ -9,7 +9,7 @@ from alh.analysis.stats import measures
 from alh.analysis.trend.engine_trends import EngineTrends
 from alh.model.verdict import Coverage, Signal
 
-_REQUESTS_IN_A_READING = 5
+_REQUESTS_IN_A_READING = 5  # so that one preempted request is not a reading
 
 
 class Preemptions(Check):

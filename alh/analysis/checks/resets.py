@@ -11,8 +11,7 @@ from alh.model.counters import NewestStart
 from alh.model.verdict import Evidence, Finding, Shape, Signal
 
 _TIMES_SHOWN = 5
-_ENOUGH_REQUESTS = 1000
-_LEAST_REQUESTS = 30
+_LEAST_REQUESTS, _ENOUGH_REQUESTS = 30, 1000  # to speak of a type's level; after which it may be ageing again
 
 
 @dataclass

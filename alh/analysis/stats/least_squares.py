@@ -16,12 +16,14 @@ from alh.analysis.windows.history import Timeline
 from alh.analysis.windows.table import Ints, ratio
 from alh.model.batch import Bools, Floats
 
+_JUMP_Z = 5.0  # for a step to get a candidate of its own; no noise gets there
+# What load may explain.
 LARGE_LOSS = 0.405  # 1.5 times the latency. Only a rise in load that was seen holds it back
-_JUMP_Z = 5.0
-_BLOCKS = 10
-_ERROR_MARGIN = 1.5
+_ERROR_MARGIN = 1.5  # on the error in a measured rate, since real arrivals are burstier than Poisson's
 _LOAD_SDS = 2.5  # the most that a rise in load is believed to cost, in prior standard deviations
 _CONFOUNDED = 3.0  # how many times the load curve must multiply a variance before its sign is relied on
+# Noise beyond the model's.
+_BLOCKS = 10  # of the run: few enough to show slow misfit, and enough to measure it
 _PEER_FREEDOM = 8.0  # the weight of the peers' residuals beside a series' own
 _DOUBT = 10.0  # an excess of noise that rests on this many degrees of freedom counts twice
 _SEARCH_FREEDOM = 1.5  # what choosing the best candidate takes from the residuals

@@ -82,6 +82,9 @@ class Measure:
     def show(self, value: float) -> str:
         return self.template.format(value * self.display_factor)
 
+    def show_move(self, before: float, after: float) -> str:
+        return f"{self.label} {'rose' if self.worse > 0 else 'fell'} from {self.show_change(before, after)}"
+
     def show_change(self, before: float, after: float) -> str:
         relative = f" ({after / before - 1:+.1%})" if self.scale is not Scale.ABSOLUTE and before else ""
         return f"{self.show(before)} to {self.show(after)}{relative}"

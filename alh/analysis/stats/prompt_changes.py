@@ -4,11 +4,10 @@ A type's loss is fitted with a free curve in the length of its requests. So an e
 own, a growing context or a moving mix gets one that follows it, and what happens at like lengths is left to judge.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from alh.analysis.windows.table import Ints, ratio, sum_by
+from alh.durations import format_duration
 from alh.model.batch import Floats
 
 # Whether the lengths moved.
@@ -23,14 +22,6 @@ _MEDIAN_SQUARE = 0.455  # of a standard normal
 _KNOTS = np.linspace(0, 1, 5)  # over the range of a type's lengths: room for a few edits
 _JUMP = 0.25  # of that range, from one bin to the next, is an edit
 _SMOOTHING = 1e-4  # of a type's weight; it only keeps the fit solvable
-
-
-@dataclass(frozen=True)
-class Shift:
-    type_code: int
-    part: str  # "prompts" or "answers"
-    growth: float  # relative
-    first_bin: int
 
 
 class PromptChanges:
@@ -85,15 +76,18 @@ class PromptChanges:
         explained[:, types] = weights[:, types] * curves.T * self._explained[types]
         return explained
 
-    def shifts(self) -> list[Shift]:
-        """The lasting changes that `explain` allowed for, those of the busiest types first."""
+    def lasting(self) -> Ints:
+        """The types with a lasting change that `explain` allowed for, the busiest first."""
         types = np.flatnonzero(self._explained & (self._z.max(axis=(0, 1), initial=0) >= _LASTING_Z))
-        shifts = []
-        for code in types[np.argsort(-self._count[:, types].sum(axis=0), kind="stable")].tolist():
-            part, last_before = np.unravel_index(self._z[..., code].argmax(), self._z.shape[:2])
-            growth = float(np.expm1(self._shifts[part, last_before, code]))
-            shifts.append(Shift(code, ("prompts", "answers")[part], growth, int(last_before) + 1))
-        return shifts
+        return types[np.argsort(-self._count[:, types].sum(axis=0), kind="stable")]
+
+    def describe(self, code: int, start_s: Floats) -> str:
+        """`start_s` is of each bin."""
+        part, last_before = np.unravel_index(self._z[..., code].argmax(), self._z.shape[:2])
+        growth = float(np.expm1(self._shifts[part, last_before, code]))
+        change = f"{abs(growth):.1%} {'longer' if growth > 0 else 'shorter'}"
+        since = format_duration(float(start_s[last_before + 1]))
+        return f"{('prompts', 'answers')[part]} have been {change} since about {since}"
 
 
 def _variance(lengths: Floats, count: Floats) -> Floats:

@@ -18,10 +18,10 @@ from alh.model.batch import Bools, Floats
 from alh.model.records import MIXED_TRAFFIC
 from alh.model.verdict import Signal
 
-_OVERALL_OBSERVATIONS = 2  # what the spread over the whole run is worth, beside the local one
+_OVERALL_OBSERVATIONS = 2  # what the whole run's spread is worth, where bins are too sparse to show one
 _PRIOR_OBSERVATIONS = 10  # how many of its own a stratum needs to outweigh the others' spread
 LEAST_OBSERVATIONS = 3  # for a spread
-_LEAST_MEASURED_SHARE = 0.04
+_LEAST_MEASURED_SHARE = 0.04  # of the floor; a cache that has not missed yet still may
 MEMORY_S = 1200.0  # of the least wander; a slower one could not be told from a drift
 _COMMON_WANDER = 0.2  # the share of slow variance that all types have in common
 

@@ -40,8 +40,7 @@ class Change:
     loss: float
 
     def describe(self, measure: Measure) -> str:
-        moved = f"{measure.label} {'rose' if measure.worse > 0 else 'fell'} from "
-        moved += measure.show_change(self.baseline, self.current)
+        moved = measure.show_move(self.baseline, self.current)
         if self.rate_per_hour is None:
             return f"{moved} in a step at about {format_duration(self.onset_s)}."
         since = f"about {format_duration(self.onset_s)}" if self.onset_s >= 60 else "the start"

@@ -63,10 +63,9 @@ class TrendFindings:
         name = None if collapse.name == ALL_TRAFFIC else collapse.name
         if name is None and self.reported:
             return
-        before, now = collapse.baseline, collapse.current
+        before, now, since = collapse.baseline, collapse.current, format_duration(collapse.onset_s)
         message = (
-            f"{name or self._everything}: {self.measure.label} fell from {self.measure.show_change(before, now)} "
-            f"in a step at about {format_duration(collapse.onset_s)}."
+            f"{name or self._everything}: {self.measure.show_move(before, now)} in a step at about {since}."
         )
         self._alert(now_s, message, prompt_type=name, baseline=before, current=now, onset_s=collapse.onset_s)
 
@@ -91,15 +90,11 @@ class TrendFindings:
             self.note(f"{dip} and comes back at low load. That is not drift.", "load")
 
     def note_prompts(self, scan: Scan) -> None:
-        if not (shifts := scan.sums.prompts.shifts()):
+        if not (codes := scan.sums.prompts.lasting().tolist()):
             return
-        names = [scan.sums.names[shift.type_code] for shift in shifts]
-        first = shifts[0]
-        text = (
-            f"{self._everything if names[0] == ALL_TRAFFIC else names[0]}: {first.part} have been "
-            f"{abs(first.growth):.1%} {'longer' if first.growth > 0 else 'shorter'} since about "
-            f"{format_duration(float(scan.timeline.start_s[first.first_bin]))}, so "
-            f"{'it has' if self._source is None else 'the mix has moved, and has'} a new baseline."
-        )
+        names = [scan.sums.names[code] for code in codes]
+        subject = self._everything if names[0] == ALL_TRAFFIC else names[0]
+        so = "it has" if self._source is None else "the mix has moved, and has"
+        text = f"{subject}: {scan.sums.prompts.describe(codes[0], scan.timeline.start_s)}, so {so} a new baseline."
         others = f" The prompts of {some_of(names[1:])} changed too." if names[1:] else ""
         self._finding_log.note(text + others, f"prompts {self._source}")

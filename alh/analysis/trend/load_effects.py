@@ -113,13 +113,11 @@ class Peaks:
 
     def values(self, measure: Measure) -> tuple[float, float]:
         """At low load and at high."""
-        return measure.value(self.level, self.trough_loss), measure.value(
-            self.level, self.trough_loss + self.loss
-        )
+        low, high = (measure.value(self.level, self.trough_loss + loss) for loss in (0, self.loss))
+        return low, high
 
     def describe(self, measure: Measure) -> str:
-        moved = f"{measure.label} {'rose' if measure.worse > 0 else 'fell'} from"
-        return f"{moved} {measure.show_change(*self.values(measure))} at {math.exp(self.rise):.1f} times the load."
+        return f"{measure.show_move(*self.values(measure))} at {math.exp(self.rise):.1f} times the load."
 
 
 def at_peaks(series: Series, timeline: Timeline, inflation: float) -> Peaks | None:

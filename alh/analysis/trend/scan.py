@@ -122,7 +122,7 @@ class Scan:
         strength = self.strength[: len(self.singles)]
         rows: list[int] = np.argsort(-strength, kind="stable")[: int((strength >= 1).sum())].tolist()
         if self._measure.engine_wide:
-            return [row for row in rows if self._apart[row]]
+            return [row for row in rows if self.stands_apart[row]]
         return [] if self.sums.names == [ALL_TRAFFIC] else rows
 
     def worse_group(self) -> int | None:
@@ -146,10 +146,6 @@ class Scan:
 
     def change(self, row: int) -> Change | None:
         return examine(self._series.take([row]), self.timeline, self._measure, self._changes.with_resets)
-
-    def differs_from_the_rest(self, row: int) -> bool:
-        """Whether the other types are spared, which load would not explain."""
-        return bool(self._apart[row])
 
     def nearness(self, rows: Bools) -> float:
         """How far the worst of these rows is on the way to an alert, from 0 to 1 or more."""
@@ -184,8 +180,8 @@ class Scan:
         return spans
 
     @cached_property
-    def _apart(self) -> Bools:
-        """Each group's difference from the other types is fitted, so whatever all types share cancels."""
+    def stands_apart(self) -> Bools:
+        """The rows whose loss the other types are spared. Their difference is fitted, so load cancels."""
         own, rest = self._series, self.sums.pooled(~self.groups.members)
         difference = replace(own, loss=own.loss - rest.loss, variance=own.variance + rest.variance)
         fitted = fit(difference, self.timeline, self._changes, self._measure.load_sd)

@@ -145,7 +145,7 @@ class Trend:
     def _consider(self, scan: Scan, row: int, now_s: float, last: bool) -> None:
         if not (change := scan.change(row)):
             return
-        if change.load_rise is not None and not scan.differs_from_the_rest(row):
+        if change.load_rise is not None and not scan.stands_apart[row]:
             if last:
                 self._leave_to_load(scan, row, change.describe(self.measure), change.loss, change.load_rise)
             return

@@ -50,9 +50,7 @@ class History:
         self._free = 0
         self._edges_s = np.zeros((MAX_BINS + 1, 2))
         self._sums = np.zeros((MAX_BINS + 1, 3))  # of count, time and uptime
-        self._offered = np.zeros(
-            (MAX_BINS + 1, 3, 2)
-        )  # arrivals; tokens; the requests whose tokens are known
+        self._offered = np.zeros((MAX_BINS + 1, 3, 2))  # arrivals; tokens; requests with known tokens
         self._peak_rates = np.zeros(MAX_BINS + 1)
         self._unrated = np.zeros(2)  # requests and seconds, since the last sustained rate
         self._ramps = np.zeros((MAX_BINS + 1, len(_KNOTS)), dtype=np.float32)  # a fleet has many histories
@@ -141,9 +139,8 @@ class History:
         cells = self.table.cells
         cells[kept] += cells[freed]
         cells[freed] = 0
-        self._sums[kept] += self._sums[freed]
-        self._offered[kept] += self._offered[freed]
-        self._ramps[kept] += self._ramps[freed]
+        for sums in (self._sums, self._offered, self._ramps):
+            sums[kept] += sums[freed]
         self._edges_s[kept, 1] = self._edges_s[freed, 1]
         self._peak_rates[kept] = self._peak_rates[[kept, freed]].max()
         return freed
