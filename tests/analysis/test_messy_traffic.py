@@ -131,11 +131,11 @@ def test_answers_show_another_mix_only_if_their_tokens_and_steps_both_move(token
     assert any("the mix has moved" in note for note in verdict.notes) == (outcome == "pass")
 
 
-@pytest.mark.parametrize("start_h", [3, 9, 16, 19])
-@pytest.mark.parametrize("shrinks", [False, True], ids=["more steps", "fewer tokens"])
-def test_an_hour_of_lost_acceptance_alerts_at_any_time_of_day(start_h, shrinks):
+@pytest.mark.parametrize("start_h", [3, 9, 16, 20])
+@pytest.mark.parametrize(("low", "shrinks"), [(2.2, True), (2.55, False)], ids=["fewer tokens", "more steps"])
+def test_an_hour_of_lost_acceptance_alerts_at_any_time_of_day(start_h, low, shrinks):
     def length(hour):
-        return np.where((hour > 3) & (hour < 4), 2.2, 3)
+        return np.where((hour > 3) & (hour < 4), low, 3)
 
     def rate(hour):
         return 3 + 2 * np.sin(2 * np.pi * (start_h + hour) / 24)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from alh.analysis.stats.least_squares import LARGE_LOSS
-from alh.analysis.stats.measures import Measure
+from alh.analysis.stats.least_squares import LARGE_LOSS, LARGE_STEP
+from alh.analysis.stats.measures import Measure, Scale
 from alh.analysis.stats.series import Series
 from alh.analysis.windows.history import Timeline
 from alh.model.batch import Bools, Floats
@@ -15,6 +15,8 @@ from alh.model.batch import Bools, Floats
 _WELL_BEFORE = 0.65  # of the time up to the change; later, a slow climb cannot be told from a plateau
 _LIKE_LOAD = 1.02  # a knee may lie just past the highest rate so far
 _MORE_TOKENS = math.log(1.2)  # in a request; the mean moves by less on its own
+_LOAD_STEP = math.log(1.3)  # more than a daily cycle climbs in...
+_NEAR_BINS = 5  # ...so many bins on each side
 # In thin traffic, where the rate is hardly known.
 _KNOWN_RATE = 1 / 12  # a standard error in log rate, beside the loss, that the fit can be trusted with
 _RATE_Z = 3.0  # the rate may have risen by so many standard errors more than it seems
@@ -59,6 +61,10 @@ def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: 
         return math.log(rate_now / rate_before) if is_new_rate else None
 
     loss = _slope(losses, profile, counts)
+    # Latency and hits have knees. Acceptance length has none, so its step needs a step in the load.
+    is_sharp = measure.scale is Scale.RELATIVE and ((profile > 0) & (profile < 1)).sum() <= 1
+    if is_sharp and loss >= LARGE_STEP * measure.load_sd and _is_steady_across(timeline, changed[0]):
+        return None
     rise, error = _rate_rise(timeline, profile)
     if error > _KNOWN_RATE * loss / measure.elasticity:
         if loss >= LARGE_LOSS:
@@ -77,6 +83,15 @@ def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: 
         if now - before > _MORE_TOKENS and loss < measure.elasticity * (now - before + rise):
             return now - before + rise
     return None
+
+
+def _is_steady_across(timeline: Timeline, first: int) -> bool:
+    """Whether neither the rate nor the tokens a second can have risen by much at this bin."""
+    sides = slice(max(first - _NEAR_BINS, 0), first), slice(first, first + _NEAR_BINS)
+    offered = timeline.arrivals * np.vstack([np.ones(len(timeline.arrivals)), timeline.request_tokens.T])
+    before, after = (offered[:, side].sum(axis=1) / timeline.arrivals_s[side].sum() for side in sides)
+    error = math.sqrt(sum(1 / timeline.arrivals[side].sum() for side in sides))
+    return bool(np.log(after / before).max() + _RETURN_Z * error < _LOAD_STEP)
 
 
 def _slope(values: Floats, profile: Floats, weights: Floats) -> float:

@@ -21,9 +21,10 @@ ODD = 'a "b" \\ } or {'
 
 def history(now):
     """For each replica, its team and its scrapes."""
-    start, shift_s = DAY_S, now - HOURS * 3600 - DAY_S  # tests/analysis tries other times of day
     plans = {"falls": "x", "recovers": "x", "restarts": "y", "leaves": "y", "arrives": "y", "odd": ODD}
-    for name, team in plans.items():
+    for hour, (name, team) in zip((9, 19, 0, 4, 13, 22), plans.items(), strict=True):
+        start = DAY_S + 3600 * hour  # each at its own time of day; "recovers" falls on the steepest climb
+        shift_s = now - HOURS * 3600 - start
         replica, scrapes = Replica(name, start), []
         for minute in range(1, HOURS * 60):
             is_down = (name == "falls" and minute > 300) or (name == "recovers" and 180 < minute < 240)
