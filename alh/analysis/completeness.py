@@ -9,12 +9,12 @@ from alh.analysis.windows.tally import Sum
 from alh.model.counters import MAX_ENGINES
 from alh.model.records import Event, EventKind, Pulse, Record
 
-_LEAST_QUEUE = 50
+_LEAST_QUEUE = 50  # requests; a burst may leave fewer waiting
 _QUEUED_SHARE = 0.25  # of all the run's requests
-_LEAST_STEADY_QUEUE = 15
+_LEAST_STEADY_QUEUE = 15  # growth in every quarter is no burst, so less will do
 _STEADY_QUEUED_SHARE = 0.02  # in a long run such a queue meets `max_in_flight` first
 _LEAST_STEP = 0.1  # of its growth, in each quarter
-_MOST_PULSES = 256
+_MOST_PULSES = 256  # kept, so that memory does not grow
 
 
 class Completeness:

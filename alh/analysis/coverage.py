@@ -9,7 +9,7 @@ from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal
 
 # That a server is up and answers says nothing of how well it does, so these earn no pass by themselves.
 _SIGNS_OF_LIFE = (Signal.AVAILABILITY, Signal.STALL)
-_LARGEST_LOG_LOSS = math.log(10)
+_LARGEST_LOG_LOSS = math.log(10)  # nobody needs a bound to see a tenfold slowdown
 
 
 def _entry(

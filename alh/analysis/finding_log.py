@@ -10,6 +10,7 @@ from alh.model.verdict import Evidence, Finding, Shape, Signal
 
 Subject = tuple[Signal, str | None, str | None, Evidence | None]
 
+# So that a watch of months stays small, and its verdict readable.
 _MAX_OPEN = 5000
 _MAX_RESOLVED = 200
 _MAX_NOTES = 100

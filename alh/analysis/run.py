@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from alh.analysis.baseline_check import BaselineCheck
+from alh.analysis.baseline import BaselineCheck
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.sentinels.judge import SentinelJudge
 from alh.analysis.stats.failures import Failures

@@ -2,8 +2,7 @@
 
 from collections import deque
 
-from alh.analysis.baseline import Baseline
-from alh.analysis.baseline_check import BaselineCheck
+from alh.analysis.baseline import Baseline, BaselineCheck
 from alh.analysis.checks.acceptance import AcceptanceLength
 from alh.analysis.checks.availability import Availability
 from alh.analysis.checks.check import Check, Result

@@ -23,11 +23,11 @@ from alh.model.batch import Bools
 from alh.model.records import MIXED_TRAFFIC, Event, EventKind
 from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
-_STEPS_IN_A_READING = 200
+_STEPS_IN_A_READING = 200  # several answers' worth
 _LONG_ANSWER_TOKENS = 16  # n-gram drafting may find no match in a shorter one
-_LEAST_UNDRAFTED_TOKENS = 2000
+_LEAST_UNDRAFTED_TOKENS = 2000  # n-gram drafting may find no match in fewer
 _COUNTS_REMAINING = 0.6  # so that one silent replica of two shows
-_USELESS_BOUND = 0.6
+_USELESS_BOUND = 0.6  # such a loss is a collapse
 _EXACT_COUNTS = "start vLLM 0.29 or later with --per-request-spec-decode-metrics summary"
 _NEVER_DRAFTS = "is set to speculate and made no draft in {:,.0f} tokens, so its acceptance length is 1.00."
 _REAL_PROMPTS_NOTE = (

@@ -17,11 +17,11 @@ from alh.model.records import Event, EventKind, Scrape
 from alh.model.verdict import Coverage, Evidence, Signal
 
 _CRASHES = 3  # a rollout and its rollback are two
-_CRASH_WINDOW_S = 7200.0
+_CRASH_WINDOW_S = 7200.0  # rollouts come further apart
 _CALM_GAPS = 3  # times the loop's own period
-_LEFT_S = 300.0
+_LEFT_S = 300.0  # Prometheus takes a series for stale after as long
 _LEFT_SCRAPES = 3  # of another replica, so that a pause of alh's own is nobody's departure
-_ROLL_CALL_S = 60.0
+_ROLL_CALL_S = 60.0  # it goes through every replica, so not at each scrape
 _NO_METRICS = ("HTTP 4", "it has no metrics")  # from a server that is up
 
 

@@ -22,10 +22,10 @@ from alh.model.verdict import Coverage, Evidence, Signal
 # Past these shares, a server that has begun to refuse good requests could pass.
 _MOST_REFUSED = 0.1  # of a trace's prompts
 _MOST_MISTAKEN = 0.5  # of a log's requests, in all or lately
-_LATELY_REQUESTS = 200
-_LEAST_TRIES = 3
+_LATELY_REQUESTS = 200  # more than one client's retries
+_LEAST_TRIES = 3  # one restart may fail two
 _KEPT = 0.99  # of a type's record of sentinels, at each one
-_USUAL_CHANCE = 0.01
+_USUAL_CHANCE = 0.01  # far above an alert's, so that it does not flap
 
 
 @dataclass

@@ -17,7 +17,7 @@ from alh.model.records import Event, EventKind, Pulse
 from alh.model.verdict import Coverage, Evidence, Signal
 
 _LONE_REQUEST = 5  # times `stall_s`: with no other to starve, it may be one long prefill
-_LEAST_REQUESTS = 20
+_LEAST_REQUESTS = 20  # to know the usual time for an answer
 _SLOW_ANSWER = 5  # times the usual time for its tokens; up to this, a long request explains a long wait
 _UNDECIDED = "One request has had no token for over `stall_s`: a long prefill, or a hang. Run for longer."
 

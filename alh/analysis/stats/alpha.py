@@ -13,7 +13,7 @@ SENTINELS = 0.2
 FAILURES = 0.05  # each of: errors, wrong answers
 BASELINE_RUN = 0.1
 
-_HALF_SPENT_LOOKS = 300
+_HALF_SPENT_LOOKS = 300  # about eight hours of busy traffic
 # A watch stops tightening here, where a look a minute spends about half of the rate each day.
 _DAY_LOOKS = 600
 

@@ -13,7 +13,7 @@ from alh.model.verdict import Signal
 
 _Loss = Floats | float
 
-USELESS_LENGTH = 1.05
+USELESS_LENGTH = 1.05  # the poorest working drafter does better
 LEAST_STEPS = 1000  # to judge a level by
 _ELASTICITY = 0.8  # of `load_sd`
 _LIKE_LOAD = " Compared at like load."

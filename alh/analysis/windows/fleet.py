@@ -17,7 +17,7 @@ GONE_S = 3600.0  # longer than any restart
 EXTERNAL_TIER = " external cache"  # follows an engine's name in the source of a finding about that
 _LONGEST_SPAN_S = 58.0  # just under a multiple of the usual interval, so that jitter does not add a scrape
 _SHARE_OF_RUN = 1 / 60  # so that a short watch has enough spans
-_USUAL_OUTPUT_TOKENS = 100
+_USUAL_OUTPUT_TOKENS = 100  # any would do, since only ratios of load count
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from alh.model.batch import Floats
 Ints = NDArray[np.intp]
 _Key = TypeVar("_Key", bound=Hashable)
 
-MAX_KEYS = 2048
+MAX_KEYS = 2048  # bounds memory, and the time of a scan
 _LEAST_TO_DISPLACE = 3  # observations at once; keys that are each seen once would only churn the table
 _ACTIVITY_KEPT = 0.99  # at each addition
 

@@ -9,7 +9,7 @@ from alh.analysis.windows.table import Table
 from alh.analysis.windows.ticks import Tick
 from alh.model.batch import Bools, Floats, Requests
 
-_LATE_S = 1.0
+_LATE_S = 1.0  # far beyond the event loop's jitter
 
 
 class Sum(IntEnum):
