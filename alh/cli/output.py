@@ -15,13 +15,7 @@ EXIT_INCONCLUSIVE = 3
 
 
 def exit_code(outcome: Outcome) -> int:
-    match outcome:
-        case Outcome.PASS:
-            return EXIT_PASS
-        case Outcome.REGRESSION:
-            return EXIT_REGRESSION
-        case Outcome.INCONCLUSIVE:
-            return EXIT_INCONCLUSIVE
+    return {Outcome.PASS: EXIT_PASS, Outcome.REGRESSION: EXIT_REGRESSION}.get(outcome, EXIT_INCONCLUSIVE)
 
 
 def print_json(value: object) -> None:

@@ -11,7 +11,7 @@ from alh.analysis.sentinels.track import Track
 from alh.analysis.stats import alpha
 from alh.analysis.windows.table import MAX_KEYS
 from alh.model.policy import Policy
-from alh.model.verdict import Evidence, Finding, SentinelLevels, Shape, Signal
+from alh.model.verdict import Evidence, SentinelLevels, Shape, Signal
 
 _SUSPICION = 0.01  # the chance below which a fall is worth a twin
 _TWIN_PATIENCE_SWEEPS = 3
@@ -235,20 +235,8 @@ class SentinelJudge:
             rate = (seen.after - seen.before) / hours
             reach = seen.before * self._least_fall(seen, 1, len(track.baseline), 0.15) / hours  # 1.96 sd
             interval = (rate - reach, rate + reach)
-        self._finding_log.report(
-            Finding(
-                signal=Signal.ACCEPTANCE_LENGTH,
-                prompt_type=name,
-                shape=shape,
-                alerted_at_s=now_s,
-                baseline=seen.before,
-                current=seen.after,
-                message=message,
-                evidence=Evidence.SENTINELS,
-                onset_s=0.0 if is_level else track.well_at_s,
-                rate_per_hour=rate,
-                rate_interval=interval,
-                fresh_twin=twin_length,
-                cache_damaged=damaged,
-            )
-        )
+        self._finding_log.alert(
+            Signal.ACCEPTANCE_LENGTH, now_s, message, Evidence.SENTINELS, shape=shape, prompt_type=name,
+            baseline=seen.before, current=seen.after, onset_s=0.0 if is_level else track.well_at_s,
+            rate_per_hour=rate, rate_interval=interval, fresh_twin=twin_length, cache_damaged=damaged,
+        )  # fmt: skip
