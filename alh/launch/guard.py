@@ -102,10 +102,6 @@ def _end_tree(process_group: int) -> None:
         psutil.wait_procs(descendants, GRACE_S)
 
 
-if __name__ == "__main__":
-    sys.exit(main())
-
-
 def without_message(line: str) -> str:
     """What may be kept of an engine's log line that could quote a prompt: when, where and what type of error.
 
@@ -119,3 +115,7 @@ def without_message(line: str) -> str:
     if not (trace or parts["place"]):
         return ""
     return f"{parts['process'] or ''}{parts['place'] or ''}{trace}".rstrip() + "\n"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
