@@ -27,7 +27,6 @@ _BASELINE_REQUESTS, _BASELINE_S = 40, 600.0  # a baseline needs one, or it may b
 # The types whose noise is pooled. More would cost time and add little.
 _PEERS = 6
 _NOISE_PEERS = 40
-_MOST_LEEWAY = 1.4  # that the noise models may give back of the first fit's caution
 # Thresholds.
 _POWER_Z = 1.28  # "would have been caught" means nine times in ten
 _APART_Z = 3.0  # for a difference between types, which is asked about at every finding
@@ -91,9 +90,7 @@ class Scan:
 
     def allow_for_noise(self, rows: Bools) -> None:
         """Scores again those of `rows` that might alert, under the noise that the history leaves plausible."""
-        # The first fit allows for noise by widening every error alike, which may be too much as well.
-        leeway = np.minimum(np.sqrt(self.fitted.inflation), _MOST_LEEWAY)
-        suspects = np.flatnonzero(rows & (self.strength * leeway >= 1))
+        suspects = np.flatnonzero(rows & (self.strength >= 1))
         if not len(suspects):
             return
         ranked = self.sums.by_volume()
@@ -108,7 +105,7 @@ class Scan:
         curve = self.fitted.load_curve[Groups.ALL]
         noise = NoiseModels(series, self.timeline, self._changes, self._measure, curve, shared)
         for row in suspects.tolist():
-            z = np.minimum(noise.least_z(self._series.take([row])), _MOST_LEEWAY * self.fitted.z[row])
+            z = np.minimum(noise.least_z(self._series.take([row])), self.fitted.z[row])
             ways = z / self._thresholds[row]
             scores = ways * self._eligible[row]
             self._best[row], self.strength[row] = scores.argmax(), scores.max()
