@@ -1,5 +1,6 @@
 """A request as the engine tracks it, and what passes between the scheduler and the runner in a step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -9,6 +10,15 @@ class Sampling:
     top_k: int = 0  # 0 keeps every token
     top_p: float = 1.0
     seed: int = 0
+    top_logprobs: int | None = None  # how many of the likeliest tokens to report; None reports no logprobs
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """Of one output token, under the model's own distribution: before temperature and truncation, as in vLLM."""
+
+    own: float
+    top: list[tuple[int, float]]  # the likeliest tokens, in order
 
 
 @dataclass(eq=False)
@@ -57,6 +67,7 @@ class Chunk:
 class ChunkResult:
     sampled: list[int]  # the accepted drafts and one token more; empty in mid-prefill
     drafts: list[int]
+    logprobs: Sequence[Logprobs] = ()  # of `sampled`, where the request asks
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,7 @@ class Progress:
     request: Request
     tokens: list[int]
     finish_reason: str | None
+    logprobs: Sequence[Logprobs] = ()
 
 
 @dataclass

@@ -13,7 +13,7 @@ from alh.engine.options import Limits
 from alh.engine.padded_attention import attention_for
 from alh.engine.recurrence import PagedRecurrence
 from alh.engine.request import Chunk, ChunkResult
-from alh.engine.sampling.sampler import Sampler, sampled_positions
+from alh.engine.sampling.sampler import Sampler, logprobs_of, sampled_positions
 
 
 def layer_groups(config: ModelConfig) -> list[Group]:
@@ -61,7 +61,8 @@ class Runner:
             pairs = zip(chunks, sampled, strict=True)
             recurrence.store([len(sampled_positions(chunk)) - len(own) for chunk, own in pairs])
         drafts = self.drafter.propose(chunks, sampled, aux) if self.drafter else [[] for _ in chunks]
-        return [ChunkResult(*pair) for pair in zip(sampled, drafts, strict=True)]
+        logprobs = logprobs_of(chunks, logits, sampled)
+        return [ChunkResult(*parts) for parts in zip(sampled, drafts, logprobs, strict=True)]
 
     def _forward(
         self, chunks: Sequence[Chunk], spans: dict[Group, list[Span]], recurrence: PagedRecurrence

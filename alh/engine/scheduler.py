@@ -68,7 +68,7 @@ class Scheduler:
             if reason:
                 self.finish(request, reason)
             if tokens:
-                progress.append(Progress(request, tokens, reason))
+                progress.append(Progress(request, tokens, reason, result.logprobs))
         return progress
 
     def _continue(self, request: Request, budget: int) -> Chunk | None:

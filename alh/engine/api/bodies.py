@@ -8,8 +8,10 @@ from msgspec import Meta, Struct
 from alh.engine.api.errors import ApiError
 
 MAX_CHOICES = 128
+MAX_LOGPROBS = 20  # vLLM's default limit
 
 Positive = Annotated[int, Meta(ge=1)]
+TopCount = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 StopText = Annotated[str, Meta(min_length=1, max_length=1024)]
 _Body = TypeVar("_Body")
 
@@ -45,6 +47,11 @@ class CompletionBody(Generation, kw_only=True):
     prompt: str | list[int | str | list[int]] = ""
     max_tokens: Positive | None = 16
     add_special_tokens: bool = True
+    logprobs: TopCount | bool | None = None
+
+    @property
+    def top_count(self) -> int | None:
+        return None if self.logprobs is None or self.logprobs is False else int(self.logprobs)
 
 
 class TextPart(Struct):
@@ -67,6 +74,16 @@ class ChatBody(Generation, kw_only=True):
     messages: Annotated[list[Message], Meta(min_length=1)]
     max_completion_tokens: Positive | None = None
     add_generation_prompt: bool = True
+    logprobs: bool | None = None
+    top_logprobs: TopCount | None = None
+
+    def __post_init__(self) -> None:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("`top_logprobs` needs `logprobs` to be true")
+
+    @property
+    def top_count(self) -> int | None:
+        return (self.top_logprobs or 0) if self.logprobs else None
 
 
 class TokenizeBody(Struct):
@@ -80,7 +97,6 @@ class TokenizeBody(Struct):
 class _Unsupported(Struct):
     """Fields that would change the answer. The defaults are the values that do not."""
 
-    logprobs: Any = None
     prompt_logprobs: Any = None
     echo: Any = False
     suffix: Any = ""
@@ -107,8 +123,6 @@ def parse_body(raw: bytes, kind: type[_Body]) -> _Body:
         extras = msgspec.json.decode(raw, type=_Unsupported)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ApiError(f"Invalid request body: {error}") from None
-    if extras.logprobs is False:  # but not 0, which asks for the sampled token's
-        extras.logprobs = None
     harmless = _Unsupported()
     for name in _Unsupported.__struct_fields__:
         if getattr(extras, name) not in (None, getattr(harmless, name)):

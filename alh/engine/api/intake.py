@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from alh.engine.api.bodies import MAX_CHOICES, ChatBody, CompletionBody, Generation, TokenizeBody
+from alh.engine.api.bodies import MAX_CHOICES, ChatBody, CompletionBody, TokenizeBody
 from alh.engine.api.errors import ApiError
 from alh.engine.api.text import Vocabulary
 from alh.engine.request import Request, Sampling
@@ -65,7 +65,9 @@ class Intake:
             "input_tokens",
         )
 
-    def _requests(self, body: Generation, prompt: list[int], max_tokens: int | None) -> list[Request]:
+    def _requests(
+        self, body: CompletionBody | ChatBody, prompt: list[int], max_tokens: int | None
+    ) -> list[Request]:
         if not prompt:
             raise ApiError("The prompt is empty.", "prompt")
         if len(prompt) >= self.max_model_len:
@@ -84,6 +86,7 @@ class Intake:
                     top_k=max(0, body.top_k or 0),
                     top_p=body.top_p or 1.0,
                     seed=seed + choice,
+                    top_logprobs=body.top_count,
                 ),
                 stop_tokens=frozenset(
                     [*(body.stop_token_ids or []), *([] if body.ignore_eos else self.eos_tokens)]

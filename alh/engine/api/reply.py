@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from alh import __version__
 from alh.engine.api.bodies import ChatBody, Generation, StreamOptions
 from alh.engine.api.intake import Intake
+from alh.engine.api.logprobs import Json, WordedToken, for_chat, for_completion
 from alh.engine.api.text import TextStream
 from alh.engine.request import Progress, Request
 
 VERSION = f"alh-{__version__}"
-
-Json = dict[str, object]
 
 
 @dataclass
@@ -21,6 +20,7 @@ class Choice:
     prompt: list[int]
     stream: TextStream
     tokens: list[int] = field(default_factory=list)
+    logprobs: list[WordedToken] = field(default_factory=list)  # of `tokens`, where they were asked for
     pieces: list[str] = field(default_factory=list)
     finish_reason: str | None = None
     stop_reason: str | int | None = None
@@ -48,6 +48,7 @@ class Reply:
         self._options = body.stream_options or StreamOptions()
         self._draft_tokens = draft_tokens
         self._eos_tokens = intake.eos_tokens
+        self._vocabulary = intake.vocabulary
         chat_kind = "chat.completion.chunk" if body.stream else "chat.completion"
         self._head: Json = {
             "id": f"{'chatcmpl' if self._chat else 'cmpl'}-{request_id}",
@@ -84,13 +85,15 @@ class Reply:
             if choice.stream.stopped_by:
                 choice.finish_reason, choice.stop_reason = "stop", choice.stream.stopped_by
                 break
+        for token, logprobs in zip(choice.tokens[before:], progress.logprobs, strict=False):
+            choice.logprobs.append(WordedToken.of(token, logprobs, self._vocabulary))
         text = choice.stream.take(last=choice.finish_reason is not None)
         choice.pieces.append(text)
         if self._chat:
             content: Json = {"delta": {"content": text}}
         else:
             content = {"text": text, "prompt_token_ids": None if before else self._ids(choice.prompt)}
-        return self._chunk(choice, self._choice(choice, content, choice.tokens[before:]))
+        return self._chunk(choice, self._choice(choice, content, before))
 
     def closing_chunks(self) -> list[Json]:
         return [self._head | {"choices": []} | self._totals()] if self._options.include_usage else []
@@ -104,21 +107,29 @@ class Reply:
                 if self._chat
                 else {"text": text, **prompt}
             )
-            choices.append(self._choice(choice, content, choice.tokens))
+            choices.append(self._choice(choice, content, 0))
         return self._head | {"choices": choices} | self._totals() | (prompt if self._chat else {})
 
     def _ids(self, tokens: list[int]) -> list[int] | None:
         return tokens if self._body.return_token_ids else None
 
-    def _choice(self, choice: Choice, content: Json, tokens: list[int]) -> Json:
+    def _choice(self, choice: Choice, content: Json, start: int) -> Json:
+        """Of the tokens from `start` on."""
         return {
             "index": choice.index,
             **content,
-            "logprobs": None,
+            "logprobs": self._logprobs(choice, start),
             "finish_reason": choice.finish_reason,
             "stop_reason": choice.stop_reason,
-            "token_ids": self._ids(tokens),
+            "token_ids": self._ids(choice.tokens[start:]),
         }
+
+    def _logprobs(self, choice: Choice, start: int) -> Json | None:
+        if not (tokens := choice.logprobs[start:]):
+            return None
+        if self._chat:
+            return for_chat(tokens)
+        return for_completion(tokens, offset=sum(len(token.text) for token in choice.logprobs[:start]))
 
     def _chunk(self, choice: Choice, content: Json) -> Json:
         chunk = self._head | {"choices": [content]}

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from alh.engine.attention import indices
-from alh.engine.request import Chunk
+from alh.engine.request import Chunk, Logprobs
 from alh.engine.sampling import gumbel
 from alh.engine.sampling.truncation import truncate
 
@@ -27,6 +27,22 @@ def sampled_positions(chunk: Chunk) -> range:
 def random_key(seed: int, position: int) -> int:
     digest = hashlib.blake2s(b"%d %d" % (seed, position), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
+
+
+def logprobs_of(chunks: Sequence[Chunk], logits: Tensor, sampled: list[list[int]]) -> list[list[Logprobs]]:
+    """Of each chunk's `sampled` tokens; none where its request does not ask."""
+    reports: list[list[Logprobs]] = []
+    offset = 0
+    for chunk, tokens in zip(chunks, sampled, strict=True):
+        reports.append([])
+        if tokens and (count := chunk.request.sampling.top_logprobs) is not None:
+            rows = logits[offset : offset + len(tokens)].float().log_softmax(-1)
+            own = rows.gather(1, indices(tokens, rows)[:, None]).flatten().tolist()
+            values, ids = (part.tolist() for part in rows.topk(min(count, rows.shape[1])))
+            for logprob, top_ids, top_values in zip(own, ids, values, strict=True):
+                reports[-1].append(Logprobs(logprob, list(zip(top_ids, top_values, strict=True))))
+        offset += len(sampled_positions(chunk))
+    return reports
 
 
 class Sampler:

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import math
 import threading
 from contextlib import asynccontextmanager
 from io import BytesIO
@@ -185,7 +186,7 @@ async def test_bad_requests_get_vllms_error_shape(client):
         ({"seed": 10**4300 - 1, "n": 2, "temperature": 1}, 400, None, "seed"),
         ({"stop_token_ids": list(range(1025))}, 400, None, "stop_token_ids"),
         ({"presence_penalty": 0.5}, 400, "presence_penalty", "does not support"),
-        ({"logprobs": 0}, 400, "logprobs", "does not support"),
+        ({"logprobs": 21}, 400, None, "logprobs"),
         ({"include_stop_str_in_output": True}, 400, "include_stop_str_in_output", "does not support"),
     ]:
         response = await client.post(COMPLETION[0], json=COMPLETION[1] | fields)
@@ -239,3 +240,32 @@ async def test_a_dead_engine_fails_open_streams_and_later_requests():
         assert done == "data: [DONE]"
         assert (await client.post(COMPLETION[0], json=COMPLETION[1])).status == 500
         assert (await client.get("/health")).status == 503
+
+
+async def test_logprobs_come_with_each_token_and_do_not_depend_on_the_steps(client):
+    whole = (await post(client, *COMPLETION, logprobs=2))["choices"][0]["logprobs"]
+    assert "".join(whole["tokens"]) == ANSWER
+    assert whole["text_offset"] == [len("".join(whole["tokens"][:at])) for at in range(16)]
+    for token, logprob, top in zip(
+        whole["tokens"], whole["token_logprobs"], whole["top_logprobs"], strict=True
+    ):
+        assert len(top) == 2 and top[token] == logprob == max(top.values())
+        assert 0.5 < sum(map(math.exp, top.values())) < 1.001
+    # One token a request has no draft beside it.
+    for at in (0, 5, 15):
+        prompt = PROMPT + "".join(whole["tokens"][:at])
+        alone = await post(client, *COMPLETION, prompt=prompt, max_tokens=1, logprobs=2)
+        assert alone["choices"][0]["logprobs"]["top_logprobs"] == [
+            pytest.approx(whole["top_logprobs"][at], abs=1e-3)
+        ]
+
+
+async def test_a_chat_streams_the_logprobs_of_each_step(client):
+    _, *chunks, _ = await post(client, *CHAT, **EVERYTHING, logprobs=True, top_logprobs=3)
+    for [choice] in (chunk["choices"] for chunk in chunks):
+        entries = choice["logprobs"]["content"]
+        assert "".join(entry["token"] for entry in entries) == choice["delta"]["content"]
+        assert all(
+            len(e["top_logprobs"]) == 3 and e["top_logprobs"][0]["token"] == e["token"] for e in entries
+        )
+    assert (await client.post(CHAT[0], json=CHAT[1] | {"top_logprobs": 3})).status == 400
