@@ -17,6 +17,7 @@ from alh.workload.spec import EngineSettings
 
 _EXACT_COUNTS = "--per-request-spec-decode-metrics"  # from 0.29
 _FIND_PACKAGE = "import importlib.util as u; print(*u.find_spec('vllm').submodule_search_locations)"
+_FIND_VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
 _ASK_TIMEOUT_S = 180
 
 
@@ -31,7 +32,8 @@ def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
         "VLLM_SERVER_DEV_MODE": "1",  # for /reset_prefix_cache
     }
     argv = [executable, "serve", *(_canary_arguments(model, settings) if model in PAIR_NAMES else [model])]
-    if model in PAIR_NAMES:
+    if model in PAIR_NAMES and _is_for_cpu(executable, defaults | dict(os.environ)):
+        argv.append("--enforce-eager")  # a CPU has no graphs; on a GPU it would cost 3/4 of the throughput
         # More threads only slow a model this small, and pinning them would fight the load generator.
         defaults |= {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         defaults["TORCHDYNAMO_DISABLE"] = "1"  # older releases compile for a minute even in eager mode
@@ -86,24 +88,33 @@ def _canary_arguments(name: str, settings: EngineSettings) -> list[str]:
         *("--block-size", "32"),  # the CPU build refuses 16
         *("--kv-cache-memory-bytes", "1G"),
         *("--gpu-memory-utilization", "0.1"),
-        "--enforce-eager",
     ]
+
+
+def _is_for_cpu(executable: str, environment: Mapping[str, str]) -> bool:
+    """A build for CPU says so in its version, such as `0.32.0+cpu`. On macOS there is no other."""
+    version = _ask_python(executable, _FIND_VERSION, environment) or _ask(
+        environment, executable, "--version"
+    )
+    return "cpu" in version or sys.platform == "darwin"
 
 
 def _has_flag(executable: str, flag: str, environment: Mapping[str, str]) -> bool:
     """Asks the source, since a build from a branch has no telling version and `--help` takes many seconds."""
-
-    def ask(*argv: str | Path) -> str:
-        try:
-            done = subprocess.run(
-                argv, env=environment, capture_output=True, timeout=_ASK_TIMEOUT_S, check=False
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return ""
-        return done.stdout.decode(errors="replace").strip()
-
-    package = ask(Path(executable).resolve().with_name("python"), "-c", _FIND_PACKAGE)
+    package = _ask_python(executable, _FIND_PACKAGE, environment)
     arguments = Path(package, "engine", "arg_utils.py")
     if package and arguments.is_file():
         return flag.encode() in arguments.read_bytes()
-    return flag in ask(executable, "serve", "--help=all")
+    return flag in _ask(environment, executable, "serve", "--help=all")
+
+
+def _ask_python(executable: str, code: str, environment: Mapping[str, str]) -> str:
+    return _ask(environment, Path(executable).resolve().with_name("python"), "-c", code)
+
+
+def _ask(environment: Mapping[str, str], *argv: str | Path) -> str:
+    try:
+        done = subprocess.run(argv, env=environment, capture_output=True, timeout=_ASK_TIMEOUT_S, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace").strip()

@@ -29,6 +29,13 @@ def test_the_canary_gets_the_workloads_settings_and_stays_on_loopback(tmp_path):
     assert command.environment["VLLM_NO_USAGE_STATS"] == "1"
 
 
+@pytest.mark.parametrize(("version", "is_eager"), [("0.32.0+cpu", True), ("0.36.0", False)])
+def test_only_a_build_for_cpu_goes_without_graphs(tmp_path, monkeypatch, version, is_eager):
+    monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)
+    command = vllm_with(tmp_path, version)
+    assert ("--enforce-eager" in command.argv) == ("TORCHDYNAMO_DISABLE" in command.environment) == is_eager
+
+
 @pytest.mark.parametrize(("help_text", "model"), [("--older-flags", None), (EXACT_COUNTS, "org/plain-model")])
 def test_exact_counts_are_not_asked_of_a_vllm_that_would_refuse_to_start(tmp_path, help_text, model):
     assert EXACT_COUNTS not in vllm_with(tmp_path, help_text, model=model).argv
