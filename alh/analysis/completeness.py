@@ -29,7 +29,7 @@ class Completeness:
 
     def take(self, record: Record) -> None:
         match record:
-            case Pulse() if not self._run.sentinels.quiet:
+            case Pulse() if not self._run.sentinels.loads.is_quiet:
                 self._add_in_flight(record.in_flight)
             case Event(kind=EventKind.INTERRUPTED):
                 self._is_interrupted = True

@@ -50,6 +50,10 @@ class Detector:
         """The types whose sentinels fell and that await a fresh twin, the worst first."""
         return self._checks.run.sentinels.wants_twins() if self._checks else []
 
+    def wants_readings(self) -> list[str]:
+        """The types for which one more quiet reading of the sentinels would narrow what is ruled out."""
+        return self._checks.run.sentinels.wants_readings() if self._checks else []
+
     def open_alerts(self) -> list[Finding]:
         """The alerts that `feed` has raised and that have not resolved. Unlike `verdict`, it costs nothing."""
         return self._checks.run.finding_log.open_alerts if self._checks else list(self._adopted)

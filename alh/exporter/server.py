@@ -83,7 +83,7 @@ class Collector:
 
 
 def _sent(requests: Requests) -> Requests:
-    return requests[~requests.has_role(Role.UNSENT)]
+    return requests[~(requests.has_role(Role.UNSENT) | requests.has_role(Role.KNOWN_ANSWER))]
 
 
 class Exporter:

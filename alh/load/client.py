@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 import secrets
 import zlib
 from collections import Counter
@@ -9,10 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+from alh.load.answer_text import figures_of
 from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endings import Endings
 from alh.model.counters import LastScrapes, restarted_between, rises
-from alh.model.records import Record, RequestRecord, Role, Scrape
+from alh.model.records import Record, RequestRecord, Role, Scrape, Way
 from alh.server.completion import Completion
 from alh.server.dialects.dialect import Counts
 from alh.server.endpoint import Endpoint
@@ -22,6 +24,8 @@ from alh.workload.prompt import Prompt
 
 Sink = Callable[[Record], None]
 Placement = Mapping[str, tuple[int, ...]]  # from a type's name to its replicas; the first takes its sentinels
+_COMPARED = (Role.SENTINEL, Role.TWIN, Role.KNOWN_ANSWER)  # with another answer to the same prompt
+_LATEST_EARLY_CANCEL_S = 0.03
 
 
 class Client:
@@ -39,6 +43,7 @@ class Client:
         reports_cached_tokens: bool,
         caching: bool,
         speculating: bool = False,
+        gives_logprobs: bool = False,
         body: Mapping[str, object] | None = None,
         endings: Endings | None = None,
         replicas: Sequence[Transport] = (),
@@ -54,6 +59,7 @@ class Client:
         self.estimator = estimator
         self.computed_tokens: Counter[Role] = Counter()  # prompt tokens that missed the cache, and output
         self.answers_of_type: Counter[str] = Counter()  # that left the type's prefix in a cache
+        self.answered_traffic = 0
         self.engine_started_at: float | None = None
         self._sink = sink
         self._model = model
@@ -62,6 +68,7 @@ class Client:
         self._reports_cached_tokens = reports_cached_tokens
         self._caching = caching
         self._speculating = speculating
+        self._gives_logprobs = gives_logprobs
         self._body = body or {}
         self._endings = endings
         self._placement = place_types(type_shares, len(self.replicas)) if type_shares else {}
@@ -97,28 +104,34 @@ class Client:
         cache_salt: str | None = None,
         rank: int | None = None,
         lane: int | None = None,
+        way: Way | None = None,
     ) -> RequestRecord:
         """The record also goes to the sink, unless it never left this machine: then it is stored as unsent."""
-        request = Request(
-            self._model,
-            prompt.api or self._api,
-            prompt,
-            usage_per_chunk=self.estimator is not None,
-            cache_salt=cache_salt,
-            rank=rank,
-            # The plugin's request log reads the role and the type from this.
-            request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{next(self._ids):016x}",
-            fields=self._body,
-            prefixes=self._prefixes if role is Role.TRAFFIC else self._no_prefixes,
-        )
+        request = self._request(prompt, role, cache_salt, rank)
         homes = self._placement.get(prompt.prompt_type, (0,))
         if len(homes) == 1 or role not in (Role.TRAFFIC, Role.WARMUP):
-            return await self._send_to(homes[0], request, role, due_at, sweep)
+            return await self._send_to(homes[0], request, role, due_at, sweep, way)
         if role is Role.TRAFFIC:
             home = self.replica_of(prompt.prompt_type, prompt.prompt_id or 0, lane)
             return await self._send_to(home, request, role, due_at, sweep)
         records = await asyncio.gather(*(self._send_to(at, request, role, due_at, sweep) for at in homes))
         return max(records, key=lambda record: record.error is not None)
+
+    async def cancel(self, prompt: Prompt, *, mid_stream: bool, rank: int | None = None) -> None:
+        """Sends it and hangs up: at its first token, or else just after the server has taken it."""
+        request = self._request(prompt, Role.CANCELLED, None, rank)
+        request.cancel_after_s = self._timeout_s if mid_stream else random.uniform(0, _LATEST_EARLY_CANCEL_S)
+        home = random.choice(self._placement.get(prompt.prompt_type, (0,)))
+        response = await self.replicas[home].send(request, self._timeout_s)
+        self._sink(
+            RequestRecord(
+                timestamp=response.sent_at,
+                role=Role.CANCELLED,
+                prompt_type=prompt.prompt_type,
+                latency_s=response.ended_at - response.sent_at,
+                error=response.error,
+            )
+        )
 
     def replica_of(self, prompt_type: str, number: int, lane: int | None = None) -> int:
         """Of a request of the traffic. A conversation stays where its history is cached."""
@@ -130,6 +143,21 @@ class Client:
         now = self.clock.now()
         self._sink(RequestRecord(timestamp=now, due_at=due_at, role=Role.UNSENT, prompt_id=number))
 
+    def _request(self, prompt: Prompt, role: Role, cache_salt: str | None, rank: int | None) -> Request:
+        return Request(
+            self._model,
+            prompt.api or self._api,
+            prompt,
+            usage_per_chunk=self.estimator is not None,
+            asks_logprobs=self._gives_logprobs and role in _COMPARED,
+            cache_salt=cache_salt,
+            rank=rank,
+            # The plugin's request log reads the role and the type from this.
+            request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{next(self._ids):016x}",
+            fields=self._body,
+            prefixes=self._prefixes if role is Role.TRAFFIC else self._no_prefixes,
+        )
+
     async def _send_to(
         self,
         index: int,
@@ -137,6 +165,7 @@ class Client:
         role: Role,
         due_at: float | None,
         sweep: int | None,
+        way: Way | None = None,
     ) -> RequestRecord:
         replica, prompt = self.replicas[index], request.prompt
         response = await replica.send(request, self._timeout_s)
@@ -147,8 +176,9 @@ class Client:
             if _mostly_hit(response.completion):  # it would seem to clear a damaged cache of the blame
                 response.error = "a new cache_salt still hit, so the server ignores it"
         if response.error is None:
-            outcome = self._answer(prompt, response)
+            outcome = self._answer(prompt, response) | figures_of(request, response.completion)
             self.answers_of_type[prompt.prompt_type] += request.cache_salt is None
+            self.answered_traffic += role is Role.TRAFFIC
         else:
             name = self._name(replica)
             outcome = {"error": f"{response.error} (at {name})" if name else response.error}
@@ -159,6 +189,7 @@ class Client:
             prompt_type=prompt.prompt_type,
             prompt_id=prompt.prompt_id,
             sweep=sweep,
+            way=way and way.value,
             latency_s=response.ended_at - response.sent_at,
             engine_started_at=self.engine_started_at,
             **outcome,
@@ -183,7 +214,7 @@ class Client:
         )
         # Older releases send null for a miss, which means zero only on a server that is known to report hits.
         self._reports_cached_tokens |= completion.cached_tokens is not None
-        prompt_tokens, text, first_at = completion.prompt_tokens, completion.text, response.first_token_at
+        prompt_tokens, first_at = completion.prompt_tokens, response.first_token_at
 
         def tokens(share: float | None) -> int | None:
             if prompt_tokens is None or share is None:
@@ -201,8 +232,6 @@ class Client:
             "counts_estimated": counts.estimated,
             "acceptance_histogram": counts.histogram,
             "ttft_s": None if first_at is None else first_at - response.sent_at,
-            "text_crc": zlib.crc32(text.encode()),
-            "answer_correct": prompt.is_answered_by(text),
         }
 
 

@@ -64,7 +64,7 @@ class CellReader:
                     "alh_role": _role,
                     "acceptance_histogram": _histogram,
                 }
-                return _parse_distinct(chunk, name, parsers[name])
+                return _parse_distinct(chunk, name, parsers.get(name, lambda text: text or None))
 
     def _prompt_type(self, text: str) -> str:
         if not text:

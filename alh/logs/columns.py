@@ -59,6 +59,11 @@ COLUMNS: Mapping[str, Kind] = MappingProxyType(
         "alh_role": Kind.TEXT,
         "alh_prompt_id": Kind.COUNT,
         "alh_sweep": Kind.COUNT,
+        "alh_is_degenerate": Kind.FLAG,
+        "alh_repeated_crc": Kind.COUNT,
+        "alh_token_trace": Kind.TEXT,
+        "alh_way": Kind.TEXT,
+        "alh_quotes_another": Kind.FLAG,
     }
 )
 

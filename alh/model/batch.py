@@ -51,6 +51,8 @@ class Requests:
     latency_s: Floats
     engine_started_at: Floats
     answer_correct: Floats
+    is_degenerate: Floats
+    repeated_crc: Floats
     error: Objects  # None on success
 
     def __init__(self, columns: Mapping[str, NDArray[Any]]) -> None:

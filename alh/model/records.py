@@ -25,7 +25,20 @@ class Role(StrEnum):
     SENTINEL = "sentinel"
     TWIN = "twin"
     PROBE = "probe"
+    KNOWN_ANSWER = "known"
+    CANCELLED = "cancelled"  # alh hung up on it, as clients do
     UNSENT = "unsent"  # traffic that was due and never left: only its times and `prompt_id` are known
+
+
+class Way(StrEnum):
+    """How a known-answer prompt was asked. Every other way is compared with `COLD`."""
+
+    COLD = "cold"  # alone, and new to the server
+    CACHED = "cached"  # alone again
+    BATCHED = "batched"  # together with the others
+    BESIDE_SAMPLED = "beside_sampled"
+    AFTER_CANCEL = "after_cancel"  # alone, once requests with its prefix have been cancelled
+    LATER = "later"  # among whatever else the server is doing
 
 
 class RequestRecord(Struct, frozen=True, kw_only=True):
@@ -54,6 +67,11 @@ class RequestRecord(Struct, frozen=True, kw_only=True):
     text_crc: int | None = None  # CRC-32 of the output, which itself is never stored
     answer_correct: bool | None = None  # where the prompt determines the answer
     error: str | None = None
+    is_degenerate: bool | None = None  # blank, or it ends in a short loop; None if it is too short to tell
+    repeated_crc: int | None = None  # of the token, where the whole output is one token repeated, or blank
+    token_trace: str | None = None  # a packed `TokenTrace`, for a request that was given logprobs
+    way: str | None = None  # of a known answer: a `Way`
+    quotes_another: bool | None = None  # a wrong known answer holds the text of another request
 
     @property
     def observed_at(self) -> float:

@@ -8,6 +8,7 @@ from alh.model.verdict import Coverage, Evidence, Finding, Shape, Signal, Verdic
 
 
 class CheckName(StrEnum):
+    ANSWERS = "answers"
     CACHE_ROT = "cache-rot"
     DRAFTS = "drafts"
     PREFIX_HITS = "prefix-hits"
@@ -22,13 +23,19 @@ class CheckName(StrEnum):
                 return Signal.ACCEPTANCE_LENGTH
             case CheckName.PREFIX_HITS:
                 return Signal.CACHE_HIT_RATE
-            case CheckName.PREEMPTION | CheckName.SAMPLING:
+            case CheckName.ANSWERS | CheckName.PREEMPTION | CheckName.SAMPLING:
                 return Signal.OUTPUT
             case CheckName.STEP_TIME:
                 return Signal.TIME_PER_OUTPUT_TOKEN
 
 
-SAFE_IN_PRODUCTION = (CheckName.CACHE_ROT, CheckName.DRAFTS, CheckName.PREFIX_HITS, CheckName.SAMPLING)
+SAFE_IN_PRODUCTION = (
+    CheckName.CACHE_ROT,
+    CheckName.DRAFTS,
+    CheckName.PREFIX_HITS,
+    CheckName.ANSWERS,
+    CheckName.SAMPLING,
+)
 
 
 class Status(StrEnum):

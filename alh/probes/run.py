@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from alh.errors import UsageError
 from alh.launch.server import attach
 from alh.launch.target import Target
+from alh.probes.answers import Answers
 from alh.probes.cache_rot import CacheRot
 from alh.probes.conclusion import conclude, coverage_of
 from alh.probes.context import Probe, ProbeContext
@@ -102,6 +103,8 @@ def _check(
     say: Callable[[str], None],
 ) -> Probe:
     match name:
+        case CheckName.ANSWERS:
+            return Answers(context.fit)
         case CheckName.CACHE_ROT:
             return CacheRot(context, prompts_are_named=bool(options.workload))
         case CheckName.DRAFTS:

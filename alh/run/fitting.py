@@ -47,6 +47,7 @@ class Fit:
             reports_cached_tokens=found.reports_cached_tokens,
             caching=found.caching,
             speculating=found.speculating,
+            gives_logprobs=found.gives_logprobs,
             body=found.body,
             endings=Endings(self.server.model.max_model_len)
             if _honours_ignore_eos(self.server, found)

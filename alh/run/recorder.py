@@ -196,6 +196,10 @@ class Recorder:
         self._hand_over()
         return await self._ask(self._detector.wants_twins)
 
+    async def wants_readings(self) -> list[str]:
+        self._hand_over()
+        return await self._ask(self._detector.wants_readings)
+
     def verdict(self) -> Verdict:
         """For the end. It holds up the loop, so that no signal can cut it short."""
         self._hand_over()

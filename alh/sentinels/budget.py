@@ -13,6 +13,7 @@ from alh.sentinels.sentinel_set import SentinelSet
 from alh.server.metrics import read_counters
 from alh.server.transport import Transport
 
+BUDGETED = (Role.SENTINEL, Role.TWIN, Role.KNOWN_ANSWER)
 EARLY_S = 1800.0
 # Of the traffic's computed tokens. A short run needs evidence quickly; the later share leaves room under 5%
 # for twins, whose cost is not known ahead.
@@ -51,7 +52,7 @@ class ShareBudget:
 
     @property
     def spent_tokens(self) -> int:
-        return self._computed[Role.SENTINEL] + self._computed[Role.TWIN] - self._baseline_tokens
+        return sum(self._computed[role] for role in BUDGETED) - self._baseline_tokens
 
     @property
     def _traffic_tokens(self) -> int:

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 MAX_COUNT = 2**40
 Count = Annotated[int, Meta(ge=0, le=MAX_COUNT)]
+_NULL = Raw(b"null")
 
 
 class ChunkPart(Struct, gc=False):
@@ -23,6 +24,7 @@ class Choice(ChunkPart):
     text: str | None = None
     delta: _Delta | None = None
     finish_reason: str | None = None
+    logprobs: Raw = _NULL  # read apart, so that a form that alh does not know fails no request
     stop_reason: object = None  # vLLM's: the stop string or token, which is never the end-of-sequence one
 
 

@@ -48,6 +48,8 @@ class Completion(ReportedCounts):
         self.prompt_tokens: int | None = None
         self.output_tokens: int | None = None
         self.chunk_tokens: list[int] = []  # tokens in each chunk, where each chunk carries usage
+        self.logprobs: list[msgspec.Raw] = []  # of each chunk that has them
+        self.calls_tools = False
         self.finish_reason: str | None = None
         self.has_stop_reason = False
         self.is_whole = False  # it finished, and the server has said that nothing follows
@@ -113,6 +115,9 @@ class Completion(ReportedCounts):
         if delta:
             # Some releases send the same reasoning under both names.
             text += (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
+            self.calls_tools |= bool(delta.tool_calls)
+        if len(choice.logprobs) > len("null"):
+            self.logprobs.append(choice.logprobs)
         if new_tokens > 0:
             self.chunk_tokens.append(new_tokens)
         if text or new_tokens > 0 or (delta and delta.tool_calls):

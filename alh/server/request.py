@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec import Raw
 from msgspec.json import encode
 
+from alh.server.logprobs import logprob_fields
 from alh.workload.prompt import Message, Prompt
 
 _KEPT_BYTES = 32 * 1024 * 1024  # twice what the 60 prefixes of 30K tokens in `skewed-30k` take
@@ -48,6 +49,8 @@ class Request:
     api: str
     prompt: Prompt
     usage_per_chunk: bool = False
+    asks_logprobs: bool = False
+    cancel_after_s: float | None = None  # from the response's headers; a token that comes sooner ends it too
     cache_salt: str | None = None
     request_id: str | None = None
     rank: int | None = None  # pins it to one of vLLM's data-parallel engines
@@ -76,6 +79,8 @@ class Request:
             "ignore_eos": True,
             "stream_options": stream_options,
         }
+        if self.asks_logprobs:
+            usual |= logprob_fields(self.api)
         if not (self.fields or prompt.body):
             return usual
         return {

@@ -8,6 +8,7 @@ from alh.errors import UsageError
 from alh.server.completion import Completion
 from alh.server.dialects import DIALECTS
 from alh.server.discovery import refusal, server_version
+from alh.server.logprobs import trace_of
 from alh.server.metrics import MetricsPage, read_metrics
 from alh.server.request import Request
 from alh.server.transport import BAD_REQUEST, Response, Transport
@@ -29,6 +30,7 @@ class Survey:
     speculating: bool
     gives_exact_counts: bool
     reports_cached_tokens: bool
+    gives_logprobs: bool = False
     overlooks_ignore_eos: bool = False  # it takes the field, and ends an answer all the same
     body: Mapping[str, object] = field(default_factory=dict)  # to lay over every request's; None removes
     notices: tuple[str, ...] = ()
@@ -93,6 +95,7 @@ async def survey(
         speculating=_is_speculating(trial, metrics),
         gives_exact_counts=trial.counts_drafts,
         reports_cached_tokens=trial.cached_tokens is not None,
+        gives_logprobs=await _gives_logprobs(transport, replace(request, fields=body), trial),
         overlooks_ignore_eos=overlooks_ignore_eos,
         body=body,
         notices=("The server refuses `ignore_eos`, so its answers may be shorter than the workload asks.",)
@@ -118,7 +121,8 @@ async def survey_replicas(
                     f"only one of {replicas[0].endpoint.url} and {replica.endpoint.url} {what}; "
                     "start them alike, or soak each by itself"
                 )
-    return min((first, *others), key=lambda found: found.cache_tokens or math.inf)
+    smallest = min((first, *others), key=lambda found: found.cache_tokens or math.inf)
+    return replace(smallest, gives_logprobs=all(found.gives_logprobs for found in (first, *others)))
 
 
 async def _first_accepted(
@@ -131,6 +135,20 @@ async def _first_accepted(
         if response.status not in BAD_REQUEST:
             break
     return _successful(transport, request, response), body
+
+
+async def _gives_logprobs(transport: Transport, request: Request, plain: Completion) -> bool:
+    """And drafts all the same: older releases make no drafts for a request that asks for them."""
+    response = await transport.send(replace(request, asks_logprobs=True), _COMPLETION_TIMEOUT_S)
+    if response.error or not trace_of(response.completion, ""):
+        return False
+    return _has_drafts(response.completion) or not _has_drafts(plain)
+
+
+def _has_drafts(completion: Completion) -> bool:
+    if completion.speculation:
+        return bool(completion.speculation.steps)
+    return max(completion.chunk_tokens, default=0) > 1
 
 
 async def _ends_by_itself(transport: Transport, model: str, api: str, body: Mapping[str, object]) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -155,7 +156,7 @@ class Transport:
                     allow_redirects=False,
                 ) as answer,
             ):
-                await self._read(answer, response, patience)
+                await self._read(answer, request, response, patience)
         except ReportedError as failure:
             response.error = self._describe(failure, request, response.status)
             response.blames_template = b"template" in failure.body
@@ -193,11 +194,20 @@ class Transport:
             return f"{problem}; {self.endpoint.advice_on_refusal(self.endpoint.url)}"
         return f"{REFUSED} ({problem})" if request.prompt.users_own and status in BAD_REQUEST else problem
 
-    async def _read(self, answer: aiohttp.ClientResponse, response: Response, patience: _Patience) -> None:
+    async def _read(
+        self, answer: aiohttp.ClientResponse, request: Request, response: Response, patience: _Patience
+    ) -> None:
         response.status = answer.status
         if answer.status != 200:
             raise ReportedError(await read_at_most(answer, ERROR_BODY_BYTES), f"HTTP {answer.status}")
         completion, content = response.completion, answer.content
+        if request.cancel_after_s is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(request.cancel_after_s):
+                    while (piece := await content.readany()) and not completion.feed(piece):
+                        pass
+            answer.close()
+            return
         while piece := await content.readany():
             if completion.feed(piece):
                 self._last_progress_at = response.progress_at = self.clock.now()

@@ -6,12 +6,14 @@ from alh.durations import format_duration
 from alh.load.client import Client
 from alh.model.records import EventKind
 from alh.probes.caches import Warming
+from alh.probes.two_ways import TwoWays
 from alh.report.live import Forecast
 from alh.run.fitting import Fit
 from alh.run.recorder import Recorder
 from alh.run.tasks import first_to_end
 from alh.soak import shard_barrier
 from alh.soak.cache_check import check_caches, learn_warming
+from alh.soak.cancellations import keep_cancelling
 from alh.soak.expected_hits import ExpectedHits
 from alh.soak.options import SoakOptions
 from alh.soak.progress import SoakProgress
@@ -40,6 +42,7 @@ class Phases:
         self._experiments = options.shard.index == 0
         # Where the server does not say, the cache is taken to be just large enough for the workload.
         self._cache_tokens = fit.survey.cache_tokens or plan.prefix_tokens
+        self._two_ways = TwoWays(fit, client)
         self.sentinels = SoakSentinels(
             client,
             plan,
@@ -48,6 +51,8 @@ class Phases:
             fit.survey.experiment_rank,
             progress=progress,
             shards=options.shard.count,
+            two_ways=self._two_ways,
+            wants_readings=sink.wants_readings,
         )
 
     async def run(self) -> None:
@@ -69,6 +74,8 @@ class Phases:
     async def _prepare(self, is_new: bool) -> None:
         """A run that is taken up again keeps its first baseline."""
         is_warm = is_new and await self._shard_zero_warmed_up()
+        if self._experiments:
+            await self._ask_known_answers()
         if self._plan.spec.warmup.sends_per_type and not is_warm:
             forecast = self._begin(f"warming up the prompt types ({len(self._plan.type_names):,})")
             await warm_up(self._client, self._plan, forecast.advance)
@@ -76,6 +83,17 @@ class Phases:
             await self.sentinels.take_baseline(self._begin("taking the sentinels' baseline").advance)
             for note in self.sentinels.baseline_notes():
                 self._sink.note(note)
+        # After the baseline, which whatever a cancellation breaks would otherwise be part of.
+        if self._plan.spec.cancel_share:
+            await self._two_ways.ask_after_cancelling()
+
+    async def _ask_known_answers(self) -> None:
+        self._sink.display.phase("asking for known answers")
+        await self._two_ways.ask_cold_and_cached()
+        await self._two_ways.ask_together()
+        # A soak judges the server on the workload's kind of traffic. The `answers` probe always samples.
+        if self._plan.spec.sampling.temperature:
+            await self._two_ways.ask_together(beside_sampled=True)
 
     def _begin(self, phase: str) -> Forecast:
         self._sink.display.phase(phase)
@@ -109,6 +127,7 @@ class Phases:
         await first_to_end(
             traffic.send(starts_at, ends_at),
             self._keep_sending_sentinels(starts_at, ends_at),
+            keep_cancelling(self._client, self._plan),
             self._until_drain_is_over(max(ends_at, now)),
         )
         self._watchdog.traffic_ends_at = min(ends_at, clock.now())

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from itertools import cycle, islice
 
 from alh.load.client import Client
-from alh.model.records import Role
-from alh.sentinels.budget import ShareBudget
+from alh.probes.two_ways import TwoWays
+from alh.sentinels.budget import BUDGETED, ShareBudget
 from alh.sentinels.sender import SentinelSender, has_failed
 from alh.sentinels.sentinel_set import SentinelSet
 from alh.soak.progress import SoakProgress
@@ -16,6 +16,7 @@ _SHORTEST_GAP_S = 10.0
 _LONGEST_GAP_S = 300.0
 _GAP_SHARE = 1 / 30  # of the time run so far
 _BUDGET_POLL_S = 1.0
+_REPEATED_LOOKS_S = 40.0
 
 
 class SoakSentinels:
@@ -29,11 +30,15 @@ class SoakSentinels:
         *,
         progress: SoakProgress | None = None,
         shards: int = 1,
+        two_ways: TwoWays | None = None,
+        wants_readings: Callable[[], Awaitable[Sequence[str]]] | None = None,
     ) -> None:
         progress, types = progress or SoakProgress(), plan.spec.types
         self._client = client
         self._plan = plan
         self._rank = rank
+        self._two_ways = two_ways
+        self._wants_readings = wants_readings
         self._places = {name: index for index, name in enumerate(plan.type_names)}
         self._hot, self._cold = plan.type_names[: types.hot], plan.type_names[types.hot : types.count]
         self._rotation = cycle(self._cold)
@@ -69,13 +74,28 @@ class SoakSentinels:
                 late = await self._take_late_baselines(names, ends_at)
                 self._round += 1
                 await self._sender.send_round([n for n in names if n not in late], self._round, ends_at)
+                if self._two_ways and clock.now() < ends_at:
+                    await self._two_ways.ask_again()
                 cost_tokens = budget.spent_tokens - spent_tokens
                 due_at = clock.now() + min(max(_SHORTEST_GAP_S, elapsed_s * _GAP_SHARE), _LONGEST_GAP_S)
 
     async def close(self) -> None:
-        """A last look at the hot types, with the server as quiet as it was for the baseline."""
+        """A last look at the hot types, with the server as quiet as it was for the baseline.
+
+        On a GPU a quiet reading is worth many under load, so it is repeated where that narrows the bound.
+        """
         self._late_share = self._budget.late_share()
-        await self._sender.send_round(self._hot, self._round + 1)
+        clock, names = self._client.clock, self._hot
+        ends_at = clock.now() + _REPEATED_LOOKS_S
+        while names:
+            self._round += 1
+            began_at = clock.now()
+            is_whole = len(await self._sender.send_round(names, self._round)) == len(names)
+            has_time = 2 * clock.now() - began_at < ends_at
+            wanted = await self._wants_readings() if self._wants_readings and is_whole and has_time else ()
+            names = [name for name in names if name in wanted]
+        if self._two_ways:
+            await self._two_ways.ask_again()
 
     def baseline_notes(self) -> list[str]:
         notes = []
@@ -95,7 +115,7 @@ class SoakSentinels:
 
     def cost_note(self) -> str | None:
         tokens, budget = self._client.computed_tokens, self._budget
-        if not (spent := tokens[Role.SENTINEL] + tokens[Role.TWIN]):
+        if not (spent := sum(tokens[role] for role in BUDGETED)):
             return None
         late = "" if self._late_share is None else f", and {self._late_share:.1%} after the first half hour"
         refused = " Some twins were not sent, to stay under 5%." if budget.refused_twins else ""

@@ -126,7 +126,9 @@ class FleetSentinels:
             if notice not in self._notices:  # a fleet's replicas are mostly alike
                 self._notices.add(notice)
                 self.recorder.note(f"{replica.name}: {notice}")
-        return ReplicaSentinels(replica.name, fit, sets, progress, self.recorder, options.tokens_per_hour)
+        return ReplicaSentinels(
+            replica.name, fit, sets, progress, self.recorder, options.tokens_per_hour, suffix
+        )
 
     def _make_room(self, sets: Sequence[SentinelSet]) -> None:
         """Refuses sentinels that would never be sent, or never be judged."""

@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 
 from alh.model.records import Event, EventKind, RequestRecord
-from alh.model.verdict import Finding
+from alh.model.verdict import Finding, Signal
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.server.dialects import Dialect
@@ -78,6 +78,8 @@ def _length(records: list[RequestRecord]) -> float | None:
 
 
 def _outcome(finding: Finding, length: float | None, recovered: bool) -> str:
+    if finding.signal is Signal.OUTPUT:
+        return "its text came back" if recovered else "its text was still wrong, so restart the replica"
     if length is None:
         return "its sentinels gave no acceptance length to check"
     levels = f"{length:.2f} (damaged {finding.current:.2f}, baseline {finding.baseline:.2f})"

@@ -6,9 +6,10 @@ from dataclasses import replace
 import msgspec
 
 from alh.load.client import computed_tokens
-from alh.model.records import RequestRecord, Role
+from alh.model.records import Record, RequestRecord, Role
 from alh.model.verdict import Finding, Shape
 from alh.probes.context import guess_tokens
+from alh.probes.two_ways import KNOWN_ANSWERS, TwoWays
 from alh.run.fitting import Fit
 from alh.run.recorder import Recorder
 from alh.sentinels.budget import HourlyBudget, HourlySpending
@@ -19,6 +20,8 @@ from alh.workload.spec import WARMUP_SENDS
 
 BASELINE_READINGS = 3  # as many as the detector keeps, so that a new baseline replaces all of an old one
 _NEWEST_ROUND = "sweep"
+_RENEWAL_S, _RETRY_S = 3600.0, 600.0
+_KNOWN_ANSWERS_SHARE = 0.2  # of an hour's budget; with less, it all goes to the sentinels
 _USUAL_BLOCK_TOKENS = 16
 _MISSED_BLOCKS = 3  # rounding and EAGLE can each cost a block of a hit, and the question is new
 
@@ -64,6 +67,7 @@ class ReplicaSentinels:
         progress: ReplicaProgress,
         sink: Recorder,
         tokens_per_hour: int,
+        suffix: str = "",
     ) -> None:
         self.name = name
         self.progress = progress
@@ -90,6 +94,10 @@ class ReplicaSentinels:
             is_patient=False,
             on_record=self._take,
         )
+        self._two_ways = TwoWays(
+            fit, fit.client(self._take_known), KNOWN_ANSWERS + suffix, self.budget.allows
+        )
+        self._known_name, self._renew_at = KNOWN_ANSWERS + suffix, 0.0
         self._refused: set[str] = set()  # sets whose last prompt the replica would not take
         self._complaints: set[str] = set()
 
@@ -118,8 +126,9 @@ class ReplicaSentinels:
             elif sentinels.name not in self.progress.twinned and await self._sender.send_twin(sentinels, 0):
                 self.progress.twinned.add(sentinels.name)
                 self.save()
+        known = await self._ask_known_answers() if readings else []
         await self._sink.flush()
-        tokens = sum(computed_tokens(record) for records in readings.values() for record in records)
+        tokens = sum(computed_tokens(record) for records in (*readings.values(), known) for record in records)
         return self.progress.budget.pause_s(tokens, self.budget.tokens_per_hour, self.transport.clock.now())
 
     async def read(self, names: Sequence[str]) -> Readings:
@@ -127,6 +136,22 @@ class ReplicaSentinels:
 
     def can_afford(self, names: Sequence[str], readings: int = 1) -> bool:
         return self.budget.allows(sum(self._sets[name].cold_tokens(readings) for name in names))
+
+    async def _ask_known_answers(self) -> list[RequestRecord]:
+        """New prompts show the way into the cache again. Under an alert they stay, so that it can resolve."""
+        two_ways, now = self._two_ways, self.transport.clock.now()
+        is_alerting = any(finding.prompt_type == self._known_name for finding in self._sink.open_alerts)
+        is_affordable = two_ways.cold_tokens <= _KNOWN_ANSWERS_SHARE * self.budget.tokens_per_hour
+        if is_affordable and now >= self._renew_at and not (is_alerting and two_ways.prompts):
+            await two_ways.ask_cold_and_cached()
+            self._renew_at = now + (_RENEWAL_S if two_ways.prompts else _RETRY_S)
+            return []
+        return await two_ways.ask_again()
+
+    def _take_known(self, record: Record) -> None:
+        self._sink.add(record)
+        if isinstance(record, RequestRecord):
+            self.budget.spend(record)
 
     def _next_round(self) -> int:
         """Replicas that keep pace with each other share their rounds' numbers."""

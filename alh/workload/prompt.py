@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 Message = Mapping[str, object]  # as the chat API takes it
+_QUOTE_WORDS = 6  # too many to meet by chance
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,7 @@ class Prompt:
     cacheable_share: float = 0.0  # of its tokens, that an earlier request has already sent
     answer: str | None = None  # where the prompt determines it
     answer_runs_on: bool = False  # it is longer than `max_tokens`, so the output is only its start
+    other_answers: Sequence[str] = ()  # of the requests that are sent with it
     system: str | None = None
     token_ids: tuple[int, ...] = ()  # sent in place of `text`
     temperature: float = 0.0
@@ -49,3 +51,9 @@ class Prompt:
         return (
             bool(output) and self.answer.startswith(output) if self.answer_runs_on else output == self.answer
         )
+
+    def quotes_another(self, output: str) -> bool:
+        """Whether it holds a run of words that is in another request's answer, and not in this prompt."""
+        words, own = output.split(), self.text
+        runs = (" ".join(words[at : at + _QUOTE_WORDS]) for at in range(len(words) - _QUOTE_WORDS + 1))
+        return any(any(run in other for other in self.other_answers) and run not in own for run in runs)

@@ -177,6 +177,13 @@ def passage(rng: Random) -> str:
     return _section(rng).text
 
 
+def random_words(rng: Random, count: int) -> list[str]:
+    """All different, and in an order that no other text has."""
+    slots = (_SLOTS[name] for name in ("facility", "part", "cause", "action", "users"))
+    words = {word for options in slots for option in options for word in option.split() if len(word) > 3}
+    return rng.sample(sorted(words), count)
+
+
 def _fill(form: _Form, rng: Random) -> str:
     return form[0] % tuple([choices[int(rng.random() * len(choices))] for choices in form[1]])
 

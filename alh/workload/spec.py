@@ -129,6 +129,7 @@ class Sentinels(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hot_prompts: Annotated[int, Meta(ge=0, le=100)] = 12
     cold_prompts: Annotated[int, Meta(ge=0, le=100)] = 4
     cold_types_per_sweep: Annotated[int, Meta(ge=0)] = 5
+    known_answers: Annotated[int, Meta(ge=0, le=100)] = 8
 
 
 class EngineSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -156,6 +157,7 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     tokens: Lengths = Lengths()
     conversations: Conversations | None = None
     arrivals: Arrivals = Arrivals()
+    cancel_share: Annotated[float, Meta(ge=0, le=1)] = 0.02  # extra requests, for each one of the traffic
     warmup: Warmup = Warmup()
     sampling: Sampling = Sampling()
     extra_body: ExtraBody = ExtraBody()

@@ -24,7 +24,7 @@ from alh.analysis.windows.samples import Sampler
 from alh.analysis.windows.ticks import Tick, Ticker
 from alh.model.batch import Batch
 from alh.model.policy import Policy
-from alh.model.records import Event, EventKind, Record, RequestRecord, Role, Scrape
+from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
 
 _CHECKS = (
     AcceptanceLength, CacheHits, TimeToFirstToken, TimePerToken, Errors,
@@ -97,7 +97,11 @@ class Checks:
     def _take(self, record: Record) -> None:
         run, now_s = self.run, record.observed_at - self.run.origin
         match record:
+            case Pulse():
+                run.sentinels.loads.add(record.in_flight, engine="alh")
             case Scrape():
+                if record.running is not None:
+                    run.sentinels.loads.add(record.running, record.source, record.engine)
                 for step in run.fleet.add(record, now_s):
                     self._show(step, now_s)
             case Event():
@@ -105,7 +109,7 @@ class Checks:
             case RequestRecord(role=Role.SENTINEL | Role.TWIN, sweep=int(sweep), prompt_id=int(prompt)):
                 run.sentinels.were_sent = True
                 if record.error is None:
-                    answer = Answer(record.spec_steps or 0, record.accepted_tokens or 0, record.text_crc)
+                    answer = Answer.of(record)
                     run.sentinels.add(
                         record.prompt_type, record.role is Role.TWIN, sweep, prompt, answer, now_s
                     )
@@ -115,7 +119,7 @@ class Checks:
     def _take_event(self, event: Event, now_s: float) -> None:
         match event.kind:
             case EventKind.TRAFFIC_STARTED | EventKind.TRAFFIC_ENDED:
-                self.run.sentinels.quiet = event.kind is EventKind.TRAFFIC_ENDED
+                self.run.sentinels.loads.is_quiet = event.kind is EventKind.TRAFFIC_ENDED
             case EventKind.ENGINE_RESTARTED:
                 self._resets.starts.expect(event.observed_at)
                 self._empty_cache(now_s)

@@ -8,6 +8,7 @@ import numpy as np
 from alh.analysis.checks.check import Check
 from alh.analysis.coverage import checked, not_applicable, unchecked
 from alh.analysis.run import Observation, Run
+from alh.analysis.sentinels.loads import replica_of
 from alh.analysis.stats import alpha
 from alh.analysis.stats.failures import Failures, at_least
 from alh.analysis.windows.fleet import Departure, Engine, Interval
@@ -104,9 +105,8 @@ class Errors(Check):
         if sentinel.error is None:
             return True
         # A replica that is down has one page for that already.
-        _, named, replica = sentinel.prompt_type.partition("@")
-        fleet = self._run.fleet
-        is_down = replica.partition(" ")[0] in fleet.failing if named else bool(fleet.failing)
+        replica, fleet = replica_of(sentinel.prompt_type), self._run.fleet
+        is_down = replica in fleet.failing if replica else bool(fleet.failing)
         return self._run.is_soak or not is_down
 
     def _take_sentinel(self, name: str | None, error: str | None, now_s: float) -> None:

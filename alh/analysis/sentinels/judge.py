@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 
 from alh.analysis.finding_log import FindingLog
+from alh.analysis.sentinels.loads import Loads
 from alh.analysis.sentinels.noise import Noise
-from alh.analysis.sentinels.readings import Answer, Comparison, Reading, compare
+from alh.analysis.sentinels.readings import Answer, Comparison, Reading, compare, up_to_fork
 from alh.analysis.sentinels.texts import Texts
 from alh.analysis.sentinels.track import Track
 from alh.analysis.stats import alpha
@@ -18,18 +19,20 @@ _TWIN_PATIENCE_SWEEPS = 3
 _LEAST_LEVEL_LOSS = 0.1
 _GROSS_LOSS = 0.4
 _STEP_LOSS = 0.15
+_SHARP_ENOUGH = 1.15  # times the minimum effect, below which no bound goes
+_USUAL_DEVIATION, _USUAL_DEVIATION_OF_ANOTHER_TEXT = 0.08, 0.2
 
 
 class SentinelJudge:
     def __init__(self, policy: Policy, finding_log: FindingLog) -> None:
-        self.quiet = True
+        self.loads = Loads()
         self.were_sent = False
         self.judges_acceptance = True
         self._policy = policy
         self._min_effect = policy.minimum_effect.acceptance_length
         self._finding_log = finding_log
         self._types: dict[str, Track] = {}
-        self._noise = {True: Noise(0.08), False: Noise(0.2)}  # by whether the text was the same
+        self._noise: dict[tuple[bool, int], Noise] = {}  # by whether the text was the same, and by load
         self.texts = Texts(finding_log)
         self._sweep = self._looks = 0
 
@@ -41,12 +44,15 @@ class SentinelJudge:
         if sweep > self._sweep:
             self._sweep = sweep
             self._judge_overdue(now_s, sweep - _TWIN_PATIENCE_SWEEPS)
+        new = Reading(sweep, now_s, self.loads.level(name))
+        if not is_twin:
+            self.texts.measure(track, new, prompt, answer)
         # A recovery from a bad start is a rise, which must not pass for noise.
         if not is_twin and not track.began_damaged:
-            self._measure_noise(track, sweep, prompt, answer)
+            self._measure_noise(track, new.load, prompt, answer)
         if sweep == 0 and not is_twin:
-            track.add_to_baseline(prompt, answer, now_s)
-        elif reading := track.completed_by(prompt, answer, is_twin, Reading(sweep, now_s, self.quiet)):
+            track.add_to_baseline(prompt, answer, new)
+        elif reading := track.completed_by(prompt, answer, is_twin, new):
             (self._take_twin if is_twin else self._take_reading)(name, track, reading, now_s)
 
     def finish(self, now_s: float) -> None:
@@ -56,7 +62,20 @@ class SentinelJudge:
     def wants_twins(self) -> list[str]:
         """The worst first, since the budget may not reach them all."""
         waiting = [(-track.loss, name) for name, track in self._types.items() if track.wants_twin]
-        return [name for _, name in sorted(waiting)] if self.judges_acceptance else []
+        fallen = [name for _, name in sorted(waiting)] if self.judges_acceptance else []
+        return list(dict.fromkeys([*self.texts.wants_twins(), *fallen]))
+
+    def wants_readings(self) -> list[str]:
+        """Those whose bound is still wide, or whose fall is still in doubt."""
+        return [
+            name
+            for name, track in self._types.items()
+            if self.judges_acceptance
+            and track.wants_quiet_reading
+            and not self._finding_log.get((Signal.ACCEPTANCE_LENGTH, name, None, None))
+            and (bound := self.ruled_out(name, 0.0))
+            and (bound > _SHARP_ENOUGH * self._min_effect or track.loss >= self._min_effect)
+        ]
 
     @property
     def names(self) -> list[str]:
@@ -83,31 +102,47 @@ class SentinelJudge:
     def ruled_out(self, name: str, since_s: float) -> float | None:
         """The loss that this type's last sweep would have shown, if there was one after `since_s`."""
         track = self._types.get(name)
-        if not track or not (seen := track.latest) or track.recent[-1].at_s < since_s:
+        if not track or not track.latest or track.recent[-1].at_s < since_s:
             return None
-        fall = self._least_fall(seen, len(track.recent), len(track.baseline), self._chance)
         # A loss that just reaches the limit is caught half the time; the noise's own reach makes it nine in ten.
-        fall += self._least_fall(seen, len(track.recent), len(track.baseline), 0.45)
+        fall = min(
+            sum(self._least_fall(seen, count, len(track.baseline), chance) for chance in (self._chance, 0.45))
+            for count in range(1, len(track.recent) + 1)
+            if (seen := compare(track.baseline, track.recent[-count:]))
+        )
         return max(self._min_effect, -math.expm1(-fall))
 
     @property
     def _chance(self) -> float:
         return alpha.at_scan(self._policy, alpha.SENTINELS, self._looks)
 
-    def _measure_noise(self, track: Track, sweep: int, prompt: int, answer: Answer) -> None:
-        earlier = [r.answers[prompt] for r in (*track.baseline, *track.recent) if prompt in r.answers]
-        if not earlier:
+    def _measure_noise(self, track: Track, load: int, prompt: int, answer: Answer) -> None:
+        """A batch's rounding costs more drafts than it gains, so a rise back from the last reading counts too."""
+        first = next((r.answers[prompt] for r in track.baseline if prompt in r.answers), None)
+        if not (first and first.steps and answer.steps):
             return
-        if answer.text_crc is not None:
-            self.texts.add(sweep, answer.text_crc == earlier[-1].text_crc)
-        if answer.steps and earlier[0].steps:
-            same_text = answer.text_crc == earlier[0].text_crc
-            deviation = answer.log_length - earlier[0].log_length
-            # A difference of two readings has twice the variance of one.
-            self._noise[same_text].add(deviation / math.sqrt(2))
+        answer, _ = up_to_fork(answer, first)
+        lowest = first.log_length
+        previous = track.recent[-1] if track.recent and not track.explained else None
+        if previous and previous.load == load and (last := previous.answers.get(prompt)) and last.steps:
+            last, _ = up_to_fork(last, first)
+            lowest = min(lowest, last.log_length) if last.text_crc == answer.text_crc else lowest
+        # A difference of two readings has twice the variance of one.
+        deviation = (answer.log_length - lowest) / math.sqrt(2)
+        self._noise_at(answer.text_crc == first.text_crc, load).add(deviation)
+
+    def _noise_at(self, same_text: bool, load: int) -> Noise:
+        usual = _USUAL_DEVIATION if same_text else _USUAL_DEVIATION_OF_ANOTHER_TEXT
+        return self._noise.setdefault((same_text, load), Noise(usual))
 
     def _least_fall(self, seen: Comparison, readings: int, references: int, chance: float) -> float:
-        return self._noise[seen.same_text].least_fall(seen.prompts, readings, references, chance)
+        """A lower load is no noisier than a higher one, so it may borrow what was measured there."""
+        own = self._noise_at(seen.same_text, seen.load)
+        higher = [n for (same, load), n in self._noise.items() if same == seen.same_text and load > seen.load]
+        noises = [own, own.joined(higher)] if higher else [own]
+        return (
+            min(n.least_fall(seen.prompts, readings, references, chance) for n in noises) / seen.common_share
+        )
 
     def _fell(self, track: Track, references: Sequence[Reading], chance: float, excused: float = 0.0) -> bool:
         """Whether the last reading, or the last few together, are below the references beyond doubt."""
@@ -131,7 +166,7 @@ class SentinelJudge:
     def _take_reading(self, name: str, track: Track, reading: Reading, now_s: float) -> None:
         self._looks += 1
         track.add_reading(reading)
-        self.texts.judge(name, track.baseline, track.recent, now_s)
+        self.texts.judge(name, track, now_s)
         if not self.judges_acceptance or not (seen := track.latest):
             return
         track.last_drop, track.loss = max(track.last_drop, seen.loss - track.loss), seen.loss
@@ -159,6 +194,7 @@ class SentinelJudge:
 
     def _take_twin(self, name: str, track: Track, twin: Reading, now_s: float) -> None:
         track.add_twin(twin)
+        self.texts.judge_twin(name, track, twin, now_s)
         if self.judges_acceptance and twin.sweep == 0:
             self._judge_level(name, track, twin, now_s)
         elif self.judges_acceptance and track.fell_in_sweep is not None:
@@ -194,15 +230,23 @@ class SentinelJudge:
         elif (track.recent[-1].quiet or not patient) and self._fell(
             track, track.baseline, self._chance, excused
         ):
-            damaged = False if fresh.loss > 0.8 * track.loss_beside_twin else None
-            blame = "the cache is not the cause" if damaged is False else "the cache is not the whole cause"
-            message = f"{moved}; a fresh cache gives {twin_length:.2f}, so {blame}."
+            damaged, blame = self._blame_beside(track, fresh)
+            message = f"{moved}; a fresh cache gives {twin_length:.2f}, {blame}."
             if track.recent[-1].quiet or seen.loss >= _GROSS_LOSS:
                 self._report(name, track, seen, now_s, message, twin_length, damaged)
 
+    def _blame_beside(self, track: Track, fresh: Comparison) -> tuple[bool | None, str]:
+        """Of a twin that fell too. One reading clears the cache only where noise could not have made it fall."""
+        noise = self._least_fall(fresh, 1, len(track.baseline), self._chance)
+        if fresh.fall <= noise or fresh.loss < 2 * self._min_effect:
+            return None, "which is too close to tell whether the cache is the cause"
+        if fresh.loss > 0.8 * track.loss_beside_twin:
+            return False, "so the cache is not the cause"
+        return None, "so the cache is not the whole cause"
+
     def _judge_level(self, name: str, track: Track, twin: Reading, now_s: float) -> None:
         # Only a twin's first prompt finds the cache empty; the others hit what that one left.
-        first = Reading(0, twin.at_s, True, dict(list(twin.answers.items())[:1]))
+        first = Reading(0, twin.at_s, twin.load, dict(list(twin.answers.items())[:1]))
         for fresh, least_loss in ((twin, _LEAST_LEVEL_LOSS), (first, _GROSS_LOSS)):
             seen = compare([fresh], track.baseline[-1:])
             if not seen or seen.loss < least_loss or track.explained:

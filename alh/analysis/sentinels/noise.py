@@ -1,5 +1,8 @@
 """How well a server repeats its acceptance length, measured on the run's own sentinels."""
 
+from collections.abc import Iterable
+from copy import deepcopy
+
 import numpy as np
 
 from alh.model.batch import Floats
@@ -25,6 +28,13 @@ class Noise:
         self._readings += 1
         if deviation > 0:
             self._deviations[min(round(100 * deviation), 100)] += 2
+
+    def joined(self, others: Iterable["Noise"]) -> "Noise":
+        both = deepcopy(self)
+        for other in others:
+            both._readings += other._readings
+            both._deviations += other._deviations
+        return both
 
     def least_fall(self, prompts: int, readings: float, references: float, chance: float) -> float:
         """The fall of the mean log AL that noise exceeds with at most this chance (Chernoff, 1952).

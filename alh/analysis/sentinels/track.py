@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from alh.analysis.sentinels.readings import Answer, Comparison, Reading, compare, pooled_length
 
 _MAX_PROMPTS = 100
@@ -38,6 +40,10 @@ class Track:
         return pooled_length([a for reading in self.baseline for a in reading.answers.values()]), None
 
     @property
+    def wants_quiet_reading(self) -> bool:
+        return sum(reading.quiet for reading in self.recent) < _READINGS_KEPT
+
+    @property
     def wants_twin(self) -> bool:
         if self.fell_in_sweep is None or self.explained:
             return False
@@ -46,21 +52,26 @@ class Track:
         age = self.recent[-1].sweep - self.twin.sweep
         return age >= _TWIN_RETRY_SWEEPS or (age > 0 and (self.recent[-1].quiet or self.well_twins == 1))
 
-    def add_to_baseline(self, prompt: int, answer: Answer, now_s: float) -> None:
+    def add_to_baseline(self, prompt: int, answer: Answer, new: Reading) -> None:
         if not self.baseline or prompt in self.baseline[-1].answers:
-            self.baseline = [*self.baseline[-_READINGS_KEPT + 1 :], Reading(0, now_s, True)]
+            self.baseline = [*self.baseline[-_READINGS_KEPT + 1 :], new]
         if len(self.baseline[-1].answers) < _MAX_PROMPTS:
             self.baseline[-1].answers[prompt] = answer
-        self.well_at_s = now_s
+        self.well_at_s = new.at_s
 
     def completed_by(self, prompt: int, answer: Answer, is_twin: bool, new: Reading) -> Reading | None:
         """The reading that this answer makes whole, if any. `new` is begun unless one of its sweep is open."""
         if not self.baseline or prompt not in self.baseline[0].answers:
             return None
+        first = self.baseline[0].answers[prompt]
+        if (
+            answer.trace and not first.trace and answer.text_crc == first.text_crc
+        ):  # it was taken without logprobs
+            self.baseline[0].answers[prompt] = structs.replace(first, trace=answer.trace)
         reading = self.open.get(is_twin)
         if reading is None or reading.sweep != new.sweep:
             reading = self.open[is_twin] = new
-        reading.answers[prompt] = answer
+        reading.answers[prompt], reading.load = answer, max(reading.load, new.load)
         return self.open.pop(is_twin) if len(reading.answers) == len(self.baseline[0].answers) else None
 
     def add_reading(self, reading: Reading) -> None:
@@ -76,4 +87,9 @@ class Track:
     def recover(self) -> None:
         self.recent, self.twin, self.explained = self.recent[-1:], None, False
         if self.began_damaged:
-            self.baseline, self.began_damaged = [replace(self.recent[-1], sweep=0)], False
+            self.begin_again()
+
+    def begin_again(self) -> None:
+        """With the last reading as the baseline."""
+        self.recent = self.recent[-1:]
+        self.baseline, self.began_damaged = [replace(self.recent[-1], sweep=0)], False

@@ -9,8 +9,6 @@ from alh.engine.request import Logprobs
 
 _LEAST_LOGPROB = -9999.0  # JSON has no infinity
 
-Json = dict[str, object]
-
 
 @dataclass(frozen=True)
 class WordedToken:
@@ -27,7 +25,7 @@ class WordedToken:
         return word(token, logprobs.own, [word(*likely) for likely in logprobs.top])
 
 
-def for_completion(tokens: Sequence[WordedToken], offset: int) -> Json:
+def for_completion(tokens: Sequence[WordedToken], offset: int) -> dict[str, object]:
     """`offset` is the length of the text before them. Each token is among its own `top_logprobs`."""
     return {
         "tokens": [token.text for token in tokens],
@@ -37,8 +35,8 @@ def for_completion(tokens: Sequence[WordedToken], offset: int) -> Json:
     }
 
 
-def for_chat(tokens: Sequence[WordedToken]) -> Json:
-    def entry(token: WordedToken) -> Json:
+def for_chat(tokens: Sequence[WordedToken]) -> dict[str, object]:
+    def entry(token: WordedToken) -> dict[str, object]:
         return {"token": token.text, "logprob": token.logprob, "bytes": list(token.text.encode())}
 
     return {"content": [entry(token) | {"top_logprobs": list(map(entry, token.top))} for token in tokens]}

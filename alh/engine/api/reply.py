@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from alh import __version__
 from alh.engine.api.bodies import ChatBody, Generation, StreamOptions
 from alh.engine.api.intake import Intake
-from alh.engine.api.logprobs import Json, WordedToken, for_chat, for_completion
+from alh.engine.api.logprobs import WordedToken, for_chat, for_completion
 from alh.engine.api.text import TextStream
 from alh.engine.request import Progress, Request
 
 VERSION = f"alh-{__version__}"
+
+Json = dict[str, object]
 
 
 @dataclass

@@ -11,6 +11,7 @@ class Counts:
     accepted: int | None = None
     histogram: tuple[int, ...] | None = None
     estimated: bool = False
+    accepted_by_step: tuple[int, ...] | None = None
 
 
 class ReportedCounts:
@@ -21,9 +22,16 @@ class ReportedCounts:
     tokens_per_step: float | None = None  # an average, which is 1 with no speculation too
     counts_drafts: bool = False  # it has shown that it would give counts, even if it had none to give
 
-    def add_counts(self, steps: int | None, accepted: int | None, histogram: tuple[int, ...] | None) -> None:
+    def add_counts(
+        self,
+        steps: int | None,
+        accepted: int | None,
+        histogram: tuple[int, ...] | None,
+        by_step: tuple[int, ...] | None = None,
+    ) -> None:
         if steps is not None and accepted is not None:
-            self.speculation, self.counts_drafts = Counts(steps, accepted, histogram or None), True
+            self.speculation = Counts(steps, accepted, histogram or None, accepted_by_step=by_step)
+            self.counts_drafts = True
 
 
 class Dialect:

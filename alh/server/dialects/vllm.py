@@ -13,6 +13,7 @@ class _Speculation(ChunkPart):
     num_spec_steps: Count
     num_accepted_draft_tokens: Count
     acceptance_histogram: tuple[Count, ...] | None = None
+    per_step_accepted: tuple[Count, ...] | None = None  # where the flag says `detailed`
 
 
 class _Metrics(ChunkPart):
@@ -56,4 +57,9 @@ class Vllm(Dialect):
     def read_counts(self, event: bytes, reported: ReportedCounts) -> None:
         metrics = msgspec.json.decode(event, type=_VllmChunk).metrics
         if metrics and (own := metrics.speculative_decoding):
-            reported.add_counts(own.num_spec_steps, own.num_accepted_draft_tokens, own.acceptance_histogram)
+            reported.add_counts(
+                own.num_spec_steps,
+                own.num_accepted_draft_tokens,
+                own.acceptance_histogram,
+                own.per_step_accepted,
+            )
