@@ -150,7 +150,7 @@ def test_an_endless_line_does_not_stop_the_following(log):
     assert log.read().endswith(b"x\n1\n")
 
 
-@pytest.mark.parametrize("start", [b"PAR1", gzip.compress(b"1\n"), "timestamp\n".encode("utf-16")])
+@pytest.mark.parametrize("start", [b"PAR1", gzip.compress(b"1\n", mtime=0), "timestamp\n".encode("utf-16")])
 def test_a_file_that_is_not_lines_is_refused(log, start):
     log.write(start)
     with pytest.raises(UsageError, match="must be JSON Lines or CSV, in UTF-8"):

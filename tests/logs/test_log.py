@@ -181,7 +181,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (parquet(prompt_tokens=pa.array([1, 2], pa.duration("ns"))), "row 1.*not a number"),
         (json.dumps(ROWS, indent=2), "line 1, column 1: .*not an array"),
         (parquet()[:-20], "cannot read"),
-        (gzip.compress(CLEAN.encode())[:-12], "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
         (b"PK\x03\x04", "workbook or an archive"),
     ],
     ids=lambda value: value[:40] if isinstance(value, str) else "bytes",
