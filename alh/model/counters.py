@@ -18,6 +18,7 @@ COUNTERS = (
     "spec_steps", "accepted_tokens", "cache_queried_tokens", "cache_hit_tokens", "output_tokens",
     "finished_requests", "preemptions", "ttft_sum_s", "ttft_count", "tpot_sum_s", "tpot_count",
     "prompt_tokens", "external_hit_tokens", "failed_requests", "http_responses", "http_server_errors",
+    "draft_tokens",
 )  # fmt: skip
 _SCRAPED_JITTER_S = 1.0
 _LOGGED_JITTER_S = 2.0  # of a start time that was derived from an uptime
