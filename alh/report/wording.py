@@ -48,6 +48,8 @@ def type_figures(summary: TypeSummary) -> dict[str, str]:
 
 def next_step(finding: Finding) -> str:
     """For the closing summary and an alert's runbook: the signal's advice, unless the finding says more."""
+    if finding.cache_damaged and finding.signal is Signal.OUTPUT:
+        return "Since the cached prefix is damaged, POST /reset_prefix_cache or restart, and watch for it to return."
     if finding.cache_damaged:
         return (
             "Since the cached prefix is damaged, POST /reset_prefix_cache or restart; that helps until the damage "

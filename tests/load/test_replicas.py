@@ -40,7 +40,7 @@ async def test_a_types_requests_of_every_role_stay_on_one_replica(tmp_path):
     async with serving() as one, serving() as two:
         await soak_verdict(tmp_path, one, two)
     first, second = roles_by_type(one), roles_by_type(two)
-    del first["prefix-hits"], second["prefix-hits"]
+    del first["(known answers)"], first["prefix-hits"], second["prefix-hits"]
     assert (sorted(first), sorted(second)) == (["type-00", "type-01"], ["type-02", "type-03"])
     assert second["type-02"] >= {"warmup", "sentinel", "traffic"} <= first["type-00"]
 

@@ -41,7 +41,7 @@ class Speculator:
             spec_decode_num_accepted_tokens=accepted + self.other_accepted,
             generation_tokens=wanted + self.other_tokens,
         )
-        text = [f" {word}" for word in (words[-40:] if self.copies else ["no"]) * wanted]
+        text = [f" {word}" for word in (words[-40:] if self.copies else ["no", "not", "I"]) * wanted]
         ends = [*totals[: -1 : self.steps_per_chunk], wanted]
         events = [
             event(
@@ -108,6 +108,7 @@ async def test_what_a_server_does_not_have_is_no_gap_unless_it_was_asked_for(cap
         "cache-rot": {"not_applicable"},
         "drafts": {"not_applicable"},
         "prefix-hits": {"not_applicable"},
+        "answers": {"checked"},
         "sampling": {"checked"},
     }
     print_checks(verdict)
@@ -116,8 +117,10 @@ async def test_what_a_server_does_not_have_is_no_gap_unless_it_was_asked_for(cap
     assert (named.verdict, named.checks["drafts"].status) == ("inconclusive", "could_not_check")
 
 
-async def test_a_probe_in_which_nothing_applies_is_no_pass():
-    verdict = await probed_speculator(drafts_every=0, has_counters=False, copies=False)
+async def test_a_probe_in_which_nothing_applies_is_no_pass(tmp_path):
+    (workload := tmp_path / "workload.yaml").write_text("tokens: {fresh: 100}\nsentinels: {known_answers: 0}")
+    server = Speculator(drafts_every=0, has_counters=False, copies=False)
+    verdict = await probed(workload=str(workload), answer=server.answer, metrics=server.page)
     assert verdict.verdict == "inconclusive"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -34,7 +35,8 @@ def captured(name):
 )
 def test_takes_the_servers_own_counts(name, counts):
     completion = captured(name)
-    assert completion.speculation == counts
+    assert replace(completion.speculation, accepted_by_step=None) == counts
+    assert sum(completion.speculation.accepted_by_step) == counts.accepted
     assert (completion.output_tokens, completion.cached_tokens) == (11, 0)
 
 

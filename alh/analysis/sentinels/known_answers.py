@@ -5,25 +5,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from alh.analysis.finding_log import FindingLog, subject
+from alh.analysis.finding_log import FindingLog
+from alh.analysis.sentinels.loads import replica_of
 from alh.analysis.sentinels.rounding import UNMEASURED_NATS
 from alh.analysis.windows.table import MAX_KEYS
 from alh.model.records import RequestRecord, Way
 from alh.model.token_trace import divergence
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Shape, Signal
 
 _LEAST_WRONG = 3
 _WRONG_SHARE = 0.5  # without logprobs, since a right answer may have been close to a tie
 _CHANGED_SHARE = 0.85  # without logprobs or a right answer
 _MOST_PROMPTS = 100
 _ASKED_ALONE_TWICE = (Way.CACHED, Way.AFTER_CANCEL)
-_DIFFERENCES: Mapping[str, str] = MappingProxyType(
+_ASKED: Mapping[str, str] = MappingProxyType(
     {
-        Way.CACHED: "from the prefix cache than cold, so a hit corrupts the text",
-        Way.BATCHED: "in a batch than alone, so batching corrupts the text",
-        Way.BESIDE_SAMPLED: "beside sampled requests than beside greedy ones, so sampling corrupts its neighbours",
-        Way.AFTER_CANCEL: "after requests were cancelled than before, so a cancellation corrupts the text",
-        Way.LATER: "later, among other requests, than when they were new",
+        Way.COLD: "cold and alone",
+        Way.CACHED: "from the prefix cache",
+        Way.BATCHED: "in a batch",
+        Way.BESIDE_SAMPLED: "beside sampled requests",
+        Way.AFTER_CANCEL: "after requests were cancelled",
+        Way.LATER: "later in the run",
+    }
+)
+_CAUSES: Mapping[str, str] = MappingProxyType(
+    {
+        Way.CACHED: " than cold, so a hit corrupts the text.",
+        Way.BATCHED: " than alone, so batching corrupts the text.",
+        Way.BESIDE_SAMPLED: " than beside greedy ones, so sampling corrupts its neighbours.",
+        Way.AFTER_CANCEL: " than before, so a cancellation corrupts the text.",
     }
 )
 
@@ -88,15 +98,11 @@ class KnownAnswers:
         known = self._sets[name]
         if way == Way.COLD:
             known.cold[prompt] = record
-        elif way in _DIFFERENCES and (cold := known.cold.get(prompt)):
+        elif way in _ASKED and (cold := known.cold.get(prompt)):
             last = known.repeats[way].get(prompt, [])
             known.repeats[way][prompt] = [*last[-1:], _compare(cold, record)]
             self._describe(known)
-        finding = self._finding(record, known, now_s)
-        if finding.current:
-            self._finding_log.report(finding)
-        elif way == Way.LATER and known.is_well(way):
-            self._finding_log.resolve(subject(finding), now_s)
+        self._judge(record, known, now_s)
 
     def _describe(self, known: _Set) -> None:
         right = sum(bool(record.answer_correct) for record in known.cold.values())
@@ -105,25 +111,27 @@ class KnownAnswers:
             means.append(f"the logprobs of {len(known.cold)} prompts")
         self.means = " and ".join(means) or self.means
 
-    def _finding(self, record: RequestRecord, known: _Set, now_s: float) -> Finding:
-        """Its share of wrong answers is 0 where all is well."""
-        way, prompts = record.way or "", max(len(known.cold), 1)
-        wrong, difference = known.wrong(way), _DIFFERENCES.get(way)
-        message = f"{wrong} of {prompts} greedy prompts got another answer {difference}."
+    def _judge(self, record: RequestRecord, known: _Set, now_s: float) -> None:
+        name, way, prompts = record.prompt_type, record.way or "", max(len(known.cold), 1)
         if record.quotes_another:  # which no rounding can do
-            wrong = max(wrong, 1)
-            message = f"A request was answered with another request's text, when it was asked {way.replace('_', ' ')}."
-        return Finding(
-            signal=Signal.OUTPUT,
-            prompt_type=record.prompt_type,
-            shape=Shape.STEP if way == Way.LATER or self._finding_log.resolves else Shape.LEVEL,
-            alerted_at_s=now_s,
-            baseline=0.0,
-            current=wrong / prompts,
-            message=message,
-            evidence=self._evidence,
-            onset_s=now_s,
-        )
+            wrong, message = (
+                1,
+                f"A request that was asked {_ASKED.get(way)} was answered with another request's text.",
+            )
+        elif wrong := known.wrong(way):
+            message = (
+                f"{wrong} of {prompts} greedy prompts got another answer {_ASKED[way]}{_CAUSES.get(way, '.')}"
+            )
+        else:
+            if way == Way.LATER and known.is_well(way):
+                self._finding_log.resolve((Signal.OUTPUT, name, None, None), now_s)
+            return
+        # A level cannot come back, and a watch asks in each way again.
+        shape = Shape.STEP if way == Way.LATER or self._finding_log.resolves else Shape.LEVEL
+        self._finding_log.alert(
+            Signal.OUTPUT, now_s, f"{name}: {message}" if replica_of(name) else message, self._evidence, shape=shape,
+            prompt_type=name, baseline=0.0, current=wrong / prompts, onset_s=now_s,
+        )  # fmt: skip
 
 
 def _compare(cold: RequestRecord, record: RequestRecord) -> _Repeat:

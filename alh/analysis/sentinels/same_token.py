@@ -6,7 +6,7 @@ from alh.analysis.finding_log import FindingLog
 from alh.analysis.sentinels.loads import replica_of
 from alh.analysis.windows.table import MAX_KEYS
 from alh.model.records import RequestRecord, Role
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Shape, Signal
 
 _LEAST_ANSWERS = 12
 ONE_TYPE_ANSWERS = 64  # one document may lead a weak model to one token, whatever the question
@@ -45,17 +45,16 @@ class SameToken:
         is_varied = len(opening.types) > 1 or record.role is Role.KNOWN_ANSWER
         if opening.answers >= (_LEAST_ANSWERS if is_varied else ONE_TYPE_ANSWERS):
             answer = "the same token, over and over" if opening.repeated_crc else "blank text"
-            self._finding_log.report(
-                Finding(
-                    signal=Signal.OUTPUT,
-                    prompt_type=None,
-                    shape=Shape.LEVEL,
-                    alerted_at_s=now_s,
-                    baseline=None,
-                    current=1.0,
-                    message=f"{replica or 'The server'} answered its first {opening.answers} requests with {answer}.",
-                    evidence=self._evidence,
-                    onset_s=0.0,
-                    source=replica or None,
-                )
+            message = (
+                f"{replica or 'The server'} answered its first {opening.answers} requests with {answer}."
+            )
+            self._finding_log.alert(
+                Signal.OUTPUT,
+                now_s,
+                message,
+                self._evidence,
+                shape=Shape.LEVEL,
+                source=replica,
+                current=1.0,
+                onset_s=0.0,
             )

@@ -9,7 +9,7 @@ from alh.analysis.sentinels.readings import Answer, Reading
 from alh.analysis.sentinels.rounding import UNMEASURED_NATS, Repeats, Rounding
 from alh.analysis.sentinels.track import Track
 from alh.model.token_trace import divergence
-from alh.model.verdict import Evidence, Finding, Shape, Signal
+from alh.model.verdict import Evidence, Shape, Signal
 
 _LEAST_WRONG = 3
 _MOVED_SHARE = 0.25
@@ -142,9 +142,7 @@ class Texts:
                 f"{name}: {wrong} of {len(twin.answers)} greedy sentinels differ from a fresh cache's by more "
                 "than rounding, from the start, so the cached prefix is damaged."
             )
-            self._finding_log.report(
-                _finding(name, now_s, message, wrong / len(twin.answers), 0.0, 0.0, True)
-            )
+            self._alert(name, now_s, message, wrong / len(twin.answers), 0.0, 0.0, True)
 
     def _differing(self, twin: Reading, reading: Reading) -> int:
         """A twin's prefix is computed anew, with a rounding of its own that nothing has measured."""
@@ -169,7 +167,22 @@ class Texts:
         message = (
             f"{name}: {wrong.answers} of {len(wrong.reading.answers)} greedy sentinels {wrong.symptom}{cause}"
         )
-        self._finding_log.report(_finding(name, now_s, message, wrong.share, wrong.since_s, twin, is_damaged))
+        self._alert(name, now_s, message, wrong.share, wrong.since_s, twin, is_damaged)
+
+    def _alert(
+        self,
+        name: str,
+        now_s: float,
+        message: str,
+        share: float,
+        onset_s: float,
+        twin: float | None,
+        damaged: bool | None,
+    ) -> None:
+        self._finding_log.alert(
+            Signal.OUTPUT, now_s, message, Evidence.SENTINELS, shape=Shape.STEP if onset_s else Shape.LEVEL,
+            prompt_type=name, baseline=0.0, current=share, onset_s=onset_s, fresh_twin=twin, cache_damaged=damaged,
+        )  # fmt: skip
 
 
 def _has_moved(first: Answer, answer: Answer, last: Answer | None, limit: float, quiet: bool) -> bool | None:
@@ -183,27 +196,3 @@ def _has_moved(first: Answer, answer: Answer, last: Answer | None, limit: float,
         return False
     since_last = divergence(last.trace, answer.trace) if last else None
     return quiet or since_last is None or since_last.drift_nats < moved.drift_nats / 2
-
-
-def _finding(
-    name: str,
-    now_s: float,
-    message: str,
-    share: float,
-    onset_s: float,
-    twin: float | None,
-    damaged: bool | None,
-) -> Finding:
-    return Finding(
-        signal=Signal.OUTPUT,
-        prompt_type=name,
-        shape=Shape.STEP if onset_s else Shape.LEVEL,
-        alerted_at_s=now_s,
-        baseline=0.0,
-        current=share,
-        message=message,
-        evidence=Evidence.SENTINELS,
-        onset_s=onset_s,
-        fresh_twin=twin,
-        cache_damaged=damaged,
-    )
