@@ -85,7 +85,7 @@ def test_sentinels_that_dip_only_under_load_raise_nothing(sends_twins):
 def test_a_server_that_does_not_repeat_itself_passes_with_a_wider_bound(seed):
     verdict = Soak(Gpu(seed)).verdict
     assert verdict.verdict == "pass"
-    assert verdict.ruled_out_loss > 0.05
+    assert verdict.ruled_out_loss > Soak(Server()).verdict.ruled_out_loss + 0.01
     assert any("does not repeat" in note for note in verdict.notes)
 
 

@@ -169,7 +169,7 @@ class SentinelJudge:
         self.texts.judge(name, track, now_s)
         if not self.judges_acceptance or not (seen := track.latest):
             return
-        track.last_drop, track.loss = max(track.last_drop, seen.loss - track.loss), seen.loss
+        track.take_loss(seen.loss)
         self._resolve(name, track, now_s)
         if seen.loss < self._min_effect / 4:
             track.well_at_s, track.last_drop = now_s, 0.0

@@ -22,7 +22,8 @@ class Track:
     well_twins: int = 0  # in a row, during this fall
     well_at_s: float = 0.0
     loss: float = 0.0
-    last_drop: float = 0.0  # the largest loss from one reading to the next
+    loss_before: float = 0.0
+    last_drop: float = 0.0  # the largest within two readings, since a step may come in the middle of one
     fell_in_sweep: int | None = None
     explained: bool = False  # a finding carries its twin
     began_damaged: bool = False  # so its baseline is no baseline
@@ -76,6 +77,10 @@ class Track:
 
     def add_reading(self, reading: Reading) -> None:
         self.recent = [*self.recent[-_READINGS_KEPT + 1 :], reading]
+
+    def take_loss(self, loss: float) -> None:
+        self.last_drop = max(self.last_drop, loss - min(self.loss, self.loss_before))
+        self.loss_before, self.loss = self.loss, loss
 
     def add_twin(self, twin: Reading) -> None:
         self.twin, self.loss_beside_twin = twin, self.loss
