@@ -11,6 +11,7 @@ from pathlib import Path
 from alh.engine.options import parse_faults
 from alh.errors import NotReadyError, StartInterruptedError, UsageError
 from alh.launch.target import Target
+from alh.model.performance import Distribution, Performance
 from alh.model.verdict import (
     Coverage,
     CoverageState,
@@ -34,10 +35,12 @@ from alh.soak.options import SoakOptions
 __all__ = [
     "Coverage",
     "CoverageState",
+    "Distribution",
     "Evidence",
     "Finding",
     "NotReadyError",
     "Outcome",
+    "Performance",
     "RequestCounts",
     "Shape",
     "Signal",
@@ -60,6 +63,7 @@ def soak(
     rate: float | None = None,
     clients: int | None = None,
     seed: int = 0,
+    slo: str | Sequence[str] = (),
     baseline: _Path | None = None,
     url: str | Sequence[str] = (),
     metrics_url: str | Sequence[str] = (),
@@ -98,6 +102,7 @@ def soak(
         rate=rate,
         clients=clients,
         seed=seed,
+        slos=_several(slo),
         baseline=_path(baseline),
         out=Path(out),
     )
@@ -114,6 +119,7 @@ def analyze(
     *runs: _Path,
     baseline: _Path | None = None,
     policy: _Path | None = None,
+    slo: str | Sequence[str] = (),
     html: _Path | None = None,
     junit: _Path | None = None,
     markdown: _Path | None = None,
@@ -126,6 +132,7 @@ def analyze(
         _path(baseline),
         _name(policy),
         ReportFiles(_path(html), _path(junit), _path(markdown)),
+        _several(slo),
     )
 
 

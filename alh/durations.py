@@ -26,3 +26,10 @@ def format_duration(seconds: float) -> str:
     if hours:
         return f"{hours}h{minutes:02}m"
     return f"{minutes}m{whole_s:02}s" if minutes else f"{whole_s}s"
+
+
+def format_latency(seconds: float) -> str:
+    """To three digits."""
+    if seconds >= 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{round(seconds * 1000, 3):.3g} ms"

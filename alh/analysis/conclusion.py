@@ -60,6 +60,7 @@ def conclude(checks: Checks) -> Verdict:
         sentinels=run.sentinels.levels(),
         started_at=run.origin if math.isfinite(run.origin) else None,
         ruled_out_loss=bound if outcome is Outcome.PASS else None,
+        performance=run.meter.overall(),
     )
 
 
@@ -130,7 +131,7 @@ def _what_was_found(findings: Sequence[Finding]) -> str:
     for signal in dict.fromkeys(finding.signal for finding in findings):
         names = sorted({f.prompt_type for f in findings if f.signal is signal and f.prompt_type is not None})
         where = f" on {some_of(names)}" if names else ""
-        parts.append(signal.replace("_", " ") + where)
+        parts.append(signal.replace("_", " ").replace("slo", "an SLO") + where)
     cause = "; the cached prefix is damaged" if any(finding.cache_damaged for finding in findings) else ""
     return f"Regression in {'; '.join(parts)}{cause}."
 
@@ -169,7 +170,7 @@ def _closing_notes(run: Run, unsent: int) -> Iterator[str]:
 
 
 def _type_summaries(run: Run) -> dict[str, TypeSummary]:
-    table = run.tally.types
+    table, performances = run.tally.types, run.meter.by_type()
     summaries = {}
     for name, sums in sorted(zip(table.keys, np.transpose(table.cells).tolist(), strict=True)):
         sentinel_baseline, sentinel_current = run.sentinels.lengths(name)
@@ -181,6 +182,7 @@ def _type_summaries(run: Run) -> dict[str, TypeSummary]:
             else None,
             sentinel_baseline=sentinel_baseline,
             sentinel_current=sentinel_current,
+            performance=performances.get(name),
         )
     return summaries
 

@@ -7,10 +7,12 @@ from alh.analysis.finding_log import FindingLog
 from alh.analysis.sentinels.judge import SentinelJudge
 from alh.analysis.stats.failures import Failures
 from alh.analysis.windows.fleet import Departure, Fleet, Interval, Restart
+from alh.analysis.windows.meter import Meter
 from alh.analysis.windows.samples import Sample
 from alh.analysis.windows.tally import Tally
 from alh.model.policy import Policy
 from alh.model.records import Record
+from alh.model.slo import parse_slos
 from alh.model.verdict import Signal
 
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
@@ -30,6 +32,7 @@ class Run:
         self.origin = origin  # in epoch seconds; every `_s` time counts from it
         self.finding_log = FindingLog(policy)
         self.tally = Tally()
+        self.meter = Meter(parse_slos(policy.slos))
         self.samples: dict[Signal, Sample] = {}  # of the tick that is being judged
         self.fleet = Fleet(self.finding_log)
         self.sentinels = SentinelJudge(policy, self.finding_log)

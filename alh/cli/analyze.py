@@ -7,6 +7,7 @@ import typer
 
 from alh.cli.option_groups import JsonFlag
 from alh.cli.output import finish
+from alh.cli.shared_options import SloOption
 
 
 def analyze(
@@ -25,6 +26,7 @@ def analyze(
         str | None,
         typer.Option(metavar="WORKLOAD", help="Judge by this workload's policy, instead of the run's own."),
     ] = None,
+    slos: SloOption = None,
     as_json: JsonFlag = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report with charts.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
@@ -37,4 +39,4 @@ def analyze(
     from alh.run.analyze import analyze
 
     files = ReportFiles(html, junit, markdown)
-    finish(analyze(inputs, baseline, policy, files), as_json)
+    finish(analyze(inputs, baseline, policy, files, slos or ()), as_json)

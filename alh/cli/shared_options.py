@@ -29,6 +29,10 @@ _SERVER, _ACCESS, _PLUGIN = "Server", "Headers and TLS", "Inside a launched vLLM
 _LOAD, _RESULT = "Load", "Result"
 _DEFAULT_DURATION = "10m"
 
+SloOption = Annotated[
+    list[str] | None, option(_RESULT, "--slo FIGURE=TIME", "A limit, like ttft_p99=500ms. Repeatable.")
+]
+
 
 def read_outlet_options(
     listen: Annotated[
@@ -155,6 +159,7 @@ def read_soak_options(
     max_restarts: Annotated[
         int, option("Server", "--max-restarts N", "Launch a crashed engine again, up to N times. Default: 0.")
     ] = 0,
+    slos: SloOption = None,
     baseline: Annotated[
         Path | None, option(_RESULT, "--baseline RUN", "An earlier run to compare with.")
     ] = None,
@@ -171,6 +176,7 @@ def read_soak_options(
         clients=clients,
         seed=seed or 0,
         max_restarts=max_restarts,
+        slos=tuple(slos or ()),
         baseline=baseline,
         out=out or new_run_folder(),
         outlets=outlets,

@@ -13,6 +13,7 @@ from typing import Any
 from alh.load.answer_text import figures_of
 from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endings import Endings
+from alh.model.chunk_gaps import pack_gaps
 from alh.model.counters import LastScrapes, restarted_between, rises
 from alh.model.records import Record, RequestRecord, Role, Scrape, Way
 from alh.server.completion import Completion
@@ -232,6 +233,7 @@ class Client:
             "counts_estimated": counts.estimated,
             "acceptance_histogram": counts.histogram,
             "ttft_s": None if first_at is None else first_at - response.sent_at,
+            "chunk_gaps": pack_gaps(response.chunks_at),
         }
 
 

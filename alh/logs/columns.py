@@ -64,6 +64,7 @@ COLUMNS: Mapping[str, Kind] = MappingProxyType(
         "alh_token_trace": Kind.TEXT,
         "alh_way": Kind.TEXT,
         "alh_quotes_another": Kind.FLAG,
+        "alh_chunk_gaps": Kind.TEXT,
     }
 )
 

@@ -53,6 +53,7 @@ class Requests:
     answer_correct: Floats
     is_degenerate: Floats
     repeated_crc: Floats
+    chunk_gaps: Objects
     error: Objects  # None on success
 
     def __init__(self, columns: Mapping[str, NDArray[Any]]) -> None:

@@ -1,9 +1,13 @@
 """What counts as a regression: the `policy` section of a workload file. docs/policy.md explains each key."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from alh.errors import UsageError
+from alh.model.slo import parse_slos
 from alh.model.verdict import Signal
 
 Share = Annotated[float, Meta(gt=0, lt=1)]
@@ -42,3 +46,14 @@ class Policy(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     sentinels_only: bool | None = None
     # For a watch: alerts end on recovery and can fire again, and `false_alarm_rate` is for each day.
     resolve_alerts: bool = False
+    slos: tuple[str, ...] = ()  # each as `--slo` takes it
+
+    def __post_init__(self) -> None:
+        try:
+            parse_slos(self.slos)
+        except UsageError as error:
+            raise ValueError(str(error)) from None  # to which the reader of the file adds the place
+
+    def with_slos(self, slos: Sequence[str]) -> "Policy":
+        parse_slos(slos)
+        return replace(self, slos=(*self.slos, *slos))

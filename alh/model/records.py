@@ -72,6 +72,7 @@ class RequestRecord(Struct, frozen=True, kw_only=True):
     token_trace: str | None = None  # a packed `TokenTrace`, for a request that was given logprobs
     way: str | None = None  # of a known answer: a `Way`
     quotes_another: bool | None = None  # a wrong known answer holds the text of another request
+    chunk_gaps: str | None = None  # between the chunks that brought tokens, as `pack_gaps` gives them
 
     @property
     def observed_at(self) -> float:

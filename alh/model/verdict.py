@@ -4,6 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from alh.model.performance import Performance
+
 
 class Outcome(StrEnum):
     PASS = "pass"
@@ -23,6 +25,7 @@ class Signal(StrEnum):
     PREEMPTIONS = "preemptions"
     KV_CACHE_USAGE = "kv_cache_usage"
     AVAILABILITY = "availability"
+    SLO = "slo"
 
     @property
     def next_step(self) -> str:
@@ -46,6 +49,7 @@ _NEXT_STEPS = {
     Signal.AVAILABILITY: (
         "Check that the servers are up, and then the /metrics, request log or Prometheus that alh reads."
     ),
+    Signal.SLO: "Lower the load or add capacity. `alh sweep` with the same --slo finds the highest load that meets it.",
 }
 
 
@@ -118,6 +122,7 @@ class TypeSummary(Struct, frozen=True, kw_only=True):
     cache_hit_rate: float | None
     sentinel_baseline: float | None = None
     sentinel_current: float | None = None
+    performance: Performance | None = None
 
 
 class SentinelLevels(Struct, frozen=True):
@@ -139,3 +144,4 @@ class Verdict(Struct, frozen=True, kw_only=True):
     sentinels: dict[str, SentinelLevels] = {}  # also of the types that have no traffic
     started_at: float | None = None  # epoch seconds: the moment that the findings' times count from
     ruled_out_loss: float | None = None  # the share of a hot type's AL whose loss would have been caught
+    performance: Performance | None = None  # None where no request of the traffic was seen

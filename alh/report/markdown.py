@@ -6,7 +6,16 @@ from collections.abc import Sequence
 from alh.durations import format_duration
 from alh.model.verdict import Verdict
 from alh.report.coverage import coverage_lines, other_notes
-from alh.report.wording import kind, printable, ranked_types, request_counts, type_figures
+from alh.report.wording import (
+    STATISTICS,
+    kind,
+    printable,
+    ranked_types,
+    request_counts,
+    throughput,
+    timing_rows,
+    type_figures,
+)
 
 _MOST_ROWS = 60
 _MOST_CHARS = 600  # of one cell
@@ -21,6 +30,10 @@ def render_markdown(verdict: Verdict) -> str:
     if verdict.findings:
         alerts = [(format_duration(f.alerted_at_s), kind(f), f.message) for f in verdict.findings]
         blocks.append(_table(("Alert at", "Signal", "What happened"), alerts))
+    if verdict.performance and (rates := throughput(verdict.performance)):
+        blocks.append(f"{rates}.")
+    if verdict.performance and (rows := timing_rows(verdict.performance)):
+        blocks.append(_table(("Time", *STATISTICS), rows))
     if coverage := [(line.label, line.text) for line in coverage_lines(verdict)]:
         blocks.append(_table(("Coverage", "Of"), coverage))
     if notes := other_notes(verdict):

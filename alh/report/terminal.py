@@ -10,7 +10,17 @@ from rich.text import Text
 from alh.durations import format_duration
 from alh.model.verdict import CoverageState, Finding, Outcome, Verdict
 from alh.report.coverage import CoverageLine, coverage_lines, other_notes
-from alh.report.wording import kind, next_step, printable, ranked_types, request_counts, type_figures
+from alh.report.wording import (
+    STATISTICS,
+    kind,
+    next_step,
+    printable,
+    ranked_types,
+    request_counts,
+    throughput,
+    timing_rows,
+    type_figures,
+)
 
 _TYPES_SHOWN = 8
 _FINDINGS_SHOWN = 20
@@ -30,7 +40,14 @@ def types_table(verdict: Verdict) -> Table:
     alerted = {finding.prompt_type for finding in verdict.findings}
     ranked = ranked_types(verdict)
     has_sentinels = any(summary.sentinel_baseline for summary in verdict.types.values())
-    headings = ["requests", "AL", "hit rate", *(["sentinel AL"] if has_sentinels else [])]
+    headings = [
+        "requests",
+        "AL",
+        "hit rate",
+        "TTFT p50",
+        "TPOT p50",
+        *(["sentinel AL"] if has_sentinels else []),
+    ]
     table = Table("type", box=box.SIMPLE_HEAD, show_edge=False, caption_justify="left")
     for heading in headings:
         table.add_column(heading, justify="right")
@@ -42,6 +59,16 @@ def types_table(verdict: Verdict) -> Table:
     return table
 
 
+def figures_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """Each row is a name and its figures."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    for place, heading in enumerate(headings):
+        table.add_column(plain(heading), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    return table
+
+
 def print_summary(verdict: Verdict) -> None:
     console = Console(highlight=False)
     if verdict.types:
@@ -49,6 +76,12 @@ def print_summary(verdict: Verdict) -> None:
         console.line()
     if verdict.requests.sent:
         console.print(request_counts(verdict))
+    if verdict.performance:
+        console.print(throughput(verdict.performance), soft_wrap=True)
+        if rows := timing_rows(verdict.performance):
+            console.line()
+            console.print(figures_table(("", *STATISTICS), rows))
+            console.line()
     print_conclusion(console, verdict, other_notes(verdict), coverage_lines(verdict))
 
 

@@ -1,8 +1,11 @@
 """The words and numbers that every form of the report shares."""
 
 from alh.analysis.stats.measures import USELESS_LENGTH
-from alh.durations import format_duration
+from alh.durations import format_duration, format_latency
+from alh.model.performance import Performance, Timing
 from alh.model.verdict import Evidence, Finding, Signal, TypeSummary, Verdict
+
+STATISTICS = ("mean", "p50", "p90", "p95", "p99")
 
 
 def printable(text: str) -> str:
@@ -11,7 +14,7 @@ def printable(text: str) -> str:
 
 
 def signal_name(signal: Signal) -> str:
-    return signal.replace("_", " ").replace("kv ", "KV ")
+    return signal.replace("_", " ").replace("kv ", "KV ").replace("slo", "SLO")
 
 
 def kind(finding: Finding) -> str:
@@ -37,13 +40,47 @@ def type_figures(summary: TypeSummary) -> dict[str, str]:
     def figure(value: float | None, spec: str = ".2f") -> str:
         return "-" if value is None else format(value, spec)
 
+    performance = summary.performance
     sentinels = f"{figure(summary.sentinel_baseline)} to {figure(summary.sentinel_current)}"
     return {
         "requests": f"{summary.requests:,}",
         "AL": figure(summary.acceptance_length),
         "hit rate": figure(summary.cache_hit_rate, ".1%"),
         "sentinel AL": "-" if summary.sentinel_baseline is None else sentinels,
+        "requests/s": rate(performance.requests_per_s if performance else None),
+        "TTFT p50": percentile(performance, Timing.TTFT, "p50"),
+        "TTFT p99": percentile(performance, Timing.TTFT, "p99"),
+        "TPOT p50": percentile(performance, Timing.TIME_PER_OUTPUT_TOKEN, "p50"),
+        "latency p50": percentile(performance, Timing.LATENCY, "p50"),
     }
+
+
+def rate(per_s: float | None) -> str:
+    return "-" if per_s is None else f"{per_s:,.0f}" if per_s >= 100 else f"{per_s:.3g}"
+
+
+def percentile(performance: Performance | None, timing: Timing, statistic: str) -> str:
+    times = performance.of(timing) if performance else None
+    return format_latency(getattr(times, statistic)) if times else "-"
+
+
+def throughput(performance: Performance) -> str:
+    rates = {
+        "requests/s": performance.requests_per_s,
+        "output tokens/s": performance.output_tokens_per_s,
+        "prompt tokens/s": performance.prompt_tokens_per_s,
+        "requests/s within the SLOs": performance.goodput_rps,
+    }
+    return ", ".join(f"{rate(per_s)} {unit}" for unit, per_s in rates.items() if per_s is not None)
+
+
+def timing_rows(performance: Performance) -> list[list[str]]:
+    """The label and `STATISTICS` of each timing that is known."""
+    return [
+        [timing.label, *(percentile(performance, timing, statistic) for statistic in STATISTICS)]
+        for timing in Timing
+        if performance.of(timing)
+    ]
 
 
 def next_step(finding: Finding) -> str:

@@ -36,7 +36,11 @@ class _PolicySection(msgspec.Struct, frozen=True):
 
 
 def analyze(
-    paths: Sequence[Path], baseline_path: Path | None, policy_name: str | None, files: ReportFiles
+    paths: Sequence[Path],
+    baseline_path: Path | None,
+    policy_name: str | None,
+    files: ReportFiles,
+    slos: Sequence[str] = (),
 ) -> Verdict:
     """The policy and the baseline default to those that the first stored run had."""
     policy = load_policy(policy_name) if policy_name else None
@@ -49,7 +53,7 @@ def analyze(
     if run:
         policy = policy or _stored_policy(run)
         baseline_path = baseline_path or kept_baseline(run.folder)
-    policy = policy or Policy()
+    policy = (policy or Policy()).with_slos(slos)
     outputs = [path for path in (files.html, files.junit, files.markdown) if path]
     refuse_repeats(outputs)
     for output in outputs:

@@ -62,8 +62,8 @@ class Completion(ReportedCounts):
     def text(self) -> str:
         return "".join(self._pieces)
 
-    def feed(self, piece: bytes) -> bool:
-        """Take the next bytes of the stream, and say whether they brought a token."""
+    def feed(self, piece: bytes) -> int:
+        """Take the next bytes of the stream, and say how many chunks with a token they brought."""
         before = len(self._pieces)
         self._bytes += len(piece)
         if self._bytes > MAX_STREAM_BYTES:
@@ -72,7 +72,7 @@ class Completion(ReportedCounts):
             raise StreamError(f"the stream is still going after {before:,} chunks, far past max_tokens")
         for data in self._splitter.feed(piece):
             self._add(data)
-        return len(self._pieces) > before
+        return len(self._pieces) - before
 
     def close(self) -> None:
         self.feed(b"\n\n\n")  # a server may leave out the blank line after its last event

@@ -4,7 +4,7 @@ import asyncio
 import errno
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 
 import aiohttp
@@ -76,11 +76,15 @@ class Response:
     sent_at: float
     ended_at: float
     progress_at: float  # when it was sent, or last got a token
-    first_token_at: float | None = None
+    chunks_at: list[float] = field(default_factory=list)  # when each chunk with a token arrived
     status: int | None = None  # None when there was no HTTP answer
     error: str | None = None
     blames_template: bool = False  # all that is kept of the error's words, where they are withheld
     unsent: bool = False  # this machine had no socket or port for it, which says nothing of the server
+
+    @property
+    def first_token_at(self) -> float | None:
+        return self.chunks_at[0] if self.chunks_at else None
 
 
 class _Patience:
@@ -209,10 +213,9 @@ class Transport:
             answer.close()
             return
         while piece := await content.readany():
-            if completion.feed(piece):
-                self._last_progress_at = response.progress_at = self.clock.now()
-                if response.first_token_at is None:
-                    response.first_token_at = response.progress_at
+            if chunks := completion.feed(piece):
+                self._last_progress_at = response.progress_at = now = self.clock.now()
+                response.chunks_at += [now] * chunks
             if completion.is_whole and not content.is_eof():
                 patience.shorten(_CLOSE_S)
         completion.close()

@@ -10,6 +10,7 @@ from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.launch.target import Target
 from alh.model.records import Shard
+from alh.model.slo import parse_slos
 from alh.run.folder import new_run_folder
 from alh.workload.spec import MAX_IN_FLIGHT, MAX_RATE, Spec, default_workload, load_spec
 
@@ -39,6 +40,7 @@ class SoakOptions:
     shard: Shard = field(default_factory=Shard)
     wait_for: Path | None = None  # the folder of shard 0
     max_restarts: int = 0
+    slos: tuple[str, ...] = ()  # besides the policy's
     baseline: Path | None = None
     out: Path = field(default_factory=new_run_folder)
     outlets: OutletOptions = field(default_factory=OutletOptions)
@@ -56,6 +58,7 @@ class SoakOptions:
             raise UsageError("give --rate for an open loop or --clients for a closed one, not both")
         if not 0 <= self.max_restarts <= MAX_RESTARTS:
             raise UsageError(f"--max-restarts must be from 0 to {MAX_RESTARTS:,}")
+        parse_slos(self.slos)
 
     def check_target(self) -> None:
         """Not on construction, since the options that are given beside `--resume` need name no server."""
@@ -69,4 +72,5 @@ class SoakOptions:
 
     def spec(self, model: str | None) -> Spec:
         spec = load_spec(self.workload or default_workload(model))
-        return replace(spec, arrivals=spec.arrivals.overridden(self.rate, self.clients))
+        arrivals = spec.arrivals.overridden(self.rate, self.clients)
+        return replace(spec, arrivals=arrivals, policy=spec.policy.with_slos(self.slos))

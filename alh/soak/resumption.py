@@ -35,6 +35,7 @@ _FLAGS = {
     "metrics_urls": "--metrics-url",
     "patches": "--patch",
     "faults": "--fault",
+    "slos": "--slo",
 }
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections import Counter
 
+import msgspec
 import pytest
 
 from alh.errors import UsageError
@@ -44,7 +45,10 @@ async def test_four_shards_merged_send_the_same_requests_as_one_unsharded_run(tm
         assert together[role] == alone[role]
     whole, merged = analyzed(tmp_path / "whole"), analyzed(*reversed(folders))
     assert merged.requests.ok == alone["traffic"].total() > 20
-    assert (merged.verdict, merged.requests, merged.types) == ("pass", whole.requests, whole.types)
+    assert (merged.verdict, merged.requests) == ("pass", whole.requests)
+    for name, summary in whole.types.items():  # two runs differ only in their times
+        assert msgspec.structs.replace(merged.types[name], performance=summary.performance) == summary
+    assert merged.performance.chunk_gap_s.count == whole.performance.chunk_gap_s.count
 
 
 @pytest.mark.usefixtures("no_reports")

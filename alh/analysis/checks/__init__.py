@@ -14,6 +14,7 @@ from alh.analysis.checks.memory import Memory
 from alh.analysis.checks.output import Output
 from alh.analysis.checks.preemptions import Preemptions
 from alh.analysis.checks.resets import Resets
+from alh.analysis.checks.slos import Slos
 from alh.analysis.checks.stall import Stall
 from alh.analysis.completeness import Completeness
 from alh.analysis.run import ColdCache, Observation, Run
@@ -28,7 +29,7 @@ from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Ro
 
 _CHECKS = (
     AcceptanceLength, CacheHits, TimeToFirstToken, TimePerToken, Errors,
-    Stall, Output, Memory, Preemptions, KvUsage, Availability,
+    Stall, Output, Memory, Preemptions, KvUsage, Availability, Slos,
 )  # fmt: skip
 
 
@@ -85,6 +86,7 @@ class Checks:
     def _add(self, tick: Tick) -> None:
         run = self.run
         run.tally.add(tick)
+        run.meter.add(tick)
         if (restarted_s := self._resets.restart_in(tick)) is not None:
             self._empty_cache(restarted_s)
         self._resets.follow(tick)
@@ -120,6 +122,8 @@ class Checks:
         match event.kind:
             case EventKind.TRAFFIC_STARTED | EventKind.TRAFFIC_ENDED:
                 self.run.sentinels.loads.is_quiet = event.kind is EventKind.TRAFFIC_ENDED
+                if event.kind is EventKind.TRAFFIC_STARTED:
+                    self.run.meter.start_traffic(event.observed_at)
             case EventKind.ENGINE_RESTARTED:
                 self._resets.starts.expect(event.observed_at)
                 self._empty_cache(now_s)

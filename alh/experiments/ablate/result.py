@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from alh.model.performance import Performance
 from alh.model.verdict import Coverage, CoverageState, Finding, Outcome, Signal
 from alh.report.terminal import plain
 from alh.report.wording import signal_name
@@ -21,6 +22,7 @@ class ArmResult(Struct, frozen=True, kw_only=True):
     patches: tuple[str, ...] = ()
     findings: list[Finding] = []
     coverage: list[Coverage] = []
+    performance: Performance | None = None
     points_to: str | None = None  # set where this arm stops what the first one shows
 
     @property

@@ -56,6 +56,7 @@ def _result(arm: Arm, trial: Trial, reference: ArmResult | None) -> ArmResult:
         patches=trial.patches,
         findings=verdict.findings,
         coverage=verdict.coverage,
+        performance=verdict.performance,
     )
     if reference and cures(reference, result):
         # With no patch to apply the arm only repeated the first, and must not take the credit.

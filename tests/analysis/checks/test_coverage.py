@@ -29,7 +29,9 @@ def test_a_soak_covers_each_signal_and_each_hot_type():
 
 def test_a_watch_covers_each_signal_on_each_replica():
     coverage = verdict_of(replica(10) + replica(10, source="b")).coverage
-    assert {(c.signal, c.source) for c in coverage} >= {(s, r) for s in Signal if s != "output" for r in "ab"}
+    assert {(c.signal, c.source) for c in coverage} >= {
+        (s, r) for s in Signal if s not in ("output", "slo") for r in "ab"
+    }
 
 
 def test_a_check_that_forgets_a_case_cannot_pass(monkeypatch):
