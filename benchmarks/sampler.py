@@ -22,7 +22,7 @@ import triton
 import triton.language as tl
 
 from alh.engine.faults.fp64_sampler import Fp64Sampler
-from alh.engine.sampling import kernel
+from alh.plugin.sampler import kernel
 
 CASES = [(rows, dtype) for dtype in (torch.float32, torch.bfloat16) for rows in (1, 40, 240, 1024)]
 INPUT_BYTES = 2**31

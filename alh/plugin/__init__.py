@@ -1,7 +1,7 @@
 """alh's plugin for vLLM: patches, a request log and a KV audit, each switched on by a variable.
 
-This package runs inside vLLM's processes. It imports only the standard library and vLLM, keeps to Python
-3.10, and uses relative imports, because the launcher copies it under another name.
+This package runs inside vLLM's processes. It imports only the standard library and what vLLM brings,
+keeps to Python 3.10, and uses relative imports, because the launcher copies it under another name.
 """
 
 import os

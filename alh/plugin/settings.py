@@ -9,7 +9,8 @@ from pathlib import Path
 from .releases import BUGS
 
 AUTO = "auto"
-PATCH_NAMES = (*(bug.patch for bug in BUGS), AUTO)
+SAMPLER = "sampler"  # it fixes no bug and changes seeded texts, so `auto` leaves it out
+PATCH_NAMES = (*(bug.patch for bug in BUGS), SAMPLER, AUTO)
 REQUEST_LOG = "request-log"
 KV_AUDIT = "kv-audit"
 

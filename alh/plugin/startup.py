@@ -12,7 +12,7 @@ from . import audit, request_log
 from .hooks import ENGINE_CORE, SCHEDULER, WORKER, Fuse, Hook, MissingHookError, find_class, logger
 from .log_file import LogFile
 from .patches import FIXES
-from .releases import NEWEST_KNOWN, Bug, is_newer_than_known
+from .releases import NEWEST_KNOWN, SAMPLER_SERIES, Bug, is_newer_than_known
 from .reports import (
     ACTIVE,
     EXPECTED_ENGINES,
@@ -23,7 +23,8 @@ from .reports import (
     Outcomes,
     save_json,
 )
-from .settings import AUTO, KV_AUDIT, REQUEST_LOG, Settings
+from .sampler.patch import draw_with_kernel
+from .settings import AUTO, KV_AUDIT, REQUEST_LOG, SAMPLER, Settings
 
 # On vLLM's worker class. There it also stops a second copy of this package, and a forked process inherits it.
 _OUTCOMES = "alh_outcomes"
@@ -45,6 +46,8 @@ def _switch_on(settings: Settings) -> None:
     for bug in FIXES:
         if bug.patch in settings.patches or AUTO in settings.patches:
             outcomes[bug.patch] = _patch(bug, vllm.__version__)
+    if SAMPLER in settings.patches:
+        outcomes[SAMPLER] = _patch_sampler(vllm.__version__)
     if settings.request_log:
         # Set in vLLM's first process and inherited, so that all data-parallel ranks log the same start.
         os.environ.setdefault(_STARTED_AT, f"{time.time():.3f}")
@@ -68,6 +71,12 @@ def _patch(bug: Bug, version: str) -> tuple[str, str]:
     if is_newer_than_known(version):
         scope += f", later than the newest that alh knows, {NEWEST_KNOWN}"
     return NOT_NEEDED, scope
+
+
+def _patch_sampler(version: str) -> tuple[str, str]:
+    if not version.startswith(f"{SAMPLER_SERIES}."):
+        return UNKNOWN_RELEASE, f"it is for vLLM {SAMPLER_SERIES}, and this is {version}"
+    return _attempt(draw_with_kernel, "a seed now gives another text than without it")
 
 
 def _attempt(install: Callable[[], None], description: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Draws tokens by Gumbel-max in two levels, in plain torch. `kernel.py` makes the same draws on a GPU.
+"""Draws tokens by Gumbel-max in two levels, in plain torch. The plugin's kernel makes the same draws on a GPU.
 
 One race among tiles of the vocabulary, each weighing what its tokens do together, and one among the tokens
 of the tile that won, give the softmax exactly. That takes noise for a tile's worth of logits, not for all.
@@ -13,12 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TILE_TOKENS = 1024
-
-# SplitMix64 (Steele, Lea and Flood, 2014), with its constants as signed integers.
-STREAM_STEP = 0x9E3779B97F4A7C15 - 2**64
-FIRST_MULTIPLIER = 0xBF58476D1CE4E5B9 - 2**64
-SECOND_MULTIPLIER = 0x94D049BB133111EB - 2**64
+from alh.plugin.sampler.constants import FIRST_MULTIPLIER, SECOND_MULTIPLIER, STREAM_STEP, TILE_TOKENS
 
 
 def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class Sampler:
     def draw(self, logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
         if not logits.is_cuda:
             return gumbel.draw(logits, temperature, keys)
-        from alh.engine.sampling import kernel  # torch's CPU builds come without Triton
+        from alh.plugin.sampler import kernel  # torch's CPU builds come without Triton
 
         return kernel.draw(logits, temperature, keys)
 

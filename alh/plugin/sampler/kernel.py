@@ -1,4 +1,4 @@
-"""`gumbel.draw` as two Triton kernels: one reads the logits once, and the other runs a row's two races."""
+"""The engine's `gumbel.draw` as two Triton kernels: one reads the logits once, and the other runs the races."""
 
 # Triton is absent beside torch for CPU, so its decorator has no type.
 # mypy: allow-untyped-decorators
@@ -12,14 +12,14 @@ from torch import Tensor
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from alh.engine.sampling import gumbel
+from . import constants
 
 _TILES_PER_PROGRAM = 4  # a warp each; with fewer, starting the programs takes longer than their reading
 
-_TILE = tl.constexpr(gumbel.TILE_TOKENS)
-_STREAM_STEP = tl.constexpr(gumbel.STREAM_STEP % 2**64)
-_FIRST_MULTIPLIER = tl.constexpr(gumbel.FIRST_MULTIPLIER % 2**64)
-_SECOND_MULTIPLIER = tl.constexpr(gumbel.SECOND_MULTIPLIER % 2**64)
+_TILE = tl.constexpr(constants.TILE_TOKENS)
+_STREAM_STEP = tl.constexpr(constants.STREAM_STEP % 2**64)
+_FIRST_MULTIPLIER = tl.constexpr(constants.FIRST_MULTIPLIER % 2**64)
+_SECOND_MULTIPLIER = tl.constexpr(constants.SECOND_MULTIPLIER % 2**64)
 _INFINITY = tl.constexpr(math.inf)
 _LOG2_E = tl.constexpr(math.log2(math.e))
 _LARGEST_INT64 = tl.constexpr(2**63 - 1)
@@ -28,7 +28,7 @@ _LARGEST_INT64 = tl.constexpr(2**63 - 1)
 def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
     """As `gumbel.draw`. `logits` may have any strides."""
     rows, vocabulary = logits.shape
-    tiles = triton.cdiv(vocabulary, gumbel.TILE_TOKENS)
+    tiles = triton.cdiv(vocabulary, constants.TILE_TOKENS)
     tile_logits = logits.new_empty(rows, tiles, dtype=torch.float64)
     tokens = logits.new_empty(rows, dtype=torch.int64)
     # From Hopper on, a kernel can start before the one that it depends on has ended.
@@ -44,10 +44,44 @@ def draw(logits: Tensor, temperature: Tensor, keys: Tensor) -> Tensor:
     return tokens
 
 
+def draw_for_requests(
+    logits: Tensor, requests: Tensor, temperatures: Tensor, seeds: Tensor, positions: Tensor
+) -> Tensor:
+    """As vLLM's `gumbel_sample`, of logits that are already divided by the temperature.
+
+    Each row has a position, and a request that indexes `temperatures` and `seeds`, or -1 if it is padding.
+    """
+    rows = len(logits)
+    temperature, keys = logits.new_empty(rows, dtype=torch.float32), logits.new_empty(rows, dtype=torch.int64)
+    _describe_rows[(rows,)](
+        requests.contiguous(), temperatures, seeds, positions.contiguous(), temperature, keys, num_warps=1
+    )
+    return draw(logits, temperature, keys)
+
+
 def _warp_tokens(logits: Tensor) -> int:
     """What a warp reads with one instruction: 16 bytes a thread, if Triton can prove that they are aligned."""
     aligned = not any(number % 16 for number in (logits.data_ptr(), logits.stride(0), logits.shape[1]))
     return 32 * (16 // logits.element_size() if aligned and logits.stride(1) == 1 else 1)
+
+
+@triton.jit
+def _describe_rows(
+    requests: tl.tensor,
+    temperatures: tl.tensor,
+    seeds: tl.tensor,
+    positions: tl.tensor,
+    row_temperatures: tl.tensor,
+    keys: tl.tensor,
+) -> None:
+    """A key depends on the seed and the position alone, so the batch does not change a seeded text."""
+    row = tl.program_id(0)
+    request = tl.load(requests + row).to(tl.int64)
+    is_greedy = tl.load(temperatures + request, request >= 0, 0.0) == 0
+    tl.store(row_temperatures + row, tl.where(is_greedy, 0.0, 1.0))
+    seed, position = tl.load(seeds + request, request >= 0, 0), tl.load(positions + row)
+    key = _mixed(_mixed(seed.to(tl.uint64)) + position.to(tl.uint64) * _STREAM_STEP)
+    tl.store(keys + row, key.to(tl.int64, bitcast=True))
 
 
 @triton.jit
@@ -120,14 +154,18 @@ def _load(row: tl.tensor, stride: tl.tensor, vocabulary: tl.tensor, token: tl.te
 @triton.jit
 def _noise(key: tl.tensor, numbers: tl.tensor) -> tl.tensor:
     """Float32 is enough: the winners are the draws near 0, where it keeps their relative precision."""
-    bits = key.to(tl.uint64) + numbers.to(tl.uint64) * _STREAM_STEP
-    bits = (bits ^ (bits >> 30)) * _FIRST_MULTIPLIER
-    bits = (bits ^ (bits >> 27)) * _SECOND_MULTIPLIER
-    bits = (bits ^ (bits >> 31)) >> 1
+    bits = _mixed(key.to(tl.uint64) + numbers.to(tl.uint64) * _STREAM_STEP) >> 1
     uniform = tl.minimum((bits.to(tl.float32) + 0.5) * 2.0**-63, 1 - 2.0**-24)
     # -log(1 - u), by its series where the subtraction would round u away.
     series = uniform * (1 + uniform * (1 / 2 + uniform * (1 / 3 + uniform / 4)))
     return -libdevice.fast_logf(tl.where(uniform < 1 / 32, series, -libdevice.fast_logf(1 - uniform)))
+
+
+@triton.jit
+def _mixed(bits: tl.tensor) -> tl.tensor:
+    bits = (bits ^ (bits >> 30)) * _FIRST_MULTIPLIER
+    bits = (bits ^ (bits >> 27)) * _SECOND_MULTIPLIER
+    return bits ^ (bits >> 31)
 
 
 @triton.jit
