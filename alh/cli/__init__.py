@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from alh import __version__
-from alh.cli import ablate, analyze, export, grafana, probe, serve, soak, watch, workload
+from alh.cli import ablate, analyze, compare, export, grafana, probe, serve, soak, sweep, watch, workload
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
 from alh.server.open_files import allow_many_connections
@@ -38,6 +38,8 @@ def commands() -> typer.Typer:
         probe.probe,
         watch.watch,
         ablate.ablate,
+        sweep.sweep,
+        compare.compare,
         analyze.analyze,
         export.export,
         workload.workload,

@@ -34,10 +34,17 @@ def claim_empty_folder(folder: Path) -> Iterator[None]:
         yield
 
 
+def slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")[:100]
+
+
+def trial_folder(out: Path, number: int, name: str) -> Path:
+    return out / f"{number}-{slug(name)}"
+
+
 def run_trial(number: int, name: str, options: SoakOptions, display: LiveDisplay) -> Trial:
     """In a folder under `options.out`. Only the first, number 1, raises if it cannot run, since then none may."""
-    slug = re.sub(r"[^a-z0-9.]+", "-", name.lower()).strip("-.")
-    folder = options.out / f"{number}-{slug}"
+    folder = trial_folder(options.out, number, name)
     try:
         soaked = soak(replace(options, out=folder), display)
     except (UsageError, NotReadyError) as error:

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from alh.canary import MODEL_NAME, PAIR_NAMES, pair_paths
@@ -16,6 +18,8 @@ from alh.launch.target import Target
 from alh.workload.spec import EngineSettings
 
 _EXACT_COUNTS = "--per-request-spec-decode-metrics"  # from 0.29
+_SPECULATION = ("--speculative-config", "--speculative_config", "-sc")
+_SPECULATION_OFF = (_SPECULATION[0], "None")
 _FIND_PACKAGE = "import importlib.util as u; print(*u.find_spec('vllm').submodule_search_locations)"
 _FIND_VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
 _ASK_TIMEOUT_S = 180
@@ -49,11 +53,38 @@ def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
     if settings.max_sequences:
         argv += ["--max-num-seqs", str(settings.max_sequences)]
     speculating = any(re.match("--spec|-sc", argument) for argument in (*argv, *target.engine_args))
-    if speculating and _has_flag(executable, _EXACT_COUNTS, environment):
+    if (
+        speculating
+        and target.engine_args[-2:] != _SPECULATION_OFF
+        and _has_flag(executable, _EXACT_COUNTS, environment)
+    ):
         argv += [_EXACT_COUNTS, "summary"]
     return EngineCommand(
         argv=(*argv, *target.engine_args), environment=environment, url=f"http://{LOOPBACK}:{port}"
     )
+
+
+def with_draft_tokens(target: Target, count: int) -> Target:
+    """With its own speculation at this length, or with none for 0. Of a flag that is given twice, the last holds."""
+    model = target.model or MODEL_NAME
+    arguments = [
+        *(_canary_arguments(model, EngineSettings()) if model in PAIR_NAMES else ()),
+        *target.engine_args,
+    ]
+    words = [
+        word
+        for argument in arguments
+        for word in (argument.split("=", 1) if argument[:1] == "-" else [argument])
+    ]
+    given = [value for flag, value in pairwise(words) if flag in _SPECULATION]
+    try:
+        config = {**json.loads(given[-1]), "num_speculative_tokens": count}
+    except (IndexError, ValueError, TypeError):
+        raise UsageError(
+            "--draft-tokens needs the drafter: give --speculative-config after --, as one JSON object"
+        ) from None
+    last = (_SPECULATION[0], json.dumps(config)) if count else _SPECULATION_OFF
+    return replace(target, engine_args=(*target.engine_args, *last))
 
 
 def _find_executable(given: Path | None) -> str:

@@ -4,13 +4,23 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, MultipleLocator, PercentFormatter
+from matplotlib.ticker import (
+    EngFormatter,
+    Formatter,
+    FuncFormatter,
+    MaxNLocator,
+    MultipleLocator,
+    NullFormatter,
+    PercentFormatter,
+)
 
+from alh.report.page import Plot
 from alh.report.panels import Colour, Panel
 
 _TICK_STEPS_S = (1, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
@@ -18,6 +28,8 @@ _MOST_ALERT_MARKS = 10
 # The least that an AL axis spans on each side of the baseline, so that noise does not look like a slide.
 _CHART_MARGIN = 0.08
 _TILE_MARGIN = 0.15
+_CURVE_COLOURS = (Colour.MAIN, Colour.SECOND, "#1d7f4e", "#7a4fb3", "#1b2330", "#2aa1b3")
+_WIDEST_LINEAR = 100  # times, from the least latency to the greatest
 
 
 @contextmanager
@@ -65,13 +77,7 @@ class Charts:
         self._chart.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: _clock(seconds)))
 
     def chart(self, panel: Panel) -> str:
-        self._chart.yaxis.set_major_formatter(
-            PercentFormatter(1, decimals=0)
-            if panel.unit == "%"
-            else EngFormatter(panel.unit)
-            if panel.unit
-            else FuncFormatter(lambda value, _: f"{value:,.6g}")
-        )
+        self._chart.yaxis.set_major_formatter(_formatter(panel.unit))
         return self._draw(self._chart, panel, _CHART_MARGIN)
 
     def tile(self, panel: Panel) -> str:
@@ -120,6 +126,43 @@ def position_bars(shares: Mapping[str, Sequence[float]]) -> str:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_ylim(0, 1.03)
     return _data_url(axes)
+
+
+def load_chart(plot: Plot) -> tuple[str, list[tuple[str, str, str]]]:
+    """The drawing, and the label, colour and style of each of its keys."""
+    axes, colours, keys = _new_axes(), cycle(_CURVE_COLOURS), []
+    for curve in plot.curves:
+        if curve.points:
+            colour, style = (Colour.MUTED, "dashed") if curve.is_faint else (next(colours), "solid")
+            axes.plot(
+                *zip(*curve.points, strict=True),
+                color=colour,
+                linestyle=style,
+                linewidth=1.3,
+                marker="o",
+                markersize=3,
+            )
+            keys.append((curve.label, str(colour), style))
+    if plot.capacity_rps:
+        axes.axvline(plot.capacity_rps, color=Colour.ALERT, linewidth=1.1)
+        keys.append(("capacity", Colour.ALERT, "upright"))
+    values = [value for curve in plot.curves for _, value in curve.points]
+    if (
+        plot.unit == "s" and max(values) > _WIDEST_LINEAR * min(values) > 0
+    ):  # an overload would flatten the rest
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_ylim(0, 1.03 if plot.unit == "%" else 1.1 * max(values) or 1)
+    axes.set_xlim(0, 1.04 * axes.get_xlim()[1])
+    axes.yaxis.set_major_formatter(_formatter(plot.unit))
+    return _data_url(axes), keys
+
+
+def _formatter(unit: str) -> Formatter:
+    if unit == "%":
+        return PercentFormatter(1, decimals=0)
+    return EngFormatter(unit) if unit else FuncFormatter(lambda value, _: f"{value:,.6g}")
 
 
 def _new_axes() -> Axes:

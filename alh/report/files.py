@@ -24,7 +24,7 @@ class ReportFiles:
 
 def write_reports(folder: Path, verdict: Verdict) -> Path:
     """Writes every report of a stored run into its folder, and returns the path of the HTML one."""
-    _save(folder / "verdict.json", msgspec.json.format(msgspec.json.encode(verdict)).decode() + "\n")
+    save_text(folder / "verdict.json", msgspec.json.format(msgspec.json.encode(verdict)).decode() + "\n")
     run, timeline = StoredRun(folder), Timeline()
     for batch in run.batches():
         timeline.feed(batch)
@@ -43,15 +43,15 @@ def write_files(
     settings: dict[str, object],
 ) -> None:
     if files.junit:
-        _save(files.junit, render_junit(verdict))
+        save_text(files.junit, render_junit(verdict))
     if files.markdown:
-        _save(files.markdown, render_markdown(verdict))
+        save_text(files.markdown, render_markdown(verdict))
     if files.html:
         from alh.report.html import render_html  # matplotlib takes half a second to import
 
-        _save(files.html, render_html(verdict, timeline, runs, settings))
+        save_text(files.html, render_html(verdict, timeline, runs, settings))
 
 
-def _save(path: Path, text: str) -> None:
+def save_text(path: Path, text: str) -> None:
     with whole_file(path) as stream:
         stream.write(text.encode(errors="backslashreplace"))

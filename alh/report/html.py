@@ -17,8 +17,9 @@ from alh.durations import format_duration
 from alh.model.records import COLD_CACHE_EVENTS, RunInfo
 from alh.model.verdict import CoverageState, Verdict
 from alh.report import wording
-from alh.report.charts import Charts, chart_style, position_bars
+from alh.report.charts import Charts, chart_style, load_chart, position_bars
 from alh.report.coverage import coverage_lines, other_notes, reasons
+from alh.report.page import Page
 from alh.report.panels import Colour, acceptance_by_position, overall_panels, sentinel_panel, type_panel
 from alh.report.timeline import Timeline
 
@@ -41,7 +42,7 @@ def render_html(
         islice(filter(None, (sentinel_panel(n, timeline, verdict) for n in names)), _MOST_CHARTS)
     )
     with chart_style():
-        return _template().render(
+        return _template("report").render(
             verdict=verdict,
             run=runs[0] if runs else None,
             started=timeline.started_at and f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M} UTC",
@@ -68,6 +69,14 @@ def render_html(
         )
 
 
+def render_page(page: Page) -> str:
+    with chart_style():
+        plots = [
+            (plot, *load_chart(plot)) for plot in page.plots if any(curve.points for curve in plot.curves)
+        ]
+    return _template("page").render(page=page, plots=plots)
+
+
 def _configuration(runs: Sequence[RunInfo], settings: Mapping[str, object]) -> str:
     sections = {
         f"run {number}" if len(runs) > 1 else "run": asdict(run)
@@ -78,14 +87,14 @@ def _configuration(runs: Sequence[RunInfo], settings: Mapping[str, object]) -> s
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=math.inf)
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(duration=format_duration, text=wording.printable)
     folder = files("alh.report")
     return environment.from_string(
-        folder.joinpath("report.html.jinja").read_text("utf-8"),
+        folder.joinpath(f"{name}.html.jinja").read_text("utf-8"),
         {
             "stylesheet": folder.joinpath("report.css").read_text("utf-8"),
             "wording": wording,

@@ -24,34 +24,38 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.|^[-+]|(?<=\d)[.)](
 
 
 def render_markdown(verdict: Verdict) -> str:
-    blocks = [f"## alh: {verdict.verdict}", _text(verdict.summary)]
+    blocks = [f"## alh: {verdict.verdict}", escaped(verdict.summary)]
     if verdict.requests.sent or verdict.requests.unsent:
         blocks.append(f"{request_counts(verdict)}.")
     if verdict.findings:
         alerts = [(format_duration(f.alerted_at_s), kind(f), f.message) for f in verdict.findings]
-        blocks.append(_table(("Alert at", "Signal", "What happened"), alerts))
+        blocks.append(table(("Alert at", "Signal", "What happened"), alerts))
     if verdict.performance and (rates := throughput(verdict.performance)):
         blocks.append(f"{rates}.")
     if verdict.performance and (rows := timing_rows(verdict.performance)):
-        blocks.append(_table(("Time", *STATISTICS), rows))
+        blocks.append(table(("Time", *STATISTICS), rows))
     if coverage := [(line.label, line.text) for line in coverage_lines(verdict)]:
-        blocks.append(_table(("Coverage", "Of"), coverage))
+        blocks.append(table(("Coverage", "Of"), coverage))
     if notes := other_notes(verdict):
-        blocks.append(_table(("Notes",), [(note,) for note in notes]))
+        blocks.append(table(("Notes",), [(note,) for note in notes]))
     if figures := {name: type_figures(verdict.types[name]) for name in ranked_types(verdict)}:
         headings = ("prompt type", *next(iter(figures.values())))
-        table = _table(headings, [(name, *row.values()) for name, row in figures.items()])
-        blocks += [f"<details><summary>Prompt types ({len(figures):,})</summary>", table, "</details>"]
+        rendered = table(headings, [(name, *row.values()) for name, row in figures.items()])
+        blocks += [f"<details><summary>Prompt types ({len(figures):,})</summary>", rendered, "</details>"]
     return "\n\n".join(blocks) + "\n"
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *([_text(cell) for cell in row] for row in rows[:_MOST_ROWS])]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return table + (f"\n\nand {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else "")
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [
+        headings,
+        ["---"] * len(headings),
+        *([escaped(cell) for cell in row] for row in rows[:_MOST_ROWS]),
+    ]
+    rendered = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return rendered + (f"\n\nand {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else "")
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     text = printable(text)
     if len(text) > _MOST_CHARS:
         text = f"{text[:_MOST_CHARS]}..."

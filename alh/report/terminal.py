@@ -24,6 +24,7 @@ from alh.report.wording import (
 
 _TYPES_SHOWN = 8
 _FINDINGS_SHOWN = 20
+_WIDEST_UNBROKEN = 11
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -34,6 +35,12 @@ def plain(text: str, style: str = "") -> Text:
 def finding_line(finding: Finding) -> Text:
     heading = f"ALERT at {format_duration(finding.alerted_at_s)} ({kind(finding)}) "
     return Text.assemble((heading, "bold red"), plain(finding.message))
+
+
+def outcome_line(verdict: Verdict) -> Text:
+    colours = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}
+    heading = f"{verdict.verdict.upper()}: "
+    return Text.assemble((heading, f"bold {colours[verdict.verdict]}"), plain(verdict.summary))
 
 
 def types_table(verdict: Verdict) -> Table:
@@ -63,7 +70,11 @@ def figures_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Tab
     """Each row is a name and its figures."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for place, heading in enumerate(headings):
-        table.add_column(plain(heading), justify="right" if place else "left", overflow="fold")
+        # In a narrow terminal the headings wrap, and a figure keeps its unit.
+        width = min(max(len(row[place]) for row in rows), _WIDEST_UNBROKEN)
+        table.add_column(
+            plain(heading), justify="right" if place else "left", overflow="fold", min_width=width
+        )
     for row in rows:
         table.add_row(*map(plain, row))
     return table
@@ -88,9 +99,6 @@ def print_summary(verdict: Verdict) -> None:
 def print_conclusion(
     console: Console, verdict: Verdict, notes: Sequence[str], coverage: Sequence[CoverageLine] = ()
 ) -> None:
-    colour = {Outcome.PASS: "green", Outcome.REGRESSION: "red", Outcome.INCONCLUSIVE: "yellow"}[
-        verdict.verdict
-    ]
     lines = [finding_line(finding) for finding in verdict.findings[:_FINDINGS_SHOWN]]
     if len(verdict.findings) > _FINDINGS_SHOWN:
         lines.append(
@@ -100,7 +108,7 @@ def print_conclusion(
     for each in coverage:
         style = "bold yellow" if each.state is CoverageState.UNCHECKED else "bold"
         lines.append(Text.assemble((f"{each.label}: ", style), plain(each.text)))
-    lines.append(Text.assemble((f"{verdict.verdict.upper()}: ", f"bold {colour}"), plain(verdict.summary)))
+    lines.append(outcome_line(verdict))
     standing = [finding for finding in verdict.findings if finding.resolved_at_s is None]
     lines += [Text(f"Next: {step}") for step in dict.fromkeys(map(next_step, standing))]
     for line in lines:

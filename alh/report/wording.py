@@ -36,10 +36,11 @@ def ranked_types(verdict: Verdict) -> list[str]:
     return sorted(verdict.types, key=lambda name: (name not in alerted, -verdict.types[name].requests, name))
 
 
-def type_figures(summary: TypeSummary) -> dict[str, str]:
-    def figure(value: float | None, spec: str = ".2f") -> str:
-        return "-" if value is None else format(value, spec)
+def figure(value: float | None, spec: str = ".2f") -> str:
+    return "-" if value is None else format(value, spec)
 
+
+def type_figures(summary: TypeSummary) -> dict[str, str]:
     performance = summary.performance
     sentinels = f"{figure(summary.sentinel_baseline)} to {figure(summary.sentinel_current)}"
     return {

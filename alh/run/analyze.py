@@ -51,7 +51,7 @@ def analyze(
     refuse_unlike(runs)
     run = runs[0] if runs else None
     if run:
-        policy = policy or _stored_policy(run)
+        policy = policy or stored_policy(run)
         baseline_path = baseline_path or kept_baseline(run.folder)
     policy = (policy or Policy()).with_slos(slos)
     outputs = [path for path in (files.html, files.junit, files.markdown) if path]
@@ -137,7 +137,7 @@ def load_baseline(path: Path, current: RunInfo | None) -> Baseline:
         ) from None
 
 
-def _stored_policy(run: StoredRun) -> Policy:
+def stored_policy(run: StoredRun) -> Policy:
     try:
         return msgspec.convert(run.info.workload.get("policy", {}), Policy)
     except msgspec.ValidationError as error:

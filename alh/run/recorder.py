@@ -126,7 +126,7 @@ class Recorder:
         self._failure: Exception | None = None
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(_short_interpreter_pauses())
+        self._stack.enter_context(short_interpreter_pauses())
         self._stack.enter_context(self._worker)
         return self
 
@@ -288,7 +288,7 @@ def _by_subject(findings: Iterable[Finding]) -> dict[Subject, Finding]:
 
 
 @contextmanager
-def _short_interpreter_pauses() -> Iterator[None]:
+def short_interpreter_pauses() -> Iterator[None]:
     """By default the loop waits 5 ms for the GIL at every callback, and a full collection walks every import."""
     usual_s = sys.getswitchinterval()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)

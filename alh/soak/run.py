@@ -109,7 +109,7 @@ class _Soak:
             server, resumption.as_first_fitted(spec, before) if before else spec, options.seed
         )
         check_divisible(fit.plan.spec, options.shard)
-        info = _describe(options, fit, patches)
+        info = describe(options, fit, patches)
         self._display.phase(
             f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}"
         )
@@ -203,7 +203,7 @@ class _Soak:
         return fit
 
 
-def _describe(options: SoakOptions, fit: Fit, patches: tuple[str, ...]) -> RunInfo:
+def describe(options: SoakOptions, fit: Fit, patches: tuple[str, ...]) -> RunInfo:
     server = fit.server
     return RunInfo(
         alh_version=__version__,

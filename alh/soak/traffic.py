@@ -13,7 +13,7 @@ from alh.soak.expected_hits import ExpectedHits
 from alh.soak.progress import SoakProgress
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned, pauses_s
-from alh.workload.spec import Spec
+from alh.workload.spec import Arrivals, Spec
 
 _PAUSE_AFTER_FAILURE_S = 0.1  # a closed loop would otherwise spin on a server that refuses at once
 _TOO_LATE_S = 10.0  # catching up from further behind would hit the server with a burst that was not planned
@@ -49,21 +49,29 @@ def check_divisible(spec: Spec, shard: Shard) -> None:
 
 class Traffic:
     def __init__(
-        self, client: Client, plan: Plan, shard: Shard, progress: SoakProgress, expected: ExpectedHits
+        self,
+        client: Client,
+        plan: Plan,
+        shard: Shard,
+        progress: SoakProgress,
+        expected: ExpectedHits,
+        part: tuple[Arrivals, Iterator[Planned]] | None = None,
     ) -> None:
+        """`part` is some of the plan's requests at a load of their own, in place of them all."""
         self.ran_out = False  # the plan ended before the time did
         self._client = client
         self._clock = client.clock
-        self._arrivals = plan.spec.arrivals
         self._seed = plan.seed
         self._expected = expected
         self._shard = shard
         self._progress = progress
         self._done_s = progress.traffic_s
         is_divided = shard.count > 1 or len(client.replicas) > 1
-        self._requests: Iterator[Planned] = filter(
-            self._is_ours, plan.requests(self._route if is_divided else None)
+        self._arrivals, requests = part or (
+            plan.spec.arrivals,
+            plan.requests(self._route if is_divided else None),
         )
+        self._requests: Iterator[Planned] = filter(self._is_ours, requests)
         self._in_flight = 0
         self._owed = 0  # by a closed loop, whether or not time is left
 

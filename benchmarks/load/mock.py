@@ -69,7 +69,10 @@ class Mock:
             web.get("/tally", self.tally),
         ]
 
-    async def complete(self, request: web.Request) -> web.Response:
+    async def complete(self, request: web.Request) -> web.StreamResponse:
+        return web.Response(body=await self.answer(request), content_type="text/event-stream")
+
+    async def answer(self, request: web.Request) -> bytes:
         self._first_at = self._first_at or time.time()
         body = await request.read()
         self._requests += 1
@@ -89,7 +92,7 @@ class Mock:
         }
         kind = "chat.completion.chunk" if chat else "text_completion"
         last = _event(object=kind, choices=[], usage=usage, metrics={"speculative_decoding": counts})
-        return web.Response(body=events + last + b"data: [DONE]\n\n", content_type="text/event-stream")
+        return events + last + b"data: [DONE]\n\n"
 
     async def models(self, _: web.Request) -> web.Response:
         return web.json_response({"data": [{"id": MODEL, "root": MODEL, "max_model_len": 131_072}]})
