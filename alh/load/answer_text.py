@@ -3,11 +3,13 @@
 import zlib
 from typing import Any
 
+from alh.canary.oracle import allowed_steps, recited_records, words_of
 from alh.server.completion import Completion
 from alh.server.logprobs import trace_of
 from alh.server.request import Request
 
 _LEAST_TOKENS = 16
+_LEAST_BLOCK_TOKENS = 16
 _TAIL_CHARACTERS = 240
 _LEAST_REPEATS = 3  # in the tail
 _OPENING_CHARACTERS = 16  # a fault in decoding leaves the first token right, since the prefill gives that
@@ -26,6 +28,25 @@ def figures_of(request: Request, completion: Completion) -> dict[str, Any]:
         "repeated_crc": repeated_crc(text, tokens) if loops else None,
         "token_trace": trace and trace.pack(),
         "quotes_another": prompt.quotes_another(text) if prompt.other_answers and not is_right else None,
+    } | (_step_figures(completion) if is_right and not prompt.answer_runs_on else {})
+
+
+def _step_figures(completion: Completion) -> dict[str, Any]:
+    """Of a canary's right answer. A draft that the engine cut short makes for more steps, and is no fault."""
+    counts, text = completion.speculation, completion.text
+    if not (counts and counts.steps and counts.histogram):
+        return {}
+    if counts.drafted != counts.steps * (draft_tokens := len(counts.histogram) - 1):
+        return {}
+    # With one token left to compute, vLLM may pad the prefill with drafts, and count it as a step.
+    prompt_tokens, cached = completion.prompt_tokens or 0, completion.cached_tokens
+    may_be_padded = (
+        prompt_tokens % _LEAST_BLOCK_TOKENS == 1 if cached is None else prompt_tokens - cached == 1
+    )
+    allowed = allowed_steps(words_of(text), draft_tokens) + may_be_padded
+    return {
+        "allowed_steps": allowed,
+        "recited_records": recited_records(text) if counts.steps > allowed else None,
     }
 
 

@@ -65,6 +65,8 @@ COLUMNS: Mapping[str, Kind] = MappingProxyType(
         "alh_way": Kind.TEXT,
         "alh_quotes_another": Kind.FLAG,
         "alh_chunk_gaps": Kind.TEXT,
+        "alh_allowed_steps": Kind.COUNT,
+        "alh_recited_records": Kind.TEXT,
     }
 )
 

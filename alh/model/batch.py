@@ -45,6 +45,7 @@ class Requests:
     output_tokens: Floats
     spec_steps: Floats
     accepted_tokens: Floats
+    allowed_steps: Floats
     counts_estimated: Floats
     acceptance_histogram: Objects
     ttft_s: Floats

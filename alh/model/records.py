@@ -26,6 +26,7 @@ class Role(StrEnum):
     TWIN = "twin"
     PROBE = "probe"
     KNOWN_ANSWER = "known"
+    RECHECK = "recheck"  # traffic that missed the step oracle, asked again
     CANCELLED = "cancelled"  # alh hung up on it, as clients do
     UNSENT = "unsent"  # traffic that was due and never left: only its times and `prompt_id` are known
 
@@ -70,9 +71,15 @@ class RequestRecord(Struct, frozen=True, kw_only=True):
     is_degenerate: bool | None = None  # blank, or it ends in a short loop; None if it is too short to tell
     repeated_crc: int | None = None  # of the token, where the whole output is one token repeated, or blank
     token_trace: str | None = None  # a packed `TokenTrace`, for a request that was given logprobs
-    way: str | None = None  # of a known answer: a `Way`
+    way: str | None = None  # of a known answer or a recheck: a `Way`
     quotes_another: bool | None = None  # a wrong known answer holds the text of another request
     chunk_gaps: str | None = None  # between the chunks that brought tokens, as `pack_gaps` gives them
+    allowed_steps: int | None = None  # by a canary's right answer, where each step had a full draft
+    recited_records: str | None = None  # hashes of the canary records in an answer that took more
+
+    @property
+    def misses_steps(self) -> bool:
+        return self.allowed_steps is not None and (self.spec_steps or 0) > self.allowed_steps
 
     @property
     def observed_at(self) -> float:

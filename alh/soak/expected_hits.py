@@ -11,6 +11,7 @@ from dataclasses import replace
 from alh.load.client import Client
 from alh.model.records import RequestRecord, Role
 from alh.probes.caches import Warming
+from alh.soak.rechecks import Rechecks
 from alh.workload.conversations import lane_count
 from alh.workload.plan import Plan, Planned
 from alh.workload.prompt import Prompt
@@ -20,9 +21,12 @@ from alh.workload.traces.prefixes import HeldBlocks
 class ExpectedHits:
     """Sends the plan's prompts, each with the hit that it is owed as it leaves."""
 
-    def __init__(self, client: Client, plan: Plan, cache_tokens: int, warming: Warming) -> None:
+    def __init__(
+        self, client: Client, plan: Plan, cache_tokens: int, warming: Warming, rank: int | None = None
+    ) -> None:
         self._client = client
         self._warming = warming
+        self._rechecks = Rechecks(client, rank)
         self._blocks = HeldBlocks(cache_tokens, settle=0, sends=warming.sure_sends)
         spec = plan.spec
         self._lanes = lane_count(spec.conversations, spec.arrivals) if spec.conversations else 1
@@ -38,6 +42,7 @@ class ExpectedHits:
                 self._blocks.add(planned.chain, prompt.max_tokens, now=0)
             elif planned.lane is not None:
                 self._turns[planned.lane].append(planned.number)
+            await self._rechecks.follow(prompt, record)
         return record
 
     def _owed(self, planned: Planned, prompt: Prompt) -> Prompt:

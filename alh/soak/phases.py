@@ -112,7 +112,9 @@ class Phases:
         sink, options, progress, clock = self._sink, self._options, self._progress, self._client.clock
         # A cache of unknown size holds at least one context.
         cache_tokens = self._fit.survey.cache_tokens or self._server.model.max_model_len or self._cache_tokens
-        expected = ExpectedHits(self._client, self._plan, cache_tokens, warming)
+        expected = ExpectedHits(
+            self._client, self._plan, cache_tokens, warming, self._fit.survey.experiment_rank
+        )
         traffic = Traffic(self._client, self._plan, options.shard, progress, expected)
         if progress.frontier:
             sink.display.phase("going through the plan to where the traffic stopped")

@@ -8,6 +8,7 @@ import numpy as np
 
 from alh.analysis.checks.check import Check
 from alh.analysis.checks.drafting import Drafting, poor_levels, steps_have_drafts
+from alh.analysis.checks.step_oracle import StepOracle
 from alh.analysis.coverage import checked, not_applicable, unchecked
 from alh.analysis.run import ColdCache, Observation, Run
 from alh.analysis.stats import measures
@@ -20,7 +21,7 @@ from alh.analysis.windows.tally import Sum
 from alh.analysis.windows.ticks import Tick
 from alh.durations import format_duration
 from alh.model.batch import Bools
-from alh.model.records import MIXED_TRAFFIC, Event, EventKind
+from alh.model.records import MIXED_TRAFFIC, Event, EventKind, RequestRecord
 from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
 _STEPS_IN_A_READING = 200  # several answers' worth
@@ -53,6 +54,7 @@ class AcceptanceLength(Check):
         self._counted_by_engine = self._doubts_estimate = False
         self._level_schedule = ScanSchedule()
         self._report_level = partial(self._report, onset_s=0.0, shape=Shape.LEVEL, current=1.0)
+        self._oracle = StepOracle(run)
 
     def add(self, tick: Tick) -> None:
         run, r = self._run, tick.requests
@@ -64,6 +66,8 @@ class AcceptanceLength(Check):
             self._finding_log.note(_MIXED_NOTE)
         if sample := run.samples.get(self.signal):
             self._trend.add(tick, sample)
+        for finding in self._oracle.add(tick):
+            self._finding_log.report(finding)
         has_counts = (r.spec_steps >= 0) & (r.accepted_tokens >= 0)
         self._counts.add(tick, tick.ok & ~(r.output_tokens <= 2), has_counts)
         self._follow_drafts(tick, tick.ok & has_counts & ~(r.output_tokens < _LONG_ANSWER_TOKENS))
@@ -73,6 +77,9 @@ class AcceptanceLength(Check):
     def take(self, seen: Observation, now_s: float) -> None:
         self._engines.follow_engines(seen, now_s)
         match seen:
+            case RequestRecord():
+                for finding in self._oracle.take(seen, now_s):
+                    self._finding_log.report(finding)
             case Interval():
                 self._take_interval(seen, now_s)
             case Departure():
@@ -240,6 +247,7 @@ class AcceptanceLength(Check):
 
     def _ruling_out(self, name: str, loss: float, by_sentinels: bool) -> Coverage:
         if loss >= _USELESS_BOUND:
-            return checked(self.signal, "Only a collapse would have shown in so little.", prompt_type=name)
+            detail = "Only a collapse would have shown in so little."
+            return checked(self.signal, detail + self._oracle.coverage, prompt_type=name)
         detail = "By its sentinels." if by_sentinels else "By its traffic."
-        return checked(self.signal, detail, prompt_type=name, smallest_change=loss)
+        return checked(self.signal, detail + self._oracle.coverage, prompt_type=name, smallest_change=loss)

@@ -7,7 +7,7 @@ from alh.model.records import RequestRecord, Role
 
 
 def fixed_prompts(requests: Requests) -> list[RequestRecord]:
-    """The sentinels, twins, warm-ups and known answers. Steps count only beside the tokens that they accepted."""
-    roles = Role.SENTINEL, Role.TWIN, Role.WARMUP, Role.KNOWN_ANSWER
+    """Sentinels, twins, warm-ups, known answers and rechecks. Steps count only beside the tokens that they accepted."""
+    roles = Role.SENTINEL, Role.TWIN, Role.WARMUP, Role.KNOWN_ANSWER, Role.RECHECK
     r = requests[np.logical_or.reduce([requests.has_role(role) for role in roles])]
     return list(r.with_columns(spec_steps=np.where(r.accepted_tokens >= 0, r.spec_steps, np.nan)).records())

@@ -12,6 +12,8 @@ OTHER_TREND = 0.05  # each of: hit rate, the two latencies, memory, preemptions
 SENTINELS = 0.2
 FAILURES = 0.05  # each of: errors, wrong answers
 BASELINE_RUN = 0.1
+# Besides those, for each of the canary's two tests. They assume a model that misses far more than it was seen to.
+STEP_ORACLE = 0.1
 
 _HALF_SPENT_LOOKS = 300  # about eight hours of busy traffic
 # A watch stops tightening here, where a look a minute spends about half of the rate each day.

@@ -12,6 +12,7 @@ class Counts:
     histogram: tuple[int, ...] | None = None
     estimated: bool = False
     accepted_by_step: tuple[int, ...] | None = None
+    drafted: int | None = None
 
 
 class ReportedCounts:
@@ -28,9 +29,12 @@ class ReportedCounts:
         accepted: int | None,
         histogram: tuple[int, ...] | None,
         by_step: tuple[int, ...] | None = None,
+        drafted: int | None = None,
     ) -> None:
         if steps is not None and accepted is not None:
-            self.speculation = Counts(steps, accepted, histogram or None, accepted_by_step=by_step)
+            self.speculation = Counts(
+                steps, accepted, histogram or None, accepted_by_step=by_step, drafted=drafted
+            )
             self.counts_drafts = True
 
 

@@ -12,6 +12,7 @@ from alh.server.dialects.dialect import Dialect, ReportedCounts
 class _Speculation(ChunkPart):
     num_spec_steps: Count
     num_accepted_draft_tokens: Count
+    num_draft_tokens: Count | None = None
     acceptance_histogram: tuple[Count, ...] | None = None
     per_step_accepted: tuple[Count, ...] | None = None  # where the flag says `detailed`
 
@@ -62,4 +63,5 @@ class Vllm(Dialect):
                 own.num_accepted_draft_tokens,
                 own.acceptance_histogram,
                 own.per_step_accepted,
+                own.num_draft_tokens,
             )
