@@ -9,7 +9,20 @@ from typing import Annotated
 import typer
 
 from alh import __version__
-from alh.cli import ablate, analyze, compare, export, grafana, probe, serve, soak, sweep, watch, workload
+from alh.cli import (
+    ablate,
+    analyze,
+    compare,
+    export,
+    fuzz,
+    grafana,
+    probe,
+    serve,
+    soak,
+    sweep,
+    watch,
+    workload,
+)
 from alh.cli.output import EXIT_INCONCLUSIVE, EXIT_USAGE
 from alh.errors import NotReadyError, UsageError
 from alh.server.open_files import allow_many_connections
@@ -37,6 +50,7 @@ def commands() -> typer.Typer:
         soak.soak,
         probe.probe,
         watch.watch,
+        fuzz.fuzz,
         ablate.ablate,
         sweep.sweep,
         compare.compare,

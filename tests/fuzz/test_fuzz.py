@@ -1,0 +1,185 @@
+"""Whole runs of the fuzzer against scripted servers, each with one narrow fault."""
+
+import json
+import subprocess
+import sys
+import threading
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+
+from alh.errors import UsageError
+from alh.fuzz import hunt, player
+from alh.fuzz.cases import Feature
+from alh.fuzz.run import FuzzOptions, fuzz
+from alh.launch.target import Target
+from tests.fuzz.reciter import BLOCK, Reciter, serving
+
+TRIALS = 12  # of features, which come before the waves
+
+
+@pytest.fixture(autouse=True)
+def a_second_for_each_wave(monkeypatch):
+    monkeypatch.setattr(hunt, "time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(player, "_POLL_S", 0)
+
+
+def fuzzed(server, folder, waves=60, **options):
+    with serving(server) as url:
+        target = Target(urls=(url,))
+        return fuzz(
+            FuzzOptions(target=target, duration_s=TRIALS + waves, shrink_s=500, out=folder, **options)
+        )
+
+
+def repro(server, folder):
+    with serving(server) as url:
+        return subprocess.run([sys.executable, "-IS", folder / "repro.py", url], check=False).returncode
+
+
+class WrongAtAnEdge(Reciter):
+    def answer(self, body, prompt):
+        answer = super().answer(body, prompt)
+        return [*answer[:-1], " zuru"] if len(prompt) % BLOCK == 1 and "logprobs" in body else answer
+
+
+class DamagesTheLastPrefix(Reciter):
+    """A prompt that ends just short of a block spoils the drafts of the prefix before it."""
+
+    last, damaged = None, frozenset()
+
+    def steps(self, body, prompt, answer):
+        own = (body.get("cache_salt"), *prompt[:BLOCK])
+        is_damaged = own in self.damaged
+        if len(prompt) % BLOCK == BLOCK - 1 and self.last not in (None, own):
+            self.damaged |= {self.last}
+        self.last = own
+        return [[word] for word in answer] if is_damaged else super().steps(body, prompt, answer)
+
+
+class IgnoresSalts(Reciter):
+    def hit(self, body, prompt):
+        return super().hit({}, prompt)
+
+
+class NeverHitsTokenIds(Reciter):
+    def hit(self, body, prompt):
+        return 0 if isinstance(body.get("prompt"), list) else super().hit(body, prompt)
+
+
+class CountsOneChoice(Reciter):
+    def chunks(self, body, prompt):
+        chunks = super().chunks(body, prompt)
+        chunks[-1]["usage"]["completion_tokens"] //= body.get("n", 1)
+        return chunks
+
+
+class FinishesTwice(Reciter):
+    def chunks(self, body, prompt):
+        *chunks, usage = super().chunks(body, prompt)
+        return [*chunks, *chunks[-1:] * ("stop" in body and "messages" in body), usage]
+
+
+class LeaksOnMinTokens(Reciter):
+    def answer(self, body, prompt):
+        self.usage += 0.001 * ("min_tokens" in body)
+        return super().answer(body, prompt)
+
+
+class BreaksForGood(Reciter):
+    is_broken = False
+
+    def post(self, body):
+        self.is_broken |= "presence_penalty" in body
+        return (500, "```\nEngineDeadError") if self.is_broken else super().post(body)
+
+
+def test_a_sound_server_passes_and_what_it_refuses_is_left_out(tmp_path):
+    verdict = fuzzed(Reciter(), tmp_path, waves=8)
+    assert (verdict.verdict, verdict.findings) == ("pass", [])
+    checked = [entry.detail.split()[1] for entry in verdict.coverage if entry.state == "checked"]
+    assert checked == ["text", "steps", "hits", "usage", "form", "errors", "blocks", "liveness"]
+    left_out = [entry.detail.split()[2] for entry in verdict.coverage if entry.state == "not_applicable"]
+    assert sorted(left_out) == ["json-schema", "lora", "reset", "tools"]
+    assert json.loads((tmp_path / "verdict.json").read_text())["verdict"] == "pass"
+    assert not (tmp_path / "repro.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("faulty", "oracle", "most", "features"),
+    [
+        (WrongAtAnEdge, "text", 1, "with logprobs"),
+        (IgnoresSalts, "hits", 2, ""),
+        (NeverHitsTokenIds, "hits", 2, "with token-ids"),
+        (CountsOneChoice, "usage", 1, "with n"),
+        (FinishesTwice, "form", 1, "with chat, stop"),
+        (LeaksOnMinTokens, "blocks", 1, "with min-tokens"),
+        (BreaksForGood, "errors", TRIALS, ""),
+    ],
+)
+def test_a_narrow_fault_is_found_shrunk_and_shown_by_its_script(faulty, oracle, most, features, tmp_path):
+    verdict = fuzzed(faulty(), tmp_path)
+    [config], [finding] = verdict.configs, verdict.findings
+    assert (verdict.verdict, config.oracle) == ("regression", oracle)
+    assert config.shrunk_to <= most
+    assert features in finding.message.partition(":")[0]
+    assert "server: 1.2.3" in (tmp_path / "report.md").read_text()
+    assert (repro(faulty(), tmp_path), repro(Reciter(), tmp_path)) == (1, 0)
+
+
+def test_a_fault_that_needs_neighbours_keeps_them_and_chunks_stand_in_for_steps(tmp_path):
+    (faulty := DamagesTheLastPrefix()).gives_counts = False
+    [config] = fuzzed(faulty, tmp_path).configs
+    assert config.oracle == "steps"
+    assert 3 <= config.shrunk_to <= 20
+    assert (repro(DamagesTheLastPrefix(), tmp_path), repro(Reciter(), tmp_path)) == (1, 0)
+
+
+def test_one_prompt_that_the_model_gets_wrong_is_no_fault(tmp_path):
+    class Stumbles(Reciter):
+        hard = None
+
+        def answer(self, body, prompt):
+            if not self.hard and self.requests > 40 and body.get("stream") and len(prompt) > 100:
+                self.hard = "stop" not in body and prompt
+            return [" zuru"] * body["max_tokens"] if prompt == self.hard else super().answer(body, prompt)
+
+    verdict = fuzzed(Stumbles(), tmp_path, waves=6, without=(Feature.CANCEL,))
+    assert verdict.verdict == "pass"
+    assert any("1 answers missed" in note for note in verdict.notes)
+
+
+def test_a_failure_that_never_recurs_forbids_a_pass(tmp_path):
+    class FailsOnce(Reciter):
+        def post(self, body):
+            has_failed, self.has_failed = hasattr(self, "is_done"), "min_tokens" in body
+            if self.has_failed and not has_failed:
+                self.is_done = True
+                return 500, "oops"
+            return super().post(body)
+
+    verdict = fuzzed(FailsOnce(), tmp_path, waves=5)
+    assert (verdict.verdict, verdict.requests.failed) == ("inconclusive", 1)
+
+
+def test_a_hang_is_a_violation_and_ends_the_schedule():
+    release = threading.Event()
+
+    class Hangs(Reciter):
+        def post(self, body):
+            release.wait()
+            return 200, ""
+
+    request = {"wait": player.DRAIN, "path": "/v1/completions", "body": {"stream": True}, "expect": {}}
+    with serving(Hangs()) as url:
+        playing = player.Player(player.Address(url), {"stall_s": 0.05}, is_fresh=False)
+        violations = playing.play([request, request], "liveness")
+        release.set()
+    assert ([found.oracle for found in violations], playing.played) == (["liveness"], 1)
+
+
+def test_an_earlier_result_is_never_overwritten(tmp_path):
+    (tmp_path / "report.md").write_text("mine")
+    with pytest.raises(UsageError, match="is not empty"):
+        fuzz(FuzzOptions(duration_s=1, out=tmp_path))
