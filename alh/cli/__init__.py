@@ -12,6 +12,7 @@ from alh import __version__
 from alh.cli import (
     ablate,
     analyze,
+    bisect,
     compare,
     export,
     fuzz,
@@ -54,6 +55,7 @@ def commands() -> typer.Typer:
         ablate.ablate,
         sweep.sweep,
         compare.compare,
+        bisect.bisect,
         analyze.analyze,
         export.export,
         workload.workload,
