@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import exit_code, print_json
@@ -44,7 +45,7 @@ def fuzz(
 
     from alh.fuzz.run import FuzzOptions, fuzz
     from alh.report.live import LiveDisplay
-    from alh.report.terminal import print_conclusion
+    from alh.report.terminal import finding_line, print_conclusion
 
     options = FuzzOptions(
         target=target,
@@ -60,5 +61,9 @@ def fuzz(
         print_json(verdict)
     else:
         details = dict.fromkeys(f"{entry.state}: {entry.detail}" for entry in verdict.coverage)
-        print_conclusion(Console(highlight=False), verdict, [*details, *verdict.notes])
+        console = Console(highlight=False)
+        for finding in verdict.findings:
+            console.print(finding_line(finding), soft_wrap=True)
+        # Without its findings, since the next step is the report and not a soak's advice.
+        print_conclusion(console, replace(verdict, findings=[]), [*details, *verdict.notes])
     raise typer.Exit(exit_code(verdict.verdict))
