@@ -20,11 +20,11 @@ class Address:
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, flag: str = "--listen") -> Self:
         """Without a host it is loopback."""
         match = re.fullmatch(r"(?:(?:\[([^\]\s]+)\]|([^:/\s]*)):)?([0-9]{1,5})", text.strip())
         if not match or int(match[3]) > 65535:
-            raise UsageError(f"--listen takes a port or HOST:PORT, like 9464 or 0.0.0.0:9464, not {text!r}")
+            raise UsageError(f"{flag} takes a port or HOST:PORT, like 9464 or 0.0.0.0:9464, not {text!r}")
         return cls(match[1] or match[2] or "127.0.0.1", int(match[3]))
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
-from alh.alerts.options import OutletOptions
+from alh.alerts.options import Address, OutletOptions
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import finish
 from alh.cli.shared_options import read_access, read_outlet_options
@@ -13,7 +13,7 @@ from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
 from alh.watch.options import WatchOptions
-from alh.watch.sources.options import PrometheusOptions, SentinelOptions
+from alh.watch.sources.options import PrometheusOptions, ProxyOptions, SentinelOptions
 
 _SOURCE, _PROMETHEUS, _SENTINELS, _RESULT = "Source", "With --prometheus", "Sentinels", "Result"
 
@@ -31,6 +31,14 @@ def watch(
     prometheus: Annotated[
         str | None, option(_SOURCE, "--prometheus URL", "A Prometheus that scrapes the fleet.")
     ] = None,
+    proxy: Annotated[
+        str | None,
+        option(_SOURCE, "--proxy [HOST:]PORT", "Pass traffic on to --url, and judge it by type. Like 8080."),
+    ] = None,
+    drain: Annotated[
+        str | None,
+        option(_SOURCE, "--proxy-drain TIME", "For its streams to finish at the end. Default: 10m."),
+    ] = None,
     interval: Annotated[str, option(_SOURCE, "--interval TIME", "Between readings. Default: 15s.")] = "15s",
     duration: Annotated[str | None, option(_SOURCE, "--duration TIME", "Default: until stopped.")] = None,
     since: Annotated[
@@ -44,6 +52,12 @@ def watch(
     ] = None,
     workload: Annotated[
         str | None, option(_SENTINELS, "--workload NAME|FILE", "Send its hot types' sentinels to each --url.")
+    ] = None,
+    hot_prefixes: Annotated[
+        int | None,
+        option(
+            _SENTINELS, "--hot-prefixes N", "Keep the proxy's N busiest in memory, and send their sentinels."
+        ),
     ] = None,
     model: Annotated[str | None, option(_SENTINELS, "--model NAME", "Default: the server's first.")] = None,
     seed: Annotated[int | None, option(_SENTINELS, "--seed N", "Fixes every prompt. Default: 0.")] = None,
@@ -66,14 +80,16 @@ def watch(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Monitor servers in production from their metrics, a request log or Prometheus, and alert on a slide."""
+    """Monitor servers in production from their metrics, traffic, a request log or Prometheus, and alert."""
     _needs(
         "--prometheus", prometheus, {"--since": since, "--match": match, "--replica-label": replica_labels}
     )
     asked = {"--model": model, "--seed": seed, "--sentinel-budget": budget, "--heal": heal or None}
-    _needs("--workload", workload, asked)
+    sends_sentinels = bool(workload) or hot_prefixes is not None
+    _needs("--workload or --hot-prefixes" if proxy else "--workload", sends_sentinels, asked)
+    _needs("--proxy", proxy, {"--proxy-drain": drain})
     _needs("--heal", heal, {"--heal-cooldown": cooldown})
-    history = sentinels = None
+    history = sentinels = front = None
     if prometheus:
         history = PrometheusOptions(
             url=prometheus,
@@ -81,9 +97,13 @@ def watch(
             match=tuple(map(_label, match or ())),
             replica_labels=tuple(replica_labels or PrometheusOptions.replica_labels),
         )
-    if workload:
+    if proxy is not None:
+        drain_s = ProxyOptions.drain_s if drain is None else parse_duration(drain)
+        front = ProxyOptions(listen=Address.parse(proxy, "--proxy"), drain_s=drain_s)
+    if sends_sentinels:
         sentinels = SentinelOptions(
-            workload=workload,
+            workload=workload or "",
+            hot_prefixes=hot_prefixes or 0,
             model=model,
             seed=seed or 0,
             tokens_per_hour=SentinelOptions.tokens_per_hour if budget is None else budget,
@@ -95,6 +115,7 @@ def watch(
         access=access,
         log=None if log is None else Path(log),
         prometheus=history,
+        proxy=front,
         sentinels=sentinels,
         interval_s=parse_duration(interval),
         duration_s=None if duration is None else parse_duration(duration),

@@ -109,6 +109,8 @@ class Recorder:
         self.clock: Clock | None = None  # dates events; None where the source's records bear its own times
         self.newest_at: float | None = None  # of the records that have been handed over
         self.open_alerts = self._recall_alerts(_OPEN)
+        # Adds what another thread has queued. Just before each batch, so that none is older than the last.
+        self.gather: Callable[[], None] = lambda: None
         self._store = store
         self._outlets = outlets
         self._follower = follower
@@ -217,6 +219,7 @@ class Recorder:
         return max((record.observed_at for record in self._pending), default=self.newest_at)
 
     def _hand_over(self) -> None:
+        self.gather()
         if self._pending:
             self.newest_at = max(self.newest_at or 0.0, self._newest_pending_at() or 0.0)
         records, self._pending = self._pending, []

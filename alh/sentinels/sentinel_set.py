@@ -30,25 +30,25 @@ class Baselines:
 
     def __init__(self) -> None:
         self.answers: defaultdict[str, Counter[int | None]] = defaultdict(Counter)  # by set and prompt
-        self._compared: set[str] = set()
+        self.compared: set[str] = set()
 
     def add(self, name: str, prompt_id: int | None, round_number: int) -> None:
         """A sentinel that was answered."""
         if round_number:
-            self._compared.add(name)
+            self.compared.add(name)
         else:
             self.answers[name][prompt_id] += 1
 
     def forget(self, name: str) -> None:
         self.answers.pop(name, None)
-        self._compared.discard(name)
+        self.compared.discard(name)
 
     def answered(self, sentinels: SentinelSet) -> list[Prompt]:
         return [prompt for prompt in sentinels.prompts if self.answers[sentinels.name][prompt.prompt_id]]
 
     def missing(self, sentinels: SentinelSet, readings: int) -> list[Prompt]:
         """The prompts that are next in line for the last of so many readings."""
-        if readings == 1 and sentinels.name in self._compared:
+        if readings == 1 and sentinels.name in self.compared:
             return []
         answers = self.answers[sentinels.name]
         return [prompt for prompt in sentinels.prompts if answers[prompt.prompt_id] == readings - 1]

@@ -7,7 +7,7 @@ import msgspec
 from alh.server.chunks import Choice, StreamChunk, Usage
 from alh.server.dialects import DIALECTS
 from alh.server.dialects.dialect import ReportedCounts
-from alh.server.sse import EventSplitter, ReportedError, StreamError
+from alh.server.sse import AbortedError, EventSplitter, ReportedError, StreamError
 
 MAX_STREAM_BYTES = 256 * 1024 * 1024
 # A gateway may send a token a character at a time, and a model's reasoning may not count towards `max_tokens`.
@@ -108,7 +108,7 @@ class Completion(ReportedCounts):
     def _add_choice(self, choice: Choice, new_tokens: int) -> None:
         if choice.finish_reason:
             if choice.finish_reason in _FAILED:
-                raise StreamError(f"the server ended the completion with `{choice.finish_reason}`")
+                raise AbortedError(f"the server ended the completion with `{choice.finish_reason}`")
             self.finish_reason = choice.finish_reason
             self.has_stop_reason = choice.stop_reason is not None or choice.finish_reason == "tool_calls"
         text, delta = choice.text or "", choice.delta

@@ -10,6 +10,10 @@ class StreamError(Exception):
     """The response is not a well-formed, successful completion."""
 
 
+class AbortedError(StreamError):
+    """The server gave a finish reason that means a failure."""
+
+
 class ReportedError(StreamError):
     """The server itself said that the request failed. `body` holds its words, which may quote the prompt."""
 

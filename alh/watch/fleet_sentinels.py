@@ -11,7 +11,7 @@ from alh.analysis.windows.table import MAX_KEYS
 from alh.errors import NotReadyError, UsageError
 from alh.launch.server import Server
 from alh.model.records import EventKind, RequestRecord, Role
-from alh.run.fitting import fit_workload
+from alh.run.fitting import Fit, fit_workload
 from alh.run.recorder import Recorder
 from alh.sentinels.sentinel_set import SentinelSet
 from alh.server.clock import Clock
@@ -100,15 +100,17 @@ class FleetSentinels:
                 RequestRecord(timestamp=self.clock.now(), role=Role.WARMUP, prompt_type=name, error=error)
             )
 
-    async def _sender(self, replica: Replica, suffix: str) -> ReplicaSentinels:
-        options, state = self.options, self.recorder.state
+    async def _survey(self, replica: Replica) -> Fit:
         transport = Transport(self.session, replica.endpoints[-1], self.clock)
         transport.withhold_messages()  # it serves other people's prompts
-        server = Server(transport, await find_model(transport, options.model))
+        server = Server(transport, await find_model(transport, self.options.model))
         for endpoint in replica.endpoints:
             if endpoint.metrics_url == endpoint.url + server.model.dialect.metrics_route:
                 transport.endpoint = endpoint
-        fit = await fit_workload(server, self.spec, options.seed)
+        return await fit_workload(server, self.spec, self.options.seed)
+
+    async def _sender(self, replica: Replica, suffix: str) -> ReplicaSentinels:
+        options, state, fit = self.options, self.recorder.state, await self._survey(replica)
         digest = f"{fit.plan.prompts_digest} {fit.plan.spec.sentinels.hot_prompts}"
         progress = state.recall(ReplicaProgress.key(replica.name), ReplicaProgress) or ReplicaProgress(digest)
         if progress.prompts_digest != digest:
@@ -130,11 +132,14 @@ class FleetSentinels:
             replica.name, fit, sets, progress, self.recorder, options.tokens_per_hour, suffix
         )
 
-    def _make_room(self, sets: Sequence[SentinelSet]) -> None:
-        """Refuses sentinels that would never be sent, or never be judged."""
+    def _check_budget(self, sets: Sequence[SentinelSet]) -> None:
         least_tokens = 2 * max(each.cold_tokens(BASELINE_READINGS + 1) for each in sets)
         if self.options.tokens_per_hour < least_tokens:
             raise UsageError(f"these sentinels need a --sentinel-budget of at least {least_tokens}")
+
+    def _make_room(self, sets: Sequence[SentinelSet]) -> None:
+        """Refuses sentinels that would never be sent, or never be judged."""
+        self._check_budget(sets)
         if self._set_count + len(sets) > MAX_KEYS:
             raise UsageError(
                 f"engines times hot types is past the limit of {MAX_KEYS:,}; share the replicas among several watches"

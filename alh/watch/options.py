@@ -11,7 +11,7 @@ from alh.alerts.options import OutletOptions
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
 from alh.server.access import Access
-from alh.watch.sources.options import PrometheusOptions, SentinelOptions
+from alh.watch.sources.options import PrometheusOptions, ProxyOptions, SentinelOptions
 
 if TYPE_CHECKING:
     from alh.watch.sources.source import Pace, WatchSource
@@ -27,6 +27,7 @@ class WatchOptions:
     access: Access = field(default_factory=Access)  # to the replicas, or to Prometheus
     log: Path | None = None
     prometheus: PrometheusOptions | None = None
+    proxy: ProxyOptions | None = None  # in front of the one URL
     sentinels: SentinelOptions | None = None
     interval_s: float = 15.0
     duration_s: float | None = None  # None: until it is stopped
@@ -42,6 +43,10 @@ class WatchOptions:
             raise UsageError(f"{len(self.urls):,} URLs are past the limit of {MAX_REPLICAS:,}")
         if self.log and self.access != Access():
             raise UsageError("--header, --header-env and --ca-bundle go with --url or --prometheus")
+        if self.proxy and len(self.urls) != 1:
+            raise UsageError("--proxy goes with one --url, the server that it is in front of")
+        if self.sentinels and self.sentinels.hot_prefixes and not self.proxy:
+            raise UsageError("--hot-prefixes goes with --proxy")
         if self.sentinels and not self.urls:
             raise UsageError("--workload goes with --url, which says where to send the sentinels")
         if not _INTERVALS_S[0] <= self.interval_s <= _INTERVALS_S[1]:
@@ -54,10 +59,16 @@ class WatchOptions:
     @property
     def source(self) -> str:
         """The flag that chose it. A folder stores this, and serves no other kind."""
+        if self.proxy:
+            return "--proxy"
         return next(flag for flag, given in self._sources.items() if given)
 
     def open_source(self, pace: "Pace", spec: "Spec | None") -> "WatchSource":
         """`spec` is the sentinels' workload. Only the source in use is imported, since some are slow to load."""
+        if self.proxy:
+            from alh.watch.proxy.source import ProxySource
+
+            return ProxySource(self.urls[0], self.proxy, self.access, self.sentinels, spec, pace)
         if self.log:
             from alh.watch.sources.log import LogSource
 

@@ -73,14 +73,12 @@ class ReplicaSentinels:
         self.progress = progress
         self.transport = fit.server.transport
         self.dialect = fit.server.model.dialect
-        self._sets = {sentinels.name: sentinels for sentinels in sets}
+        self._sets: dict[str, SentinelSet] = {}
         self._sink = sink
         self._round = sink.state.recall(_NEWEST_ROUND, int) or 0
         client = fit.client(sink.add)
         self._baselines = Baselines()
-        for each in sets:  # a baseline's prompts are sent in turn, and none is left out
-            for prompt in (each.prompts * BASELINE_READINGS)[: progress.baseline_answers.get(each.name, 0)]:
-                self._baselines.add(each.name, prompt.prompt_id, 0)
+        self.add(sets)
         cache_tokens = (fit.survey.cache_tokens or 0) * len(fit.survey.metrics.scrapes)
         self.budget = HourlyBudget(
             tokens_per_hour, progress.budget, cache_tokens, self.transport, self._complain
@@ -100,6 +98,21 @@ class ReplicaSentinels:
         self._known_name, self._renew_at = KNOWN_ANSWERS + suffix, 0.0
         self._refused: set[str] = set()  # sets whose last prompt the replica would not take
         self._complaints: set[str] = set()
+
+    def add(self, sets: Sequence[SentinelSet]) -> None:
+        for each in sets:  # a baseline's prompts are sent in turn, and none is left out
+            self._sets[each.name], answers = each, self.progress.baseline_answers.get(each.name, 0)
+            for prompt in (each.prompts * BASELINE_READINGS)[:answers]:
+                self._baselines.add(each.name, prompt.prompt_id, 0)
+
+    def remove(self, names: Sequence[str]) -> None:
+        """Their baselines hold, should they be added again."""
+        for name in names:
+            del self._sets[name]
+            self._baselines.forget(name)
+
+    def lacks_reading(self, names: Sequence[str]) -> bool:
+        return not self._baselines.compared.issuperset(names)
 
     def save(self) -> None:
         self._sink.state.remember(ReplicaProgress.key(self.name), self.progress)
@@ -126,7 +139,7 @@ class ReplicaSentinels:
             elif sentinels.name not in self.progress.twinned and await self._sender.send_twin(sentinels, 0):
                 self.progress.twinned.add(sentinels.name)
                 self.save()
-        known = await self._ask_known_answers() if readings else []
+        known = await self._ask_known_answers() if readings and self._two_ways.cold_tokens else []
         await self._sink.flush()
         tokens = sum(computed_tokens(record) for records in (*readings.values(), known) for record in records)
         return self.progress.budget.pause_s(tokens, self.budget.tokens_per_hour, self.transport.clock.now())

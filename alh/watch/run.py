@@ -1,7 +1,7 @@
 """A watch from start to verdict: take up the folder, follow the source until told to stop, write the reports."""
 
 import asyncio
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import msgspec
 import uvloop
@@ -20,7 +20,7 @@ from alh.run.tasks import interruptible, restoring_signals
 from alh.store.rollup import WatchStore
 from alh.store.run import StoredRun, claim_folder, has_begun
 from alh.watch.options import WatchOptions
-from alh.watch.sources.source import Pace
+from alh.watch.sources.source import Carrier, Pace
 from alh.workload.spec import Spec, load_spec
 
 
@@ -56,17 +56,28 @@ class Watch:
         outlets = Outlets(
             options.outlets, command="watch", run=options.out.resolve().name, notice=display.notice
         )
+        carrier = self._source if isinstance(self._source, Carrier) else None
         with ExitStack() as folder:  # outlasts the outlets, to record what they delivered as they closed
-            async with outlets:
+            async with outlets, carrier.serving(options.out, display) if carrier else nullcontext():
                 outlets.describe(model=info.model, workload=info.workload_name)
-                store = folder.enter_context(WatchStore(options.out, info))
-                recorder = folder.enter_context(Recorder(store, outlets, display))
                 with interruptible():
-                    await recorder.replay()
-                    display.phase(f"watching {self._source.subject}, in {options.out}")
-                    with suppress(asyncio.CancelledError):
-                        await self._source.run(recorder)
-                return recorder.verdict()
+                    while True:
+                        try:
+                            return await self._record(info, outlets, folder)
+                        except Exception as failure:
+                            if not (carrier and await carrier.outlast(failure)):
+                                raise
+                        with suppress(Exception):  # it is the same failure
+                            folder.close()
+
+    async def _record(self, info: RunInfo, outlets: Outlets, folder: ExitStack) -> Verdict:
+        store = folder.enter_context(WatchStore(self._options.out, info))
+        recorder = folder.enter_context(Recorder(store, outlets, self._display))
+        await recorder.replay()
+        self._display.phase(f"watching {self._source.subject}, in {self._options.out}")
+        with suppress(asyncio.CancelledError):
+            await self._source.run(recorder)
+        return recorder.verdict()
 
     def _describe(self) -> RunInfo:
         options, started_at = self._options, self._pace.clock.now()
@@ -93,7 +104,8 @@ class Watch:
 
 
 def _sentinel_spec(options: WatchOptions) -> Spec | None:
-    spec = load_spec(options.sentinels.workload) if options.sentinels else None
+    workload = options.sentinels and options.sentinels.workload
+    spec = load_spec(workload) if workload else None
     if spec and not spec.sentinels.hot_prompts:
         raise UsageError("the workload has no sentinels to send: its `sentinels.hot_prompts` is 0")
     return spec

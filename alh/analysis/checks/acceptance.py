@@ -37,7 +37,7 @@ _REAL_PROMPTS_NOTE = (
 )
 _MIXED_NOTE = (
     f"The prompts of {MIXED_TRAFFIC} are of no one kind, so only a collapse of acceptance length alerts in "
-    "its traffic. To follow it closely, give the rows a `category`."
+    "its traffic. To follow it closely, give the rows a `category`, or the requests of a proxy a type."
 )
 
 
@@ -211,6 +211,12 @@ class AcceptanceLength(Check):
 
     def _traffic_coverage(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
+        if not run.tally[Sum.DRAFTED] and run.fleet.totals.get("spec_steps") and not self._counts.was_seen():
+            detail = (
+                f"The server speculates, but no response had counts, so no type is judged; {_EXACT_COUNTS}."
+            )
+            yield unchecked(self.signal, detail)
+            return
         if not run.tally[Sum.DRAFTED]:
             yield not_applicable(self.signal, "No request shows speculative decoding.")
             return

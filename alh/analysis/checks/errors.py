@@ -189,7 +189,7 @@ class Errors(Check):
                 detail = f"{mistaken}, lately or in all more than half. Check the model's name and the keys."
                 return unchecked(self.signal, detail)
             self._finding_log.note(f"{mistaken}, which is not counted against the server.")
-        if not self._run.is_soak and sent == self._run.tally[Sum.OK]:
+        if not (self._run.is_soak or self._run.watches_metrics) and sent == self._run.tally[Sum.OK]:
             return not_applicable(self.signal, "No row records a failure, and the log may leave them out.")
         return checked(self.signal, "By the traffic.", smallest_change=self._policy.minimum_effect.errors)
 

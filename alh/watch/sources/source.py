@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from alh.model.records import EventKind
+from alh.report.live import LiveDisplay
 from alh.run.recorder import Recorder, Source
 from alh.server.clock import Clock
 
@@ -16,6 +19,16 @@ class WatchSource(Source, Protocol):
     """Making one checks all that can be checked without a server. It calls `sink.go_live` once it has caught up."""
 
     subject: str  # what is watched, with no secret in it
+
+
+@runtime_checkable
+class Carrier(Protocol):
+    """A source that carries users' requests, and so has to go on when nothing can be recorded."""
+
+    def serving(self, folder: Path, display: LiveDisplay) -> AbstractAsyncContextManager[None]: ...
+
+    async def outlast(self, failure: Exception) -> bool:
+        """Waits a while after the recording has failed, and says whether to try it again."""
 
 
 @dataclass(frozen=True)
