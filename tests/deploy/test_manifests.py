@@ -136,3 +136,22 @@ def test_without_a_watch_no_rule_pages_for_its_absence():
     manifests = rendered(watch={"enabled": False})
     assert "Deployment" not in manifests
     assert [group["name"] for group in manifests["PrometheusRule"]["spec"]["groups"]] == ["alh"]
+
+
+def test_the_sidecar_takes_the_traffic_and_outlasts_its_streams():
+    values = {"sidecar": {"enabled": True, "engine": {"image": "vllm"}, "args": ["--hot-prefixes=5"]}}
+    manifests = rendered(**values)
+    template, service = manifests["StatefulSet"]["spec"]["template"], manifests["Service"]["spec"]
+    [engine], [proxy] = template["spec"]["initContainers"], template["spec"]["containers"]
+    assert engine == {"name": "engine", "image": "vllm", "restartPolicy": "Always"}
+    assert service["selector"].items() <= template["metadata"]["labels"].items()
+    assert {"name": service["ports"][0]["targetPort"], "containerPort": 8080} in proxy["ports"]
+    assert {"--proxy=0.0.0.0:8080", "--proxy-drain=600s"} <= set(proxy["args"])
+    assert template["spec"]["terminationGracePeriodSeconds"] > 600
+
+    config = run(
+        "docker-compose", "-f", DEPLOY / "compose.yaml", "-f", DEPLOY / "compose.proxy.yaml", "config"
+    )
+    composed = yaml.safe_load(config)["services"]["alh"]
+    assert [(port["host_ip"], port["target"]) for port in composed["ports"]] == [("127.0.0.1", 8080)]
+    assert_alh_takes([*proxy["args"], *composed["command"][1:]])

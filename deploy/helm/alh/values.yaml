@@ -5,7 +5,7 @@ image:
 imagePullSecrets: []
 
 # A Secret of yours, whose keys become environment variables: ALH_API_KEY, ALH_PROMETHEUS_TOKEN,
-# ALH_ALERTMANAGER_URL, ALH_WEBHOOK_URL, ALH_SLACK_URL, ALH_GRAFANA_URL, ALH_GRAFANA_TOKEN.
+# ALH_ALERTMANAGER_URL, ALH_WEBHOOK_URL, ALH_SLACK_URL, ALH_GRAFANA_URL, ALH_GRAFANA_TOKEN, ALH_PROXY_KEY.
 existingSecret: ""
 
 watch:
@@ -30,6 +30,21 @@ soak:
   shards: 1 # pods that share the load, up to 100. More than one need an existingClaim that is ReadWriteMany
   resources:
     requests: { cpu: "1", memory: 1Gi }
+
+# Your engine with `alh watch --proxy` beside it in each pod, behind the Service RELEASE-alh-proxy. It needs Kubernetes 1.29.
+sidecar:
+  enabled: false
+  engine: {} # its container: image, args, resources, a startupProbe and so on
+  enginePort: 8000
+  replicas: 1
+  args: [] # further options of `alh watch`, such as --hot-prefixes=5
+  drainSeconds: 600 # for the streams in flight when a pod is stopped
+  storage: { size: 2Gi, className: "" }
+  resources:
+    requests: { cpu: 500m, memory: 1Gi }
+  volumes: []
+  nodeSelector: {}
+  tolerations: []
 
 # These two need the Prometheus Operator. Give them the labels that your Prometheus selects by.
 serviceMonitor:
