@@ -53,6 +53,7 @@ class AcceptanceLength(Check):
         self._undrafted_tokens = 0.0
         self._counted_by_engine = self._doubts_estimate = False
         self._level_schedule = ScanSchedule()
+        self._healed_at_s = -math.inf
         self._report_level = partial(self._report, onset_s=0.0, shape=Shape.LEVEL, current=1.0)
         self._oracle = StepOracle(run)
 
@@ -64,7 +65,7 @@ class AcceptanceLength(Check):
             self._finding_log.note(_REAL_PROMPTS_NOTE)
         elif MIXED_TRAFFIC in tick.names:
             self._finding_log.note(_MIXED_NOTE)
-        if sample := run.samples.get(self.signal):
+        if (sample := run.samples.get(self.signal)) and tick.start_s > self._healed_at_s:
             self._trend.add(tick, sample)
         for finding in self._oracle.add(tick):
             self._finding_log.report(finding)
@@ -87,6 +88,7 @@ class AcceptanceLength(Check):
             case ColdCache():
                 self._finding_log.resolve((self.signal, None, None, Evidence.ENGINE), now_s)
                 self._trend.reset(now_s)
+                self._forget_damage(now_s)
             case Event(kind=EventKind.KV_DAMAGED):
                 message = seen.message or "Cached KV blocks changed."
                 self._report(now_s, message, Evidence.ENGINE, onset_s=now_s, cache_damaged=True)
@@ -95,6 +97,13 @@ class AcceptanceLength(Check):
                     seen.message or "The estimated acceptance counts disagree with the server's counters."
                 )
                 self._withdraw()
+
+    def _forget_damage(self, now_s: float) -> None:
+        """Sentinels soon resolve such an alert, and the traffic from before the reset would raise it again."""
+        for finding in self._finding_log.about(self.signal) if self._finding_log.resolves else ():
+            if finding.cache_damaged and finding.prompt_type:
+                self._trend.forget(finding.prompt_type, finding.onset_s or 0.0)
+                self._healed_at_s = now_s
 
     def _follow_drafts(self, tick: Tick, counted: Bools) -> None:
         r, tally = tick.requests, self._run.tally

@@ -70,6 +70,11 @@ class Trend:
         if self._history.order:
             self._reset_s = at_s
 
+    def forget(self, name: str, since_s: float) -> None:
+        """A bad stretch of one type, whose cause is gone."""
+        is_its = [each == name for each, _ in self._history.table.keys]
+        self._history.erase(np.flatnonzero(is_its), since_s)
+
     def add(self, span: Span, sample: Sample, rivals: int = 1) -> None:
         """`rivals` is how many trends like this one share the false-alarm rate."""
         self._load, self._rivals = span.load, rivals

@@ -10,7 +10,7 @@ import pytest
 from alh.analysis.detector import Detector
 from alh.model.batch import Batch
 from alh.model.policy import Policy
-from alh.model.records import MIXED_TRAFFIC, RequestRecord, Role
+from alh.model.records import MIXED_TRAFFIC, Event, EventKind, RequestRecord, Role
 from alh.model.verdict import Outcome, Signal
 from alh.watch.proxy.asked import Asked, fingerprint
 from alh.watch.proxy.ledger import Ledger
@@ -81,3 +81,29 @@ def test_one_types_loss_is_named_in_the_same_traffic():
     verdict = verdict_of(loss=0.3)
     busiest = max(verdict.types, key=lambda name: verdict.types[name].requests)
     assert [(f.signal, f.prompt_type) for f in verdict.findings] == [(Signal.ACCEPTANCE_LENGTH, busiest)]
+
+
+def test_traffic_from_before_a_healing_does_not_page_again():
+    def answers(at_s, steps, count, **fields):
+        counts = {
+            "prompt_type": "hot",
+            "spec_steps": steps,
+            "accepted_tokens": 40 - steps,
+            "output_tokens": 41,
+        }
+        fixed = [{"prompt_id": n, **fields} if fields else {} for n in range(count)]
+        return [RequestRecord(timestamp=at_s + n / count, **counts, **fixed[n]) for n in range(count)]
+
+    records = [Event(observed_at=1.0, kind=EventKind.TRAFFIC_STARTED)]
+    for second in range(2, 60):
+        steps = 33 if 30 <= second < 47 else 13
+        records += answers(second, steps, 5)
+        if second < 5 or second in (20, 42, 48):
+            records += answers(second, steps, 12, role=Role.SENTINEL, sweep=second * (second > 5))
+    records += answers(44, 13, 12, role=Role.TWIN, sweep=42)
+    records += [Event(observed_at=47.0, kind=EventKind.CACHE_RESET)]
+    detector = Detector(Policy(resolve_alerts=True))
+    detector.feed(Batch.of(sorted(records, key=lambda record: record.observed_at)))
+    [finding] = detector.verdict().findings
+    assert finding.cache_damaged
+    assert finding.resolved_at_s

@@ -195,16 +195,22 @@ async def test_a_full_disk_costs_coverage_and_no_request(tmp_path, monkeypatch):
             raise UsageError("the disk is full")
         write(store, records)
 
+    def is_down():
+        return watch.said.count("Nothing is being judged") >= watch.said.count("alh: watching")
+
     monkeypatch.setattr(WatchStore, "write", filling)
     async with proxying(tmp_path, Engine()) as watch:
         is_full.set()
-        statuses = {(await post(watch, chat("a", "b")))[0] for _ in range(10)}
-        await watch.says("Nothing is being judged (the disk is full)", times=1)
-        statuses |= {(await post(watch, chat("a", "b")))[0] for _ in range(10)}
+        statuses = [(await post(watch, chat("a", "b")))[0] for _ in range(10)]
+        await watch.says("Nothing is being judged (the disk is full)")
+        statuses += [(await post(watch, chat("a", "b")))[0] for _ in range(10)]
         is_full.clear()
-        await watch.says("could not keep up")
-    lost = 20 - watch.verdict.requests.ok
-    assert statuses == {200}
+        while not column(tmp_path, "prompt_type"):
+            await watch.says("alh: watching", times=watch.said.count("Nothing is being judged") + 1)
+            statuses.append((await post(watch, chat("a", "b")))[0])
+            await watch.until(lambda: column(tmp_path, "prompt_type") or is_down())
+    lost = len(statuses) - watch.verdict.requests.ok
+    assert set(statuses) == {200}
     assert lost > 0
     assert f"{lost} came while the disk or the detector could not keep up" in watch.said
 
