@@ -17,7 +17,7 @@ from alh.analysis.windows.presence import Presence
 from alh.analysis.windows.samples import Sample
 from alh.analysis.windows.tally import Sum
 from alh.analysis.windows.ticks import Tick
-from alh.model.records import ALL_TRAFFIC, MIXED_TRAFFIC, Event, EventKind
+from alh.model.records import ALL_TRAFFIC, Event, EventKind
 from alh.model.verdict import Coverage, Evidence, Shape, Signal
 
 # A cache that is wrong from the start, as shares of the tokens.
@@ -234,12 +234,8 @@ class CacheHits(Check):
     def _type_coverage(self, name: str) -> Coverage:
         if not self._counts.was_seen(name):
             return not_applicable(self.signal, "None of its requests counts cached tokens.", prompt_type=name)
-        types = self._run.tally.types
-        if (
-            name == MIXED_TRAFFIC
-            and self._knows_cacheable
-            and not types.cells[Sum.CACHEABLE_TOKENS, types.index[name]]
-        ):
+        types, is_proxy = self._run.tally.types, self._run.watches_metrics
+        if is_proxy and self._knows_cacheable and not types.cells[Sum.CACHEABLE_TOKENS, types.index[name]]:
             return not_applicable(self.signal, "None of its requests was sure to hit.", prompt_type=name)
         if (loss := self._trend.ruled_out.get(name, 1.0)) >= 1:
             return checked(self.signal, "Only a collapse would have shown in so little.", prompt_type=name)

@@ -1,25 +1,22 @@
 """Turns what the relay saw into records, and keeps the verdict honest about what it did not see."""
 
-import math
 import time
 from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
 
-from alh.model.records import EventKind, RequestRecord, Role
+from alh.model.records import EventKind, Role
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.watch.proxy.asked import Asked
+from alh.watch.proxy.due_hits import DueHits
 from alh.watch.proxy.prompt_types import Prefix, PromptTypes
 from alh.watch.proxy.tap import Sighting, Tap, Unread
 
 _KEY = "proxy counts"
 _MOST_UNREAD, _MOST_HUNG_UP = 0.05, 0.5  # of all requests
 _MOST_IN_A_ROW = 100
-_STILL_CACHED_S = 60.0  # a prefix that was idle for longer may have been evicted with nothing wrong
-_LARGEST_BLOCK_TOKENS = 2048  # of a hybrid model
-_MISSED_BLOCKS = 2  # rounding and EAGLE can each cost a block of a hit
 
 
 class Counts(msgspec.Struct):
@@ -55,7 +52,7 @@ class Ledger:
         self._clock = clock
         self._counts = Counts()
         self._dropped = 0
-        self._block_tokens = 0  # every hit so far was a multiple of this
+        self._hits = DueHits()
         self._reports_hits = False
 
     def attach(self, sink: Recorder) -> None:
@@ -92,7 +89,10 @@ class Ledger:
             # Older releases send null for a miss, which means zero only on a server that is known to report hits.
             self._reports_hits |= record.cached_tokens is not None
             if self._reports_hits:
-                cached, cacheable = record.cached_tokens or 0, self._cacheable(record, seen, prefix)
+                cached, prompt = record.cached_tokens or 0, seen.fingerprint
+                cacheable = self._hits.tokens(
+                    prefix, prompt.total_bytes if prompt else None, record.prompt_tokens, cached
+                )
         self._sink.add(
             replace(
                 record,
@@ -104,20 +104,6 @@ class Ledger:
         )
         if prefix and is_answered and self.on_prefix:
             self.on_prefix(name, prefix, seen.asked)
-
-    def _cacheable(self, record: RequestRecord, seen: Sighting, prefix: Prefix | None) -> int | None:
-        """Only the type's own prefix, so that the length of conversations moves nothing. It is an estimate."""
-        self._block_tokens = math.gcd(self._block_tokens, record.cached_tokens or 0)
-        total_bytes = seen.fingerprint and seen.fingerprint.total_bytes
-        tokens = 0
-        if prefix and total_bytes and prefix.idle_s < _STILL_CACHED_S:
-            tokens = (record.prompt_tokens or 0) * prefix.place.total_bytes // total_bytes
-        block_tokens = self._block_tokens or _LARGEST_BLOCK_TOKENS
-        if tokens > 2 * _MISSED_BLOCKS * block_tokens:
-            return tokens - _MISSED_BLOCKS * block_tokens
-        return (
-            0 if self._block_tokens else None
-        )  # until something hits, a short prefix may or may not be able to
 
     def _count(self, requests: int, unread: Unread | None, hung_up: bool = False) -> None:
         counts = self._counts

@@ -10,8 +10,9 @@ from aiohttp import web
 
 from alh.model.records import MIXED_TRAFFIC
 from alh.plugin.prompt_types import MAX_NAMED_TYPES, MAX_PREFIX_TYPES
-from alh.watch.proxy.asked import Asked, fingerprint
-from alh.watch.proxy.prompt_types import PromptTypes
+from alh.watch.proxy.asked import Asked, Place, fingerprint
+from alh.watch.proxy.due_hits import DueHits
+from alh.watch.proxy.prompt_types import Prefix, PromptTypes
 from alh.watch.sources.options import SentinelOptions
 from tests.watch.proxy.proxying import Engine, chat, column, on_disk, post, prose, proxying
 
@@ -61,6 +62,18 @@ def test_types_are_bounded_and_an_idle_one_gives_way():
     assert len({fifth(seed) for seed in range(MAX_PREFIX_TYPES + 9)}) == MAX_PREFIX_TYPES + 1
     assert len({name({}, f"user-{n}") for n in range(MAX_NAMED_TYPES + 9)}) == MAX_NAMED_TYPES + 1
     assert fifth(-1, now=4000) != MIXED_TRAFFIC
+
+
+def test_a_hit_is_due_only_where_the_prefix_can_hit():
+    def due(hits, prefix_tokens, idle_s=0.0):
+        prefix, rule = Prefix(b"", Place(0, 0, 4 * prefix_tokens), idle_s), DueHits()
+        return [rule.tokens(prefix, 40_000, 10_000, cached) for cached in (*hits, 0)][-1]
+
+    assert due([992, 1008], 1000) == 1000 - 2 * 16
+    assert due([992, 992], 1000) == 992
+    assert due([992, 1008], 1000, idle_s=600) == 0
+    assert due([1024, 1536], 600) == 0  # blocks of 512, which only longer conversations fill
+    assert (due([], 1000), due([], 9000)) == (None, 9000 - 2 * 2048)
 
 
 async def test_types_outlast_a_restart_and_no_text_is_stored(tmp_path):
