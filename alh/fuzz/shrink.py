@@ -8,12 +8,15 @@ from alh.fuzz.player import DRAIN
 
 # Gives the part of a schedule that it took to show the fault, or None if it did not show.
 Test = Callable[[Sequence[Case]], Awaitable[Sequence[Case] | None]]
-_FEW_CASES = 8
+_SHORT_CASES, _FEW_CASES = 60, 8
 
 
 async def shrink(cases: Sequence[Case], test: Test, has_time: Callable[[], bool]) -> Sequence[Case]:
     size = len(cases) // 2
     while size and has_time():
+        # Without overlap, a schedule plays the same way every time.
+        if len(cases) <= _SHORT_CASES and any(case.wait != DRAIN for case in cases[1:]):
+            cases = await test([replace(case, wait=DRAIN) for case in cases]) or cases
         before, end = len(cases), len(cases)
         while end > 0 and has_time():
             start = max(0, end - size)
@@ -33,7 +36,11 @@ def _without(cases: Sequence[Case], start: int, end: int) -> list[Case]:
 
 
 async def _simplify(cases: Sequence[Case], test: Test, has_time: Callable[[], bool]) -> Sequence[Case]:
-    for at in range(len(cases)):
+    # First from all at once, since two requests may need the same salt or none.
+    for feature in sorted({feature for case in cases for feature in case.features} - {Feature.RESET}):
+        if has_time() and await test(simpler := [case.without(frozenset({feature})) for case in cases]):
+            cases = simpler
+    for at in range(len(cases) if len(cases) > 1 else 0):
         for feature in sorted(cases[at].features - {Feature.RESET}):
             simpler = [*cases[:at], cases[at].without(frozenset({feature})), *cases[at + 1 :]]
             if has_time() and await test(simpler):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from alh.errors import UsageError
-from alh.fuzz import hunt, player
+from alh.fuzz import hunt, player, write_up
 from alh.fuzz.cases import Feature
 from alh.fuzz.run import FuzzOptions, fuzz
 from alh.launch.target import Target
@@ -23,6 +23,7 @@ TRIALS = 12  # of features, which come before the waves
 def a_second_for_each_wave(monkeypatch):
     monkeypatch.setattr(hunt, "time", SimpleNamespace(monotonic=count().__next__))
     monkeypatch.setattr(player, "_POLL_S", 0)
+    monkeypatch.setattr(write_up, "_MOST_ATTEMPTS", 3)
 
 
 def fuzzed(server, folder, waves=60, **options):
@@ -109,11 +110,11 @@ def test_a_sound_server_passes_and_what_it_refuses_is_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("faulty", "oracle", "most", "features"),
     [
-        (WrongAtAnEdge, "text", 1, "with logprobs"),
+        pytest.param(WrongAtAnEdge, "text", 1, "with logprobs", marks=pytest.mark.slow),
         (IgnoresSalts, "hits", 2, ""),
         (NeverHitsTokenIds, "hits", 2, "with token-ids"),
         (CountsOneChoice, "usage", 1, "with n"),
-        (FinishesTwice, "form", 1, "with chat, stop"),
+        pytest.param(FinishesTwice, "form", 1, "with chat, stop", marks=pytest.mark.slow),
         (LeaksOnMinTokens, "blocks", 1, "with min-tokens"),
         (BreaksForGood, "errors", TRIALS, ""),
     ],
