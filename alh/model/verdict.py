@@ -62,6 +62,7 @@ class Shape(StrEnum):
 class Evidence(StrEnum):
     TRAFFIC = "traffic"
     SENTINELS = "sentinels"
+    STEP_ORACLE = "step_oracle"  # its figures are of the requests that missed
     BASELINE_RUN = "baseline_run"
     METRICS = "metrics"
     ENGINE = "engine"  # its process, or the KV audit

@@ -160,7 +160,7 @@ def _findings(run: Sequence[_Miss], now_s: float, is_from_cache: bool) -> Iterat
             current=tokens / taken,
             message=f"{name}: {len(run)} of {_span(run):,} requests took more steps than their answers allow, "
             f"{len(own)} of them of this type ({taken} steps for {allowed}). {cause}",
-            evidence=Evidence.TRAFFIC,
+            evidence=Evidence.STEP_ORACLE,
             onset_s=min(miss.at_s for miss in run),
             fresh_twin=tokens / max(allowed, 1) if is_from_cache else None,
             cache_damaged=is_from_cache or None,
