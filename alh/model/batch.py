@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
-from msgspec.structs import fields
+from msgspec.structs import astuple, fields
 from numpy.typing import NDArray
 
 from alh.model.records import Event, Pulse, Record, RequestRecord, Role, Scrape
@@ -72,13 +72,13 @@ class Requests:
 
     @classmethod
     def from_records(cls, records: Sequence[RequestRecord]) -> Requests:
-        def column(name: str) -> NDArray[Any]:
-            values = [getattr(record, name) for record in records]
+        def column(name: str, values: Sequence[object]) -> NDArray[Any]:
             if name in OBJECT_COLUMNS:
                 return np.fromiter(values, dtype=object, count=len(values))
             return np.array(values, dtype=np.float64)
 
-        return cls({name: column(name) for name in _TYPES})
+        columns = zip(*map(astuple, records), strict=True) if records else [()] * len(_TYPES)
+        return cls({name: column(name, values) for name, values in zip(_TYPES, columns, strict=True)})
 
     @classmethod
     def joined(cls, parts: Sequence[Requests]) -> Requests:

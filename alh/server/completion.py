@@ -75,18 +75,19 @@ class Completion(ReportedCounts):
         return len(self._pieces) - before
 
     def close(self) -> None:
-        self.feed(b"\n\n\n")  # a server may leave out the blank line after its last event
+        if not self.is_whole:
+            self.feed(b"\n\n\n")  # a server may leave out the blank line after its last event
         if not self.finish_reason:
             raise StreamError("the stream ended before the completion did")
 
     def _add(self, data: bytes) -> None:
+        if (word := data.strip()) in (b"", b"[DONE]"):
+            self.is_whole |= bool(self.finish_reason and word)
+            return
         try:
             chunk = _decode_chunk(data)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            if (word := data.strip()) not in (b"", b"[DONE]"):
-                raise StreamError(f"unreadable event: {error}") from None
-            self.is_whole |= bool(self.finish_reason and word)
-            return
+            raise StreamError(f"unreadable event: {error}") from None
         if chunk.error or chunk.kind == "error":
             raise ReportedError(data)
         new_tokens = 0 if chunk.usage is None else self._add_usage(chunk.usage)

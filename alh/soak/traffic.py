@@ -158,7 +158,8 @@ class Traffic:
                 self._owed -= 1
             elif (due_at := max(due_at, self._clock.now() + pause_s)) >= ends_at:
                 return
-            await self._clock.sleep_until(due_at)
+            if pause_s or least_pause_s:  # even a sleep of 0 costs a turn of the loop
+                await self._clock.sleep_until(due_at)
             if (planned := next(self._requests, None)) is None:
                 self.ran_out = True
                 return

@@ -11,10 +11,11 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from types import MappingProxyType
+from types import MappingProxyType, NoneType
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -94,19 +95,29 @@ def _stored_columns(db: sqlite3.Connection, kind: type[Record]) -> tuple[str, ..
 
 def _insert(db: sqlite3.Connection, kind: type[Record], records: Sequence[Record]) -> None:
     """Many rows to a statement, since each statement hands the GIL over and waits to get it back."""
-    names = _columns(kind)
-    values_of, slots = attrgetter(*names), f"({', '.join('?' * len(names))})"
-    most_rows = _MOST_VARIABLES // len(names)
-    for start in range(0, len(records), most_rows):
-        rows = records[start : start + most_rows]
-        values = chain.from_iterable(map(values_of, rows))
-        db.execute(
-            f"INSERT INTO {_TABLES[kind]} ({', '.join(names)}) VALUES {', '.join([slots] * len(rows))}",
-            [_text(value) if isinstance(value, _TEXTS) else value for value in values],
-        )
+    columns = {}
+    for name in _columns(kind):
+        cells = list(map(attrgetter(name), records))
+        # Binding None is slow, and a column that is left out is null too.
+        if kinds := set(map(type, cells)) - {NoneType}:
+            is_text = any(issubclass(each, _TEXTS) for each in kinds)
+            columns[name] = list(map(cache(_text), cells)) if is_text else cells
+    if not columns:
+        return
+    values = list(chain.from_iterable(zip(*columns.values(), strict=True)))
+    slots, most_values = (
+        f"({', '.join('?' * len(columns))})",
+        _MOST_VARIABLES - _MOST_VARIABLES % len(columns),
+    )
+    for start in range(0, len(values), most_values):
+        some = values[start : start + most_values]
+        rows = ", ".join([slots] * (len(some) // len(columns)))
+        db.execute(f"INSERT INTO {_TABLES[kind]} ({', '.join(columns)}) VALUES {rows}", some)
 
 
-def _text(value: str | tuple[int, ...]) -> str:
+def _text(value: str | tuple[int, ...] | None) -> str | None:
+    if value is None:
+        return None
     if isinstance(value, tuple):
         return ",".join(map(str, value))
     return value.encode(errors="backslashreplace").decode()  # a server's JSON can hold half a surrogate pair

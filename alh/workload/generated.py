@@ -40,7 +40,7 @@ class GeneratedPlan:
         self.type_shares = spec.types.shares
         self._cumulative_shares = list(accumulate(self.type_shares))
         self._writer = Writer(spec, seed, tokens_per_word, self.type_names)
-        self._body = spec.traffic_body
+        self._body, self._keeps_answers = spec.traffic_body, spec.keeps_answers
         # Sentinels and warm-ups go one at a time, so long outputs would hold up the start.
         self._short_output = min(SHORT_OUTPUT_TOKENS, longest(spec.tokens.output))
 
@@ -73,7 +73,7 @@ class GeneratedPlan:
             prompt_id=number,
             output_tokens=draw(self.spec.tokens.output, rng),
             body=self._body,
-            checked=self.spec.keeps_answers,
+            checked=self._keeps_answers,
             cached_size=cached_size,
         )
 
@@ -92,7 +92,7 @@ class GeneratedPlan:
             prompt_id=None,
             output_tokens=self._short_output,
             body=self._body,
-            checked=self.spec.keeps_answers,
+            checked=self._keeps_answers,
             cached_size=None if attempt else self._shared_size(any_sent=index > 0),
         )
 
@@ -155,7 +155,7 @@ class GeneratedPlan:
     def _turn(self, turn: Turn, number: int, cached_size: int | None, is_held: bool | None) -> Prompt:
         """`is_held` is whether the cache must still hold the history; None where its size is unknown."""
         prompt = self._writer.turn(
-            turn, prompt_id=number, body=self._body, checked=self.spec.keeps_answers, cached_size=cached_size
+            turn, prompt_id=number, body=self._body, checked=self._keeps_answers, cached_size=cached_size
         )
         if is_held is None:
             return prompt

@@ -80,7 +80,7 @@ def pauses_s(mean_s: float, seed: int, client: int) -> Iterator[float]:
     """A closed-loop client's endless think times."""
     rng = Random(f"{seed}/pauses/{client}")
     while True:
-        yield mean_s * rng.expovariate(1)
+        yield mean_s and mean_s * rng.expovariate(1)
 
 
 def _due_times_s(arrivals: Arrivals, seed: int) -> Iterator[float]:
