@@ -54,7 +54,7 @@ def judge_step(
         problems.append(
             f"The server did not keep up: each second, requests took {format_latency(growth)} longer."
         )
-    client_limit = _client_limit(measured, arrivals, sent)
+    client_limit = _client_limit(measured, arrivals, sent) or _stalls(measured, arrivals)
     if verdict.requests.unsent and not client_limit:
         problems.append(
             f"{verdict.requests.unsent:,} requests were dropped, with `arrivals.max_in_flight` waiting."
@@ -95,6 +95,20 @@ def _client_limit(measured: Measured, arrivals: Arrivals, sent: Sent) -> str | N
         return f"alh was the limit: sending took {sent.busy_share:.0%} of a core."
     if arrivals.rate and performance and performance.queued_s and performance.queued_s.p90 > _LATE_S:
         return f"alh was the limit: a tenth of the requests left over {format_latency(performance.queued_s.p90)} late."
+    return None
+
+
+def _stalls(measured: Measured, arrivals: Arrivals) -> str | None:
+    """A pause of alh's that holds back a send also holds back a read, and so may be why an SLO was missed."""
+    verdict = measured.verdict
+    missed = [
+        each for each in verdict.findings if each.signal is Signal.SLO and each.current and each.baseline
+    ]
+    if not (arrivals.rate and missed and verdict.performance and (queued := verdict.performance.queued_s)):
+        return None
+    excess_s = (missed[0].current or 0) - (missed[0].baseline or 0)
+    if queued.p99 > max(_LATE_S, excess_s):
+        return f"alh may have been the limit: it was held up for {format_latency(queued.p99)} at times."
     return None
 
 
