@@ -1,6 +1,6 @@
 """What it costs to send `skewed-30k`, for alh and for other load generators, against the same mock server.
 
-    python -m benchmarks.load cost [--tokenizer NAME --aiperf PATH --vllm PATH --vllm-rs PATH]
+    python -m benchmarks.load cost [--stepwise] [--tokenizer NAME --aiperf PATH --vllm PATH --vllm-rs PATH]
     python -m benchmarks.load timing
     python -m benchmarks.load memory
 
@@ -42,21 +42,23 @@ def _scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
-def _run(client: clients.Client, size: int) -> Usage:
+def _run(client: clients.Client, size: int, server: str) -> Usage:
     with _scratch() as folder:
-        return measure(lambda url: client.command(url, size, folder), folder)
+        return measure(lambda url: client.command(url, size, folder), folder, server=[server])
 
 
-def _cost(client: clients.Client) -> _Cost:
+def _cost(client: clients.Client, server: str) -> _Cost:
     """The difference between a long run and a short one leaves out what starting and ending cost."""
-    short, long = (_run(client, size) for size in client.sizes)
+    short, long = (_run(client, size, server) for size in client.sizes)
     ms = 1000 * (long.cpu_s - short.cpu_s) / (long.served.requests - short.served.requests)
     return _Cost(client.name, ms, short, long)
 
 
 def cost(options: argparse.Namespace) -> None:
     # In turns, since a shared machine's speed changes from one minute to the next.
-    rounds = [(_cost(clients.bare()), _cost(clients.alh())) for _ in range(_ROUNDS)]
+    server = "stepwise" if options.stepwise else "mock"
+    pair = clients.bare(options.stepwise), clients.alh()
+    rounds = [[_cost(client, server) for client in pair] for _ in range(_ROUNDS)]
     rounds.sort(key=lambda pair: pair[1].ms / pair[0].ms)
     print("alh / bare in each round:", *(f"{ours.ms / bare.ms:.2f}" for bare, ours in rounds))
     bare, ours = rounds[_ROUNDS // 2]
@@ -69,7 +71,7 @@ def cost(options: argparse.Namespace) -> None:
         others.append(clients.aiperf(options.aiperf.absolute(), options.tokenizer))
     print("| Client | CPU-ms a request | Times bare | First request, s | Requests | Peak MB | Body kB |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, ms, short, long in chain((bare, ours), map(_cost, others)):
+    for name, ms, short, long in chain((bare, ours), (_cost(client, server) for client in others)):
         print(
             f"| {name} | {ms:.2f} | {ms / bare.ms:.1f} | {long.served.first_at - long.started_at:.1f} "
             f"| {short.served.requests:,} and {long.served.requests:,} "
@@ -118,6 +120,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--tokenizer", help="for the other clients: a model that is whole in your Hugging Face cache"
     )
+    parser.add_argument("--stepwise", action="store_true", help="the mock writes each event by itself")
     for program in ("--aiperf", "--vllm", "--vllm-rs"):
         parser.add_argument(program, type=Path, help="the program, to measure it too")
     arguments = parser.parse_args()

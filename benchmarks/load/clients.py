@@ -34,11 +34,12 @@ def alh() -> Client:
     )
 
 
-def bare() -> Client:
+def bare(is_stepwise: bool) -> Client:
+    """A stepwise mock serves far fewer requests a second."""
     script = Path(__file__).with_name("bare.py")
     return Client(
         "bare aiohttp",
-        (5_000, 55_000),
+        (1_000, 9_000) if is_stepwise else (5_000, 55_000),
         lambda url, size, _: [sys.executable, script, url, size, CLIENTS, _BODY_BYTES],
     )
 

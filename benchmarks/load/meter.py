@@ -52,10 +52,11 @@ def tally(url: str) -> Tally:
 
 
 @contextmanager
-def mock_server() -> Iterator[str]:
+def mock_server(module: str = "mock", *arguments: object) -> Iterator[str]:
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.load.mock", str(port)]) as mock:
+    command = [sys.executable, "-m", f"benchmarks.load.{module}", *map(str, (port, *arguments))]
+    with subprocess.Popen(command) as mock:
         try:
             while not _answers(url):
                 if mock.poll() is not None:
@@ -76,13 +77,17 @@ def measure(
     command: Callable[[str], Sequence[object]],
     folder: Path,
     watch: Callable[[psutil.Process, str], None] = lambda process, url: None,
+    server: Sequence[object] = (),
 ) -> Usage:
-    """`command` is given the mock's URL, and runs in `folder`. `watch` is called four times a second."""
+    """`command` is given the mock's URL, and runs in `folder`. `watch` is called four times a second.
+
+    `server` holds the arguments of `mock_server`.
+    """
     log_path = folder / "client.log"
     environment = os.environ | dict.fromkeys(_OFFLINE, "1")
     cpu_s: dict[int, float] = {}
     peak_bytes = 0
-    with mock_server() as url, log_path.open("w") as log:
+    with mock_server(*server) as url, log_path.open("w") as log:
         started_at = time.time()
         client = psutil.Popen(
             list(map(str, command(url))), cwd=folder, env=environment, stdout=log, stderr=log

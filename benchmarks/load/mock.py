@@ -41,7 +41,8 @@ def _steps(chat: bool, tokens: int, variant: int, longest: int) -> tuple[bytes, 
         sizes.append(min(left, 1 + zlib.crc32(bytes([variant, len(sizes) % 256])) % longest))
     kind, events = "chat.completion.chunk" if chat else "text_completion", []
     for step, size in enumerate(sizes, 1):
-        choice = {"delta": {"content": " word" * size}} if chat else {"text": " word" * size}
+        text = "".join(f" w{step:02}{place}" for place in range(size))  # one word again and again would alert
+        choice = {"delta": {"content": text}} if chat else {"text": text}
         choice |= {"index": 0, "logprobs": None, "finish_reason": "length" if step == len(sizes) else None}
         events.append(_event(object=kind, choices=[choice]))
     return b"".join(events), {
@@ -108,11 +109,11 @@ class Mock:
         )
 
 
-def serve(port: int) -> None:
+def serve(port: int, mock: Mock) -> None:
     app = web.Application(client_max_size=2**24)
-    app.add_routes(Mock().routes())
+    app.add_routes(mock.routes())
     web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    serve(int(sys.argv[1]), Mock())

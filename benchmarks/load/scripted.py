@@ -8,10 +8,9 @@ import heapq
 import sys
 import time
 
-import uvloop
 from aiohttp import web
 
-from benchmarks.load.mock import Mock
+from benchmarks.load.mock import Mock, serve
 
 _PREFILL_SHARE = 0.25
 
@@ -37,7 +36,4 @@ class Slots(Mock):
 
 
 if __name__ == "__main__":
-    port, slots, service_s = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
-    app = web.Application(client_max_size=2**24)
-    app.add_routes(Slots(slots, service_s).routes())
-    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
+    serve(int(sys.argv[1]), Slots(int(sys.argv[2]), float(sys.argv[3])))
