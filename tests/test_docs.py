@@ -24,6 +24,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--per-request-spec-decode-metrics",
     "--rm",
     "--scheduler-cls",
+    "--speculative-config",
     "--stream-interval",
 }
 
