@@ -15,9 +15,9 @@ jobs:
     env:
       PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/ # torch without its gigabytes of CUDA
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: .ci/run

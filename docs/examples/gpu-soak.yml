@@ -23,7 +23,7 @@ jobs:
       - if: always()
         run: cat "$RUNNER_TEMP/soak/summary.md" >> "$GITHUB_STEP_SUMMARY"
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: soak
           path: ${{ runner.temp }}/soak
