@@ -64,5 +64,6 @@ class AlertmanagerNotifier(Notifier):
                 "runbook": next_step(finding),
             },
             "startsAt": datetime.fromtimestamp(alert.fired_at, UTC),
-            "endsAt": datetime.fromtimestamp(alert.resolved_at or now + _LEASE_S, UTC),
+            # It refuses an alert that ends before it starts, as one would after the clock was put back.
+            "endsAt": datetime.fromtimestamp(max(alert.resolved_at or now + _LEASE_S, alert.fired_at), UTC),
         }

@@ -1,6 +1,7 @@
 """The messages of a plain webhook, of Slack and of Grafana's annotations. Users' text is never markup in them."""
 
 import html
+import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from alh.report.wording import next_step, signal_name
 
 _FINDINGS_SHOWN = 10
 _SLACK_SECTION_CHARACTERS = 3000
+_SLACK_MESSAGE_CHARACTERS = 12_000  # at about 13,000 it answers `msg_blocks_too_long`
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ def webhook_body(run: str, labels: Mapping[str, str], alerts: Sequence[Alert]) -
 
 
 def slack_body(run: str, alerts: Sequence[Alert]) -> dict[str, object]:
-    lines = [_for_slack(line) for line in (headline(run, alerts), *_details(alerts))]
+    texts = [headline(run, alerts), *_details(alerts)]
+    room = min(_SLACK_SECTION_CHARACTERS, _SLACK_MESSAGE_CHARACTERS // len(texts))
+    lines = [_for_slack(text, room) for text in texts]
     return {
         "text": lines[0],  # for the notification
         "mrkdwn": False,
@@ -53,9 +57,9 @@ def restart_annotation(run: str, restart: RestartMark) -> Annotation:
     return _annotation(run, "restart", restart.at, [restart.text])
 
 
-def _for_slack(text: str) -> str:
+def _for_slack(text: str, room: int) -> str:
     # Slack asks for these three entities, and no others.
-    return html.escape(text, quote=False)[:_SLACK_SECTION_CHARACTERS]
+    return re.sub(r"&\w*$", "", html.escape(text, quote=False)[:room])  # and not half of one
 
 
 def _annotation(run: str, kind: str, at: float, lines: Sequence[str]) -> Annotation:

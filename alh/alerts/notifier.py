@@ -80,8 +80,11 @@ class BatchingNotifier(Notifier):
         receiver: Receiver,
         alert_body: Callable[[Sequence[Alert]], object],
         restart_body: Callable[[RestartMark], object] | None = None,
+        gap_s: float = 0.0,
     ) -> None:
+        """`gap_s` is the least time between messages."""
         super().__init__(receiver)
+        self._gap_s = gap_s
         self._alert_body = alert_body
         self._restart_body = restart_body
         self._alerts: list[Alert] = []
@@ -111,7 +114,8 @@ class BatchingNotifier(Notifier):
             bodies = [self._alert_body(list(alike)) for _, alike in groupby(alerts, lambda a: a.is_open)]
             bodies += map(self._restart_body, restarts) if self._restart_body else ()
             give_up_at = time.monotonic() + _PATIENCE_S
-            for body in bodies:
+            for number, body in enumerate(bodies):
+                await asyncio.sleep(self._gap_s if number else 0)
                 await self._deliver(body, give_up_at)
             self._rest()
 

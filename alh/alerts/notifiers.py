@@ -13,6 +13,8 @@ from alh.alerts.notifier import BatchingNotifier, Notifier
 from alh.alerts.options import OutletOptions
 from alh.alerts.receiver import Receiver, open_session, post_json
 
+_SLACK_GAP_S = 1.0  # it takes one message a second, and may drop those of a burst
+
 
 @asynccontextmanager
 async def open_notifiers(
@@ -45,7 +47,9 @@ def _notifiers(
             receiver("webhook", options.webhook_url), partial(bodies.webhook_body, run, labels)
         )
     if options.slack_url:
-        yield BatchingNotifier(receiver("slack", options.slack_url), partial(bodies.slack_body, run))
+        yield BatchingNotifier(
+            receiver("slack", options.slack_url), partial(bodies.slack_body, run), gap_s=_SLACK_GAP_S
+        )
     if options.grafana:
         from alh.alerts.grafana import Grafana  # only this receiver needs its library
 

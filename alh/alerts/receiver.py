@@ -19,6 +19,7 @@ TIMEOUT_S = 10
 _WORTH_RETRYING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _FIRST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 60.0
+_LONGEST_RETRY_AFTER_S = 900.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Receiver:
 
     def pause_s(self, failure: Failure) -> float:
         doubled_s = _FIRST_PAUSE_S * 2.0 ** min(self.failures_in_a_row - 1, 10)
-        return min(max(doubled_s, failure.retry_after_s), _LONGEST_PAUSE_S)
+        return max(min(doubled_s, _LONGEST_PAUSE_S), min(failure.retry_after_s, _LONGEST_RETRY_AFTER_S))
 
     def give_up(self, what: str) -> None:
         self.results["dropped"] += 1

@@ -9,7 +9,9 @@ import pytest
 from alh.alerts import alertmanager as alertmanager_notifier
 from alh.alerts import notifier
 from alh.alerts import receiver as receivers
-from alh.alerts.receiver import Failure
+from alh.alerts.alert import Alert
+from alh.alerts.bodies import slack_body
+from alh.alerts.receiver import Failure, Receiver
 from alh.model.verdict import Signal
 from alh.report.wording import next_step
 from alh.run import outlets as session
@@ -79,6 +81,17 @@ async def test_a_name_is_never_markup_in_slack():
     assert texts[1]["text"].startswith('&lt;!channel&gt; *a* &amp; "b"')
     assert message["mrkdwn"] is False
     assert all(text["type"] == "plain_text" and len(text["text"]) <= 3000 for text in texts)
+
+
+def test_a_long_message_fits_slack_and_ends_on_no_half_entity():
+    alerts = [Alert(finding(f"type-{n}", message="a" + "&" * 5000), 0.0) for n in range(20)]
+    texts = [block["text"]["text"] for block in slack_body("prod", alerts)["blocks"]]
+    assert sum(map(len, texts)) <= 12_000
+    assert texts[1].endswith("&amp;")
+
+
+def test_a_receiver_that_asks_for_a_long_pause_gets_it():
+    assert Receiver("slack", None, print).pause_s(Failure.of_status(429, "300")) == 300
 
 
 async def test_a_password_in_the_url_is_sent_as_basic_authentication():
