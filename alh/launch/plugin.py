@@ -129,6 +129,8 @@ class PluginSetup:
             summary += f"{damaged:,} changed: {'; '.join(details)}."
         else:
             summary += "none changed."
+        if unwatched := sorted({name for report in reports for name in report.audit.unwatched}):
+            summary += f" The layers under {', '.join(unwatched)} were not watched."
         for report in reports:
             if KV_AUDIT in report.stopped:
                 summary += f" It stopped early{_where(report, reports)}."

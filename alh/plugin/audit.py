@@ -23,7 +23,12 @@ BLOCKS_PER_REQUEST = 16
 MAX_WATCHED_BLOCKS = 4096
 
 # Exactly these: recurrent states, ring buffers and host-side pools are rewritten by design.
-_WRITE_ONCE_MANAGERS = ("FullAttentionManager", "SlidingWindowManager", "ChunkedLocalAttentionManager")
+_WRITE_ONCE_MANAGERS = (
+    "FullAttentionManager",
+    "SlidingWindowManager",
+    "DFlashSlidingWindowManager",
+    "ChunkedLocalAttentionManager",
+)
 
 
 def prepare() -> None:
@@ -69,6 +74,8 @@ class Audit:
             if type(manager).__name__ in _WRITE_ONCE_MANAGERS
             and not getattr(getattr(manager, "kv_cache_spec", None), "prefix_replay_tokens", 0)
         }
+        others = (manager for group, manager in enumerate(group_managers) if group not in self._managers)
+        totals.unwatched = sorted({type(manager).__name__ for manager in others})
         self._executor, self._totals = executor, totals
         self._random = random.Random(0)
         self._hit_tokens: dict[str, int] = {}

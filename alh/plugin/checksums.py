@@ -39,11 +39,7 @@ def block_checksums(cache: Any, num_blocks: int, block_ids: Sequence[int]) -> li
     """The sum of each block's bits as 32-bit integers: exact, and the same for NaN as for any number."""
     if isinstance(cache, list):  # up to 0.18
         (cache,) = cache
-    # Backends put the blocks first, or second after the K/V axis. Some split a block into smaller ones.
-    axis = next((axis for axis in (0, 1) if cache.shape[axis] % num_blocks == 0), None)
-    if axis is None:
-        raise ValueError(f"no axis of a KV cache of shape {tuple(cache.shape)} holds {num_blocks} blocks")
-    blocks = cache.unflatten(axis, (num_blocks, -1)).movedim(axis, 0)
+    blocks = _by_block(cache, num_blocks)
     empty = cache.new_empty(0)
     if blocks.element_size() == 1:
         blocks = blocks.view(empty.byte().dtype)  # not every device can index 8-bit floats
@@ -53,3 +49,16 @@ def block_checksums(cache: Any, num_blocks: int, block_ids: Sequence[int]) -> li
         gathered = blocks[list(block_ids[start : start + at_once])]
         sums += gathered.contiguous().flatten(1).view(empty.int().dtype).sum(dim=1).tolist()
     return sums
+
+
+def _by_block(cache: Any, num_blocks: int) -> Any:
+    """A view whose first axis is the scheduler's blocks."""
+    # Backends put the blocks first, or second after the K/V axis. Some split a block into smaller ones.
+    for axis in (0, 1):
+        if cache.shape[axis] % num_blocks == 0:
+            return cache.unflatten(axis, (num_blocks, -1)).movedim(axis, 0)
+    # From 0.35, a packed cache that is split so has other layers' pages between its blocks, and none after the last.
+    stride, pages = divmod(cache.shape[0], num_blocks - 1)
+    if cache.shape[1] == 1 and 0 < pages < stride:
+        return cache.unfold(0, pages, stride)
+    raise ValueError(f"no axis of a KV cache of shape {tuple(cache.shape)} holds {num_blocks} blocks")

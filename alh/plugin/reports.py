@@ -31,6 +31,7 @@ class AuditTotals:
     comparisons: int = 0
     damaged_blocks: int = 0
     layers: dict[str, LayerDamage] = field(default_factory=dict)
+    unwatched: list[str] = field(default_factory=list)  # the managers of the groups that are left out
 
 
 @dataclass

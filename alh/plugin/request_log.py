@@ -93,6 +93,11 @@ class RequestLog:
         # The last token is always computed, so a block that ends with it can't be a hit.
         reusable_blocks = (request.num_prompt_tokens - 1) // self._block_tokens
         shared_blocks = min(self._seen.add(request.block_hashes), reusable_blocks)
+        transfer = getattr(request, "kv_transfer_params", None) or {}
+        if "do_remote_prefill" in transfer and not transfer.get("do_remote_decode"):
+            # A decode node is sent the whole prompt's KV. Only the prefill node knows what hit, and may say.
+            hit = transfer.get("remote_prefill_cached_tokens")
+            return _Tally(self._type_of(request, shared_blocks), hit if isinstance(hit, int) else None)
         cacheable_tokens = None
         if request.block_hashes and not getattr(request, "skip_reading_prefix_cache", False):
             cacheable_tokens = max(shared_blocks * self._block_tokens, cached_tokens)

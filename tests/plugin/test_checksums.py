@@ -14,6 +14,7 @@ BLOCKS = 6
         ((BLOCKS, 2, 16, 1, 8), (3, 0, 0, 0, 0)),
         ((2, BLOCKS * 4, 4, 1, 8), (0, 15, 0, 0, 0)),  # each block split into four for the kernel
         ((BLOCKS, 16, 8), (3, 2, 1)),  # latent attention
+        (((BLOCKS - 1) * 5 + 2, 1, 8, 4), (3 * 5 + 1, 0, 7, 3)),  # packed: two pages in every five
     ],
 )
 def test_one_value_changes_its_blocks_checksum_alone(shape, in_block_3, dtype):
@@ -29,6 +30,13 @@ def test_a_permuted_layout_gives_the_same_checksums():
     cache = torch.arange(2.0 * BLOCKS * 32).reshape(2, BLOCKS, 4, 8).bfloat16()
     permuted = cache.permute(1, 3, 0, 2).contiguous().permute(2, 0, 3, 1)
     assert block_checksums(permuted, BLOCKS, [1, 5]) == block_checksums(cache, BLOCKS, [1, 5])
+
+
+def test_a_packed_cache_leaves_out_other_layers_pages():
+    cache = torch.ones((BLOCKS - 1) * 5 + 2, 1, 8, 4)
+    before = block_checksums(cache, BLOCKS, range(BLOCKS))
+    cache[3 * 5 + 2 : 4 * 5] = 7
+    assert block_checksums(cache, BLOCKS, range(BLOCKS)) == before
 
 
 def test_an_unknown_layout_is_refused():
