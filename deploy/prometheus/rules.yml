@@ -83,8 +83,10 @@ groups:
       # A watch that works tells an outage from an idle spell itself, and reports the first as `availability`.
       - alert: AlhBlind
         expr: |
-          time() - max by (run) ({__name__=~"alh_(start|last_evidence|last_judged)_timestamp_seconds"}) > 15 * 60
+          time() - max by (run) (alh_start_timestamp_seconds) > 15 * 60
           and on (run) alh_run_info{command="watch"}
+          unless on (run) time() - alh_last_evidence_timestamp_seconds <= 15 * 60
+          unless on (run) time() - alh_last_judged_timestamp_seconds <= 15 * 60
         labels:
           severity: critical
         annotations:

@@ -138,6 +138,12 @@ def test_every_graph_runs_as_a_range_query(soaked):
 def test_the_variables_offer_this_run_and_its_types_and_narrow_the_panels(soaked):
     def offered(name):
         [variable] = [each for each in DASHBOARD["templating"]["list"] if each["name"] == name]
+        if (query := variable["query"]).startswith("query_result("):
+            series = soaked.ask(query.removeprefix("query_result(")[:-1].replace("$__range", "1h"))
+            rows = (
+                f'{{prompt_type="{labels["prompt_type"]}"}} 1 0' for labels, _ in series
+            )  # as Grafana has them
+            return {re.match(variable["regex"].strip("/"), row)[1] for row in rows}
         selector, _, label = variable["query"].removeprefix("label_values(")[:-1].rpartition(", ")
         return {labels[label] for labels, _ in soaked.ask(selector)}
 

@@ -1,9 +1,9 @@
-"""The two calls that a watch makes to Prometheus's HTTP API. Credentials go nowhere but their header."""
+"""The calls that a watch makes to Prometheus's HTTP API. Credentials go nowhere but their header."""
 
 import json
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
 import aiohttp
@@ -17,9 +17,11 @@ from alh.server.redaction import redact
 _TOKEN_VARIABLE = "ALH_PROMETHEUS_TOKEN"
 _USER_VARIABLE = "ALH_PROMETHEUS_USER"
 _CREDENTIALS = f"set {_TOKEN_VARIABLE}, and for a password also {_USER_VARIABLE}"
+_NOT_PROMETHEUS = "it does not answer like Prometheus"
 _TIMEOUT_S = 120
 _MAX_BYTES = 64 * 2**20
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")  # in RE2
+_NO_NAME_PATTERNS = "unsupported matchtype for the __name__ label"  # from Google's managed Prometheus
 _Result = TypeVar("_Result")
 
 
@@ -28,12 +30,16 @@ class RangeSeries(msgspec.Struct):
     values: list[tuple[float, str]] = []
 
 
-class _Data(msgspec.Struct, Generic[_Result]):
+class _Instant(msgspec.Struct):
+    value: tuple[float, str]
+
+
+class _Query(msgspec.Struct, Generic[_Result]):
     result: _Result
 
 
 class _Answer(msgspec.Struct, Generic[_Result]):
-    data: _Data[_Result]
+    data: _Result
 
 
 class QueryError(Exception):
@@ -65,6 +71,7 @@ class PrometheusApi:
     ) -> None:
         self.url = url
         self._session = session
+        self._takes_name_patterns = True
         token, user = (api_key_from(environment, [name]) for name in (_TOKEN_VARIABLE, _USER_VARIABLE))
         self._endpoint = access.applied_to(Endpoint(url, url, None if user else token))
         self._headers = self._endpoint.headers_for(url)
@@ -74,13 +81,37 @@ class PrometheusApi:
             self._headers["Authorization"] = f"Basic {self._basic}"
 
     async def now_ms(self) -> int:
-        now, _ = await self._ask("query", {"query": "time()"}, _Answer[tuple[float, str]])
-        return round(now * 1000)
+        answer = await self._ask("query", {"query": "time()"}, _Answer[_Query[list[float | str | _Instant]]])
+        match answer.result:
+            case [float(now), _] | [_Instant(value=(now, _))]:  # VictoriaMetrics has no scalars
+                return round(now * 1000)
+        raise QueryError(_NOT_PROMETHEUS, is_lasting=True)
 
     async def query_range(self, query: str, start_ms: int, end_ms: int, step_ms: int) -> list[RangeSeries]:
         span = {"start": start_ms, "end": end_ms, "step": step_ms}
         form = {name: f"{milliseconds / 1000:.3f}" for name, milliseconds in span.items()}
-        return await self._ask("query_range", {"query": query, **form}, _Answer[list[RangeSeries]])
+        # VictoriaMetrics would otherwise move the steps to where its cache has them. The others ignore it.
+        form |= {"query": query, "nocache": "1"}
+        return (await self._ask("query_range", form, _Answer[_Query[list[RangeSeries]]])).result
+
+    async def query_names(
+        self, names: str, query: Callable[[str], str], moments_ms: range
+    ) -> list[RangeSeries]:
+        """Of the metrics that fit the pattern `names`. `query` is given a matcher for them, or for each in turn."""
+        span = moments_ms[0], moments_ms[-1], moments_ms.step
+        if self._takes_name_patterns:
+            try:
+                return await self.query_range(query(f'__name__=~"{names}"'), *span)
+            except QueryError as error:
+                if _NO_NAME_PATTERNS not in str(error):
+                    raise
+                self._takes_name_patterns = False
+        stored = await self._ask("label/__name__/values", {}, _Answer[list[str]])
+        return [
+            RangeSeries({**series.metric, "__name__": name}, series.values)
+            for name in filter(re.compile(names).fullmatch, stored)
+            for series in await self.query_range(query(f'__name__="{name}"'), *span)
+        ]
 
     async def _ask(self, route: str, form: dict[str, str], kind: type[_Answer[_Result]]) -> _Result:
         try:
@@ -104,9 +135,9 @@ class PrometheusApi:
         if len(body) == _MAX_BYTES:
             raise TooLargeError(f"the answer is over {_MAX_BYTES >> 20} MiB")
         try:
-            return msgspec.json.decode(body, type=kind).data.result
+            return msgspec.json.decode(body, type=kind).data
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise QueryError("it does not answer like Prometheus", is_lasting=True) from None
+            raise QueryError(_NOT_PROMETHEUS, is_lasting=True) from None
 
     def _printable(self, message: str) -> str:
         return self._endpoint.printable(redact(message, [self._basic, self._token]))

@@ -75,23 +75,28 @@ async def read_steps(
     async def ask(query: str) -> list[RangeSeries]:
         return await api.query_range(query, moments_ms[0], moments_ms[-1], moments_ms.step)
 
-    # A JSON string is a PromQL string too. Windows are a millisecond short, so that none shares a sample.
+    # A JSON string is a PromQL string too.
     labels = "".join(f",{name}={json.dumps(value, ensure_ascii=False)}" for name, value in options.match)
-    engines = f'{{__name__=~"{ENGINE_NAMES}"{labels}}}'
-    window = f"[{moments_ms.step - 1}ms]"
-    last_of_engines = f"last_over_time({engines}{window})"
+    # Prometheus 3 leaves out a window's first millisecond. Any shorter, and a target in step with it is never read.
+    window = f"[{moments_ms.step}ms]"
+
+    async def last_of(names: str, matchers: str) -> list[RangeSeries]:
+        return await api.query_names(
+            names, lambda name: f"last_over_time({{{name}{matchers}}}{window})", moments_ms
+        )
 
     steps: defaultdict[int, Step] = defaultdict(Step)
-    if series := await ask(last_of_engines):
+    if series := await last_of(ENGINE_NAMES, labels):
         memory = PodMemory()
         for query in memory_queries(series, moments_ms.step):
             memory.add(await ask(query))
-        processes = _process_selector(series, options)
-        others = await ask(f"last_over_time({processes}{window}) and on (job, instance) {last_of_engines}")
+        others = await last_of(PROCESS_NAMES, _process_matchers(series, options))
         _add_scrapes(steps, series, others, options, memory)
     if len(steps) < len(moments_ms):
         # An instant selector finds a series until Prometheus marks it stale, however seldom it is scraped.
-        for each in await ask(f"count({engines})"):
+        for each in await api.query_names(
+            ENGINE_NAMES, lambda name: f"count({{{name}{labels}}})", moments_ms
+        ):
             for at, _ in each.values:
                 steps[_ms(at)].has_engines = True
     if up_query := targets.query(series, window):
@@ -101,11 +106,11 @@ async def read_steps(
     return {moment_ms: steps[moment_ms] for moment_ms in sorted({*moments_ms, *steps})}
 
 
-def _process_selector(engines: Iterable[RangeSeries], options: PrometheusOptions) -> str:
+def _process_matchers(engines: Iterable[RangeSeries], options: PrometheusOptions) -> str:
     """A label such as `model_name` is on the engine's series, and not on those of its process."""
     jobs = sorted({series.metric.get("job", "") for series in engines})
     matchers = [one_of("job", jobs), *(one_of(name, [value, ""]) for name, value in options.match)]
-    return f'{{__name__=~"{PROCESS_NAMES}",{",".join(matchers)}}}'
+    return "".join(f",{matcher}" for matcher in matchers)
 
 
 def _ms(seconds: float) -> int:
@@ -137,7 +142,7 @@ def _add_scrapes(
         labels, job = each.metric, each.metric.get("job", "")
         replica = replica_name(labels, options.replica_labels)
         for at, value in each.values:
-            if job in moments.get((at, replica), ()):
+            if (job, labels.get("instance", "")) in owners.get((at, replica), ()):
                 moments[at, replica][job].add(labels.get("__name__", ""), labels, float(value))
     for (at, replica), jobs in sorted(moments.items()):
         step, targets = steps[_ms(at)], owners[at, replica]

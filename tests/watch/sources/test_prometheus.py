@@ -118,6 +118,24 @@ async def test_an_outage_is_made_up_for_and_a_password_is_kept_nowhere(url, tmp_
     assert "HTTP 503" in kept and "hunter2" not in kept and encoded not in kept
 
 
+async def test_a_store_with_no_scalars_and_no_patterns_of_names_gives_the_same(url, tmp_path):
+    async def store(request):
+        """VictoriaMetrics has the first habit, and Google's managed Prometheus the second."""
+        form = dict(request.query)
+        if "__name__=~" in form.get("query", ""):
+            return web.Response(status=400, text="=~ is an unsupported matchtype for the __name__ label")
+        form |= {"query": "vector(time())"} if form.get("query") == "time()" else {}
+        async with session.get(f"{url}{request.path}", params=form) as answer:
+            return web.Response(status=answer.status, body=await answer.read())
+
+    async with ClientSession() as session, serving([web.get("/api/v1/{route:.*}", store)]) as address:
+        for name, source in (("usual", url), ("other", address)):
+            options = PrometheusOptions(url=source, since_s=1800, match=(("instance", "odd"),))
+            await verdict_of(tmp_path / name, 60, prometheus=options)
+    newest = "SELECT spec_steps || ' ' || memory_bytes FROM scrapes ORDER BY observed_at DESC LIMIT 9"
+    assert len(set(stored(tmp_path / "other", newest)) & set(stored(tmp_path / "usual", newest))) >= 7
+
+
 @pytest.mark.parametrize(("status", "message"), [(401, "set ALH_PROMETHEUS_TOKEN"), (200, "not answer like")])
 async def test_a_wrong_address_or_token_ends_the_watch_at_once(tmp_path, status, message):
     async def answer(_):
