@@ -20,6 +20,7 @@ from alh.workload.spec import EngineSettings
 _EXACT_COUNTS = "--per-request-spec-decode-metrics"  # from 0.29
 _SPECULATION = ("--speculative-config", "--speculative_config", "-sc")
 _SPECULATION_OFF = (_SPECULATION[0], "None")
+_SPECULATION_FLAG = re.compile(r"--spec(ulative)?[-_]|-sc\b")  # and not --specialize-active-lora
 _FIND_PACKAGE = "import importlib.util as u; print(*u.find_spec('vllm').submodule_search_locations)"
 _FIND_VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
 _ASK_TIMEOUT_S = 180
@@ -52,7 +53,7 @@ def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
     ]
     if settings.max_sequences:
         argv += ["--max-num-seqs", str(settings.max_sequences)]
-    speculating = any(re.match("--spec|-sc", argument) for argument in (*argv, *target.engine_args))
+    speculating = any(_SPECULATION_FLAG.match(argument) for argument in (*argv, *target.engine_args))
     if (
         speculating
         and target.engine_args[-2:] != _SPECULATION_OFF

@@ -42,6 +42,20 @@ def test_exact_counts_are_not_asked_of_a_vllm_that_would_refuse_to_start(tmp_pat
 
 
 @pytest.mark.parametrize(
+    ("flag", "speculates"),
+    [
+        ("--specialize-active-lora", False),
+        ("--spec-method=ngram", True),
+        ("--speculative_config", True),
+        ("-sc", True),
+    ],
+)
+def test_only_a_flag_of_speculation_brings_exact_counts(tmp_path, flag, speculates):
+    command = vllm_with(tmp_path, EXACT_COUNTS, model="org/plain-model", engine_args=(flag,))
+    assert (EXACT_COUNTS in command.argv) is speculates
+
+
+@pytest.mark.parametrize(
     ("given", "message"),
     [
         ("missing", "does not exist; name the `vllm` program"),
