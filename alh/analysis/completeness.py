@@ -56,6 +56,8 @@ class Completeness:
         """In sentences that say what to do, the gravest first."""
         run, ok = self._run, self._run.tally[Sum.OK]
         yield from self._missing + self._unreadable
+        if run.front and not (run.is_soak or run.tally[Sum.SENT]):  # nothing shows the traffic
+            yield run.front
         if self._is_interrupted:
             seen = f"there was no regression in {ok:,.0f} requests" if ok else "no traffic was answered"
             yield f"The run was interrupted; until then {seen}. `alh soak --resume` finishes it."

@@ -30,6 +30,7 @@ _HIT_RATE_MARGIN = 0.1
 _LENGTH_MARGIN = 0.15  # the counters hold the sentinels too
 _WHY = "Either other clients share the server, or its counters are wrong; alh goes by the responses."
 _BY_SUBJECT = (Signal.ACCEPTANCE_LENGTH, Signal.CACHE_HIT_RATE)
+_BY_METRICS = (Signal.MEMORY, Signal.PREEMPTIONS, Signal.KV_CACHE_USAGE)
 _FORGOTTEN = "No check answered for it, which is a fault of alh's; please report it."
 _NOTHING_JUDGED = (
     "No signal could be judged: the records hold no acceptance counts, cache hits, latencies or failures. "
@@ -67,6 +68,7 @@ def conclude(checks: Checks) -> Verdict:
 def _whole(checks: Checks, reported: Sequence[Coverage]) -> list[Coverage]:
     """What the checks said, with all that they left unsaid as unchecked."""
     policy = checks.run.policy
+    reported = [_behind_front(checks.run, entry) for entry in reported]
     doubted = {(c.signal, c.prompt_type, c.source) for c in reported if c.state is CoverageState.UNCHECKED}
     too_little = checks.completeness.too_little()
     coverage = [
@@ -93,6 +95,17 @@ def _whole(checks: Checks, reported: Sequence[Coverage]) -> list[Coverage]:
     if not gaps(coverage) and fold([], coverage) is Outcome.INCONCLUSIVE:
         coverage.insert(0, unchecked(Signal.AVAILABILITY, _NOTHING_JUDGED))
     return coverage
+
+
+def _behind_front(run: Run, entry: Coverage) -> Coverage:
+    """What a front hides is not thereby absent. Metrics are a loss that the responses can make up for."""
+    if detail := run.hidden.get(entry.signal):
+        is_shown = entry.signal is Signal.ACCEPTANCE_LENGTH and entry.state is CoverageState.CHECKED
+        return entry if is_shown else unchecked(entry.signal, detail)
+    is_absent = entry.state is CoverageState.NOT_APPLICABLE and not (entry.prompt_type or entry.source)
+    if run.front and is_absent and entry.signal in _BY_METRICS:
+        return replace(unchecked(entry.signal, run.front), gates=False)
+    return entry
 
 
 def _unanswered(checks: Checks, coverage: Sequence[Coverage], detail: str) -> Iterator[Coverage]:

@@ -100,6 +100,10 @@ class FindingLog:
         if len(self._notes) > _MAX_NOTES:
             del self._notes[next(iter(self._notes))]
 
+    def retract(self, *notes: str) -> None:
+        for text in notes:
+            self._notes.pop(text, None)
+
     def get(self, key: Subject) -> Finding | None:
         return self._open.get(key)
 

@@ -15,6 +15,7 @@ from alh.model.records import Record
 from alh.model.slo import parse_slos
 from alh.model.verdict import Signal
 
+_COUNTS_ADVICE = "have the engine give them (vLLM 0.29 or later: --per-request-spec-decode-metrics summary)"
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
 
 
@@ -40,6 +41,9 @@ class Run:
         self.baseline_check: BaselineCheck | None = None
         self.is_soak = is_soak  # alh sends the traffic, whose responses say more than any blend of counters
         self.counts_unusable = False
+        self.counts_advice = _COUNTS_ADVICE
+        self.front = ""  # why the engines' metrics are not seen, and what to do
+        self.hidden: dict[Signal, str] = {}  # the same, of what responses should show
 
     @property
     def watches_metrics(self) -> bool:

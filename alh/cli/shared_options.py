@@ -81,9 +81,18 @@ def read_access(
     ca_bundle: Annotated[
         Path | None, option(_ACCESS, "--ca-bundle FILE", "PEM certificates to trust besides the system's.")
     ] = None,
+    allowed_workers: Annotated[
+        list[str] | None,
+        option(
+            _ACCESS, "--allow-workers NET|HOST", "Read a front's workers here, like 10.2.0.0/16. Repeatable."
+        ),
+    ] = None,
 ) -> Access:
     return Access(
-        headers=tuple(headers or ()), header_variables=tuple(header_variables or ()), ca_bundle=ca_bundle
+        headers=tuple(headers or ()),
+        header_variables=tuple(header_variables or ()),
+        ca_bundle=ca_bundle,
+        allowed_workers=tuple(allowed_workers or ()),
     )
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import cycle
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,11 +14,13 @@ from alh.errors import NotReadyError, UsageError
 from alh.launch.command import EngineCommand, embedded_command, file_command
 from alh.launch.plugin import PluginSetup
 from alh.launch.process import EngineProcess
-from alh.launch.target import EMBEDDED, VLLM, Target
+from alh.launch.target import EMBEDDED, MAX_URLS, VLLM, Target
 from alh.launch.vllm import vllm_command
 from alh.server.clock import Clock
 from alh.server.discovery import Model, find_model
 from alh.server.endpoint import Endpoint, checked_url, open_session, origin
+from alh.server.fronts import Front, find_front
+from alh.server.metrics import read_metrics
 from alh.server.survey import greet
 from alh.server.transport import Transport
 from alh.workload.spec import Spec
@@ -34,6 +37,7 @@ class Server:
     plugin: PluginSetup | None = None
     other_replicas: tuple[Transport, ...] = ()
     workers: tuple[Endpoint, ...] = ()  # where the metrics are; empty if each replica has its own
+    front: Front | None = None  # what the first replica's address really is, if no engine
 
     @property
     def replicas(self) -> tuple[Transport, ...]:
@@ -57,14 +61,21 @@ async def attach(target: Target) -> AsyncIterator[Server]:
     async with open_session(target.access.tls()) as session:
         replicas: list[Transport] = []
         models: list[Model] = []
-        for index, endpoint in enumerate(endpoints):
+        fronts: list[Front | None] = []
+        for endpoint in endpoints:
             transport = Transport(session, endpoint, clock)
             model = await find_model(transport, models[0].id if models else target.model)
-            _locate_metrics(transport, model, workers[index % len(workers)].metrics_url if workers else None)
+            fronts.append(await (find_front(transport, None) if workers else front_of(transport, model)))
             replicas.append(transport)
             models.append(model)
+        allowed = (worker for front in fronts if front for worker in front.allowed_workers(target.access))
+        workers = workers or list(dict.fromkeys(allowed))[:MAX_URLS]
+        for transport, model, worker in zip(replicas, models, cycle(workers)):
+            _locate_metrics(transport, model, worker.metrics_url)
         shortest = min(models, key=lambda model: model.max_model_len or math.inf)
-        yield Server(replicas[0], shortest, other_replicas=tuple(replicas[1:]), workers=tuple(workers))
+        yield Server(
+            replicas[0], shortest, other_replicas=tuple(replicas[1:]), workers=tuple(workers), front=fronts[0]
+        )
 
 
 @asynccontextmanager
@@ -90,6 +101,13 @@ async def open_server(
             model = await _wait_until_ready(process, transport, spec.api)
             _locate_metrics(transport, model, command.metrics_url and endpoint.metrics_url)
             yield Server(transport, model, process, plugin)
+
+
+async def front_of(transport: Transport, model: Model) -> Front | None:
+    """It leaves the transport reading the metrics at its own address."""
+    _locate_metrics(transport, model, None)
+    page = await read_metrics(transport.session, transport.endpoint, transport.clock)
+    return await find_front(transport, page, model.id)
 
 
 def _worker(metrics_url: str, endpoints: Sequence[Endpoint]) -> Endpoint:

@@ -15,7 +15,7 @@ from alh.load.counts import ChunkEstimator, server_counts
 from alh.load.endings import Endings
 from alh.model.chunk_gaps import pack_gaps
 from alh.model.counters import LastScrapes, restarted_between, rises
-from alh.model.records import Record, RequestRecord, Role, Scrape, Way
+from alh.model.records import Event, EventKind, Record, RequestRecord, Role, Scrape, Way
 from alh.server.completion import Completion
 from alh.server.dialects.dialect import Counts
 from alh.server.endpoint import Endpoint
@@ -26,6 +26,10 @@ from alh.workload.prompt import Prompt
 Sink = Callable[[Record], None]
 Placement = Mapping[str, tuple[int, ...]]  # from a type's name to its replicas; the first takes its sentinels
 _COMPARED = (Role.SENTINEL, Role.TWIN, Role.KNOWN_ANSWER)  # with another answer to the same prompt
+_LOST_TWINS = (
+    "reported a hit under a new cache_salt, as a decode node, LMCache and a gateway that drops the field do. "
+    "So its twins are discarded, and an alert cannot say whether the cache is to blame."
+)
 _LATEST_EARLY_CANCEL_S = 0.03
 
 
@@ -45,6 +49,7 @@ class Client:
         caching: bool,
         speculating: bool = False,
         gives_logprobs: bool = False,
+        hits_new_prompts: bool = False,
         body: Mapping[str, object] | None = None,
         endings: Endings | None = None,
         replicas: Sequence[Transport] = (),
@@ -70,6 +75,8 @@ class Client:
         self._caching = caching
         self._speculating = speculating
         self._gives_logprobs = gives_logprobs
+        self._hits_new_prompts = hits_new_prompts  # then its cached tokens are no hits
+        self._has_lost_twins = False
         self._body = body or {}
         self._endings = endings
         self._placement = place_types(type_shares, len(self.replicas)) if type_shares else {}
@@ -176,6 +183,7 @@ class Client:
             self._twin_salt = request.cache_salt
             if _mostly_hit(response.completion):  # it would seem to clear a damaged cache of the blame
                 response.error = "a new cache_salt still hit, so the server ignores it"
+                self._note_lost_twins(replica, response.ended_at)
         if response.error is None:
             outcome = self._answer(prompt, response) | figures_of(request, response.completion)
             self.answers_of_type[prompt.prompt_type] += request.cache_salt is None
@@ -204,6 +212,12 @@ class Client:
         self._sink(record)
         return record
 
+    def _note_lost_twins(self, replica: Transport, at: float) -> None:
+        if not self._has_lost_twins:
+            self._has_lost_twins = True
+            message = f"{replica.endpoint.name} {_LOST_TWINS}"
+            self._sink(Event(observed_at=at, kind=EventKind.NOTICE, message=message))
+
     def _name(self, replica: Transport) -> str:
         return replica.endpoint.name if len(self.replicas) > 1 else ""
 
@@ -215,6 +229,7 @@ class Client:
         )
         # Older releases send null for a miss, which means zero only on a server that is known to report hits.
         self._reports_cached_tokens |= completion.cached_tokens is not None
+        has_hits = self._reports_cached_tokens and not self._hits_new_prompts
         prompt_tokens, first_at = completion.prompt_tokens, response.first_token_at
 
         def tokens(share: float | None) -> int | None:
@@ -224,7 +239,7 @@ class Client:
 
         return {
             "prompt_tokens": prompt_tokens,
-            "cached_tokens": (completion.cached_tokens or 0) if self._reports_cached_tokens else None,
+            "cached_tokens": (completion.cached_tokens or 0) if has_hits else None,
             "cacheable_tokens": tokens(prompt.cacheable_share),
             "expected_hit_tokens": tokens(prompt.expected_hit_share),
             "output_tokens": completion.output_tokens,

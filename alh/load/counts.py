@@ -36,7 +36,9 @@ class _Tally:
 
 
 class ChunkEstimator:
-    def __init__(self, draft_tokens: int | None) -> None:
+    def __init__(self, draft_tokens: int | None, by_text: bool = False) -> None:
+        """`by_text` is for a front that keeps the chunks and drops their usage."""
+        self._by_text = by_text
         self._longest_step = draft_tokens + 1 if draft_tokens else None
         self._ours = _Tally()
         self._window_start: Scrape | None = None
@@ -48,6 +50,8 @@ class ChunkEstimator:
         return self._strikes >= _STRIKES
 
     def estimate(self, completion: Completion) -> Counts:
+        if self._by_text and not self.unusable:
+            return self._estimate_by_text(completion)
         if self.unusable or not completion.chunk_tokens:
             return Counts()
         first, *steps = completion.chunk_tokens
@@ -58,6 +62,15 @@ class ChunkEstimator:
             return Counts()  # chunks merged
         histogram = tuple(steps.count(size) for size in range(1, (self._longest_step or 0) + 1))
         return Counts(len(steps), sum(steps) - len(steps), histogram or None, estimated=True)
+
+    def _estimate_by_text(self, completion: Completion) -> Counts:
+        steps, tokens = completion.chunks - 1, (completion.output_tokens or 0) - 1
+        if not 0 < steps <= tokens:
+            return Counts()
+        self._ours.requests += 1
+        self._ours.steps += steps
+        self._ours.tokens += tokens
+        return Counts(steps, tokens - steps, estimated=True)
 
     def check(self, scrapes: Sequence[Scrape], in_flight: int) -> str | None:
         """Compare with one reading of every engine. Returns the reason, once, if the estimate is unusable."""
@@ -89,6 +102,5 @@ class ChunkEstimator:
             return None
         return (
             f"Acceptance length cannot be estimated on this server: the stream showed {ours.steps:,.0f} steps "
-            f"where its counters show {expected_steps:,.0f}. Chunks are merging, or some steps have no draft. "
-            "vLLM 0.29 and later give exact counts with --per-request-spec-decode-metrics summary."
+            f"where its counters show {expected_steps:,.0f}. Chunks are merging, or some steps have no draft."
         )

@@ -4,6 +4,7 @@ The detector, the store, the reports and the probes all go by this.
 """
 
 import math
+from collections import deque
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any
@@ -23,7 +24,10 @@ COUNTERS = (
 _SCRAPED_JITTER_S = 1.0
 _LOGGED_JITTER_S = 2.0  # of a start time that was derived from an uptime
 _CLOCK_SKEW_S = 2.0
+_WORST_CLOCK_SKEW_S = 600.0
 _FRESH_SHARE = 0.25  # of the tokens that the process before it had counted
+_KNOWN_PROCESSES = 8
+_TAKEN_UP_SHARE = 0.05
 _counters = attrgetter(*COUNTERS)
 
 Rises = Mapping[str, float]  # by the names in `COUNTERS`
@@ -67,7 +71,34 @@ def is_new_process(before: Scrape, after: Scrape) -> bool:
             return False
         if now > before.observed_at - _CLOCK_SKEW_S:
             return True
+        if now < before.observed_at - _WORST_CLOCK_SKEW_S:  # it was already running beside the other
+            return False
     return (after.output_tokens or 0) <= _FRESH_SHARE * (before.output_tokens or 0)
+
+
+class Processes:
+    """Those that have answered for one engine. None comes back from a restart, so one that does is a balancer's."""
+
+    def __init__(self) -> None:
+        self._left: deque[Scrape] = deque(maxlen=_KNOWN_PROCESSES)  # the last reading of each
+
+    def returns(self, before: Scrape, after: Scrape) -> bool:
+        """Takes each pair of readings in turn."""
+        if has_restarted := restarted_between(before, after):
+            self._left.append(before)
+        if after.engine_started_at and before.engine_started_at:
+            return not _same_start(before, after) and any(_same_start(left, after) for left in self._left)
+        # With no start time: in one interval, it is back where it was left after a long life.
+        return not has_restarted and any(_takes_up(left, before, after) for left in self._left)
+
+
+def _same_start(one: Scrape, other: Scrape) -> bool:
+    return abs((one.engine_started_at or 0) - (other.engine_started_at or 0)) <= _SCRAPED_JITTER_S
+
+
+def _takes_up(left: Scrape, before: Scrape, after: Scrape) -> bool:
+    was, low, now = (scrape.output_tokens or 0 for scrape in (left, before, after))
+    return low <= _FRESH_SHARE * was and was <= now < (1 + _TAKEN_UP_SHARE) * was
 
 
 class LastScrapes:
@@ -123,12 +154,17 @@ class UnrecordedRestarts:
                 self._starts.expect(record.observed_at)
             elif record.error is None:
                 self._has_scrapes = True
-                if restarted_between(self._last.swap(record), record):
+                if self._is_restart(record):
                     found.append(_restart(record.observed_at, record.source))
         if not self._has_scrapes:
             starts = batch.requests.engine_started_at
             found += map(_restart, filter(self._starts.is_restart, np.unique(starts[starts > 0]).tolist()))
         return list(dict.fromkeys(found))  # a replica's data-parallel engines restart together
+
+    def _is_restart(self, scrape: Scrape) -> bool:
+        """Not where a balancer may have turned to another worker."""
+        before = self._last.swap(scrape)
+        return restarted_between(before, scrape) and is_new_process(before, scrape)
 
 
 def _restart(at: float, source: str = "") -> Event:

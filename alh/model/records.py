@@ -148,6 +148,10 @@ class EventKind(StrEnum):
     SOURCE_QUIET = "source_quiet"  # a watch's log or Prometheus gives nothing, and may only be idle
     SOURCE_DRY = "source_dry"  # it has given nothing for too long to be idle
     SOURCE_BACK = "source_back"  # ends either
+    FRONT = "front"  # a router or a gateway hides the engines' metrics; with no message, it no longer does
+    COUNTS_HIDDEN = "counts_hidden"  # the server may speculate, and nothing shows its steps
+    HITS_HIDDEN = "hits_hidden"  # what it reports of its cache is missing, or is not hits
+    COUNTS_ADVICE = "counts_advice"  # how this engine is made to give exact counts
     NOTICE = "notice"  # anything else that the reader should know; it becomes a note
 
 

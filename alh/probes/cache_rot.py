@@ -15,6 +15,7 @@ from alh.model.records import RequestRecord
 from alh.model.verdict import Coverage, Finding, Signal
 from alh.probes.context import ProbeContext, guess_tokens
 from alh.probes.result import CannotCheckError, CheckResult, NotApplicableError, Status, fault
+from alh.run.fitting import DECODE_NODE
 from alh.workload.prompt import Prompt
 from alh.workload.spec import is_canary
 
@@ -171,6 +172,8 @@ class CacheRot:
         return CannotCheckError(reason) if self.prompts_are_named else NotApplicableError(reason)
 
     def _hit(self, record: RequestRecord) -> bool:
+        if self.context.fit.survey.hits_new_prompts:
+            raise self._cannot_compare(DECODE_NODE)
         if record.cached_tokens is None:
             raise self._cannot_compare(
                 f"responses have no count of cached tokens; {self.context.dialect.cached_tokens_advice}"

@@ -44,7 +44,7 @@ async def count_healthy_caches(prompts: NewPrompts) -> int | None:
 async def measure_warming(prompts: NewPrompts) -> Warming:
     """Misses that never end excuse nothing. Caches that the metrics show count even if no send here met them."""
     survey, server = prompts.context.fit.survey, prompts.context.fit.server
-    caches = len(survey.metrics.scrapes) * max(1, math.ceil(len(server.workers) / len(server.replicas)))
+    caches = survey.caches * max(1, math.ceil(len(server.workers) / len(server.replicas)))
     sends = 1
     is_measurable = survey.reports_cached_tokens or survey.metrics.scrapes[0].cache_hit_tokens is not None
     with suppress(CannotCheckError):

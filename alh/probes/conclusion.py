@@ -42,6 +42,7 @@ def conclude(fit: Fit, results: Mapping[CheckName, CheckResult]) -> ProbeVerdict
         notes=[
             *dict.fromkeys(left_out),
             *(note for result in results.values() for note in result.notes),
+            *fit.front_notices,
             *fit.notices,
             *fit.known_bugs(),
         ],

@@ -48,7 +48,7 @@ class ProbeContext:
 
     @property
     def dialect(self) -> Dialect:
-        return self.fit.server.model.dialect
+        return self.fit.dialect
 
     async def try_send(self, prompt: Prompt, salt: str | None = None) -> RequestRecord:
         return await self.client.send(

@@ -8,6 +8,7 @@ from alh.model.counters import Rises, rises
 from alh.model.records import RequestRecord
 from alh.probes.context import ProbeContext
 from alh.probes.result import CannotCheckError
+from alh.run.fitting import DECODE_NODE
 from alh.workload.prompt import Prompt
 from alh.workload.sizing import filler_text
 
@@ -45,6 +46,8 @@ class NewPrompts:
 
     async def send(self, prompts: list[str] | list[tuple[int, ...]]) -> tuple[int, list[int]]:
         """The first prompt's length, and each one's hit."""
+        if self.context.fit.survey.hits_new_prompts:
+            raise CannotCheckError(DECODE_NODE)
         lengths, hits = [], []
         for content in prompts:
             prompt = Prompt("prefix-hits", None, content if isinstance(content, str) else "", max_tokens=1)

@@ -55,7 +55,7 @@ class Preemption:
                 return result
         raise CannotCheckError(
             f"{shape[0]} requests at once caused no preemption; "
-            "start the server with a larger --max-num-seqs, or a smaller cache"
+            f"start the server with a larger {self.context.dialect.sequences_flag}, or a smaller cache"
         )
 
     async def _overfill(self, prompts: list[Prompt]) -> CheckResult | None:

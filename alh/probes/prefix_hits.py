@@ -76,9 +76,11 @@ class PrefixHits:
         return CheckResult(status=Status.PASS, message=message, notes=[note for note in notes if note])
 
     async def _is_one_server(self) -> bool:
-        """A load balancer has no metrics of a cache, or passes on those of several replicas in turn."""
-        endpoint = self.context.client.transport.endpoint
-        if not (self.context.fit.survey.block_tokens and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
+        """A load balancer has no counters of an engine, or passes on those of several replicas in turn."""
+        endpoint, fit = self.context.client.transport.endpoint, self.context.fit
+        has_choice = fit.server.front and len(fit.server.front.workers) != 1
+        is_an_engine = (fit.survey.block_tokens or fit.survey.has_counters) and not has_choice
+        if not (is_an_engine and endpoint.metrics_url.startswith(f"{endpoint.url}/")):
             return False
         readings = [await self.context.counters() for _ in range(_READINGS)]
         return all(a.prompt_tokens is None or "prompt_tokens" in rises(a, b) for a, b in pairwise(readings))

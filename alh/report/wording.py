@@ -90,8 +90,9 @@ def next_step(finding: Finding) -> str:
         return "Since the cached prefix is damaged, POST /reset_prefix_cache or restart, and watch for it to return."
     if finding.cache_damaged:
         return (
-            "Since the cached prefix is damaged, POST /reset_prefix_cache or restart; that helps until the damage "
-            "builds up again. On vLLM 0.10.1 to 0.22.1, upgrade or apply alh's patch `lookahead`."
+            "Since the cached prefix is damaged, POST /reset_prefix_cache (SGLang: /flush_cache) or restart; that "
+            "helps until the damage builds up again. On vLLM 0.10.1 to 0.22.1, upgrade or "
+            "apply alh's patch `lookahead`."
         )
     match finding.signal:
         case Signal.ACCEPTANCE_LENGTH if finding.current is None or finding.current < USELESS_LENGTH:

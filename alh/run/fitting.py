@@ -1,7 +1,8 @@
 """Fits a workload to the server that is to take it, and notes what that server will not let alh see."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
@@ -9,6 +10,8 @@ from alh.launch.server import Server
 from alh.load.client import Client, Sink
 from alh.load.counts import ChunkEstimator
 from alh.load.endings import Endings
+from alh.model.records import EventKind
+from alh.server.dialects import Dialect
 from alh.server.dialects.vllm_bugs import known_bug_notes
 from alh.server.survey import Survey, survey_replicas
 from alh.workload.conversations import crowding_notices, spacing_notices
@@ -20,6 +23,10 @@ from alh.workload.traces.room import Room
 
 _USUAL_TOKENS_PER_WORD = 1.3
 _USUAL_CONTEXT_TOKENS = 32_768
+DECODE_NODE = (
+    "the server reports even a new prompt as cached, as the decode node of a prefill/decode pair does, "
+    "so its hits say nothing of a cache; give the prefill node's own --url"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,38 @@ class Fit:
     plan: Plan
     tokens_per_word: float
     notices: list[str]
+
+    @property
+    def dialect(self) -> Dialect:
+        return _dialect(self.server, self.survey)
+
+    @property
+    def front_notices(self) -> list[str]:
+        """For the commands that take --metrics-url."""
+        front, name = self.server.front, self.server.transport.endpoint.name
+        if front and self.server.workers:
+            return [
+                f"{name} is {front.kind}; alh reads the metrics of {len(self.server.workers):,} behind it."
+            ]
+        return [front.describe(name, "--metrics-url")] if front else []
+
+    def blind_spots(self) -> Iterator[tuple[EventKind, str]]:
+        """What the detector must know, lest it take what is hidden for what is absent."""
+        found, front = self.survey, self.server.front
+        if not found.gives_exact_counts:
+            yield EventKind.COUNTS_ADVICE, self.dialect.counts_advice
+        if found.hits_new_prompts:
+            yield EventKind.HITS_HIDDEN, f"Hits could not be judged: {DECODE_NODE}."
+        if found.has_counters:
+            return
+        remedy = "Give each engine's own address as --url."
+        if front:
+            remedy = front.describe(self.server.transport.endpoint.name, "--metrics-url")
+            yield EventKind.FRONT, remedy
+            if not found.reports_cached_tokens:
+                yield EventKind.HITS_HIDDEN, f"No response has a count of cached tokens. {remedy}"
+        if found.merges_tokens and not found.speculating:
+            yield EventKind.COUNTS_HIDDEN, f"The server seems to speculate, and gives no counts. {remedy}"
 
     def known_bugs(self, active_patches: Sequence[str] = ()) -> list[str]:
         found = self.survey
@@ -43,11 +82,14 @@ class Fit:
             model=self.server.model.id,
             api=self.plan.spec.api,
             timeout_s=self.plan.spec.arrivals.timeout_s,
-            estimator=ChunkEstimator(found.metrics.draft_tokens) if estimating else None,
+            estimator=ChunkEstimator(found.metrics.draft_tokens, _counts_by_text(self.server, found))
+            if estimating
+            else None,
             reports_cached_tokens=found.reports_cached_tokens,
             caching=found.caching,
             speculating=found.speculating,
             gives_logprobs=found.gives_logprobs,
+            hits_new_prompts=found.hits_new_prompts,
             body=found.body,
             endings=Endings(self.server.model.max_model_len)
             if _honours_ignore_eos(self.server, found)
@@ -65,20 +107,25 @@ async def fit_workload(server: Server, spec: Spec, seed: int) -> Fit:
         spec = replace(spec, content="canary" if is_canary(server.model.id) else "prose")
     sample = sample_text(spec.content, server.model.max_model_len)
     found = await survey_replicas(server.replicas, server.model.id, spec.api, sample, spec.extra_body.all)
+    if server.front and not server.front.is_transparent:
+        speculating = found.speculating or (
+            _counts_by_text(server, found) and found.merges_tokens and not found.has_counters
+        )
+        found = with_fields(found, version=None, speculating=speculating)  # the version is the front's own
     tokens_per_word = found.tokens_per_word or _USUAL_TOKENS_PER_WORD
     plan, notices = (_replayed if spec.trace else _generated)(server, found, spec, seed, tokens_per_word)
     if (spare := len(server.replicas) - len(plan.type_names)) > 0:
         notices.append(
             f"There are fewer prompt types than replicas, so {spare:,} of these get traffic but no sentinels."
         )
-    return Fit(server, found, plan, tokens_per_word, notices + _blind_spots(server, found))
+    return Fit(server, found, plan, tokens_per_word, notices + _notices(server, found))
 
 
 def _generated(
     server: Server, found: Survey, spec: Spec, seed: int, tokens_per_word: float
 ) -> tuple[Plan, list[str]]:
     spec, scaled = fit_to_context(spec, server.model.max_model_len, tokens_per_word)
-    caches = len(found.metrics.scrapes) * len(server.replicas)  # each data-parallel engine has its own
+    caches = found.caches * len(server.replicas)
     spec, notices = fit_to_cache(spec, (found.cache_tokens or 0) * caches)
     notices = ([scaled] if scaled else []) + notices + spacing_notices(spec)
     notices += crowding_notices(spec, found.cache_tokens)
@@ -98,12 +145,21 @@ def _replayed(
     return plan, plan.notices
 
 
+def _dialect(server: Server, found: Survey) -> Dialect:
+    """A front may say anything of its models, so the metrics come first."""
+    return found.metrics.dialect or server.model.dialect
+
+
+def _counts_by_text(server: Server, found: Survey) -> bool:
+    return bool(server.front and server.front.keeps_chunks and not found.counts_chunk_tokens)
+
+
 def _honours_ignore_eos(server: Server, found: Survey) -> bool:
     """From an engine that is known to, an early end is a fault even in the first answer."""
     return server.model.has_known_engine or not found.overlooks_ignore_eos
 
 
-def _blind_spots(server: Server, found: Survey) -> list[str]:
+def _notices(server: Server, found: Survey) -> list[str]:
     notices = list(found.notices)
     if not _honours_ignore_eos(server, found):
         notices.append(
@@ -118,12 +174,14 @@ def _blind_spots(server: Server, found: Survey) -> list[str]:
     elif not found.reports_cached_tokens:
         notices.append(
             "A repeated prompt came back with no count of cached tokens. To have hit rates by type, "
-            f"{server.model.dialect.cached_tokens_advice}."
+            f"{_dialect(server, found).cached_tokens_advice}."
         )
     # Of several workers, the monitor names each that cannot be read.
-    if (problem := found.metrics.scrapes[0].error) and len(server.workers or server.replicas) == 1:
+    endpoint = server.transport.endpoint
+    problem = None if server.front and not server.workers else found.metrics.scrapes[0].error
+    if problem and len(server.workers or server.replicas) == 1:
         notices.append(
-            f"{server.transport.endpoint.metrics_url} could not be read ({problem}). It is on the workers, "
-            "not on a load balancer; soak and probe take a worker's as --metrics-url."
+            f"{endpoint.metrics_url} could not be read ({problem}); {server.model.dialect.metrics_advice}. "
+            "Behind a load balancer, soak and probe take a worker's as --metrics-url."
         )
     return notices

@@ -37,10 +37,13 @@ class Budget(Protocol):
 class ShareBudget:
     """Traffic earns the tokens that rounds spend. Nothing saved in the first half hour carries over."""
 
-    def __init__(self, computed: Counter[Role], cache_tokens: int, shards: int = 1) -> None:
+    def __init__(
+        self, computed: Counter[Role], cache_tokens: int, shards: int = 1, knows_cache: bool = True
+    ) -> None:
         """One of the `shards` sends the sentinels and counts `computed`, and the traffic of all pays for them."""
         self.twins = TwinAllowance(cache_tokens)
         self.refused_twins = False
+        self.knows_cache = knows_cache
         self._computed = computed
         self._shards = shards
         self._baseline_tokens = 0
@@ -74,7 +77,8 @@ class ShareBudget:
     async def claim_twin(self, sentinels: SentinelSet, tokens: int | None) -> bool:
         if tokens is None:
             return False
-        if is_allowed := self.twins.allows(tokens, self.all_tokens):
+        # Against a guess its own size is left out, or a small workload would never get a twin.
+        if is_allowed := self.twins.allows(tokens if self.knows_cache else 0, self.all_tokens):
             self.twins.add(tokens, self.all_tokens + tokens)
         self.refused_twins |= not is_allowed
         return is_allowed

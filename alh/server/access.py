@@ -1,12 +1,18 @@
-"""What a server wants besides the API key: headers of the user's, and trust in its certificate."""
+"""What a server wants besides the API key: headers of the user's, and trust in its certificate.
 
+Also which of the workers that a front lists alh may contact.
+"""
+
+import ipaddress
 import os
 import re
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from alh.errors import UsageError
 
@@ -16,6 +22,7 @@ if TYPE_CHECKING:  # every command reads these options, and aiohttp is slow to i
 MAX_HEADER_CHARACTERS = 64 * 1024
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # a token, in RFC 9110
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_HOST_PATTERN = re.compile(r"(?=.*[A-Za-z])[A-Za-z0-9_.*-]+")  # `10.*` would let in `10.example.com`
 _SET_BY_ALH = ("connection", "content-length", "content-type", "transfer-encoding", "x-request-id")
 
 
@@ -26,8 +33,14 @@ class Access:
     headers: tuple[str, ...] = field(default=(), repr=False)  # "Name: value"
     header_variables: tuple[str, ...] = ()  # "Name=VARIABLE"
     ca_bundle: Path | None = None
+    allowed_workers: tuple[str, ...] = ()  # networks, addresses, and host names in which `*` is any text
 
     def __post_init__(self) -> None:
+        for pattern in self.allowed_workers:
+            if not (_network(pattern) or _HOST_PATTERN.fullmatch(pattern)):
+                raise UsageError(
+                    "--allow-workers takes a network or a host's name with no port, like 10.2.0.0/16 or '*.llm.svc'"
+                )
         seen = set()
         for name, value in self._pairs():
             if name.lower() in _SET_BY_ALH:
@@ -49,6 +62,15 @@ class Access:
     def applied_to(self, endpoint: "Endpoint") -> "Endpoint":
         return replace(endpoint, headers=tuple(self._pairs()))
 
+    def allows_worker(self, url: str) -> bool:
+        """An address fits only a network, and a name only a name."""
+        host = urlsplit(url).hostname or ""
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return any(fnmatchcase(host, pattern.lower()) for pattern in self.allowed_workers)
+        return any(address in network for network in map(_network, self.allowed_workers) if network)
+
     def tls(self) -> ssl.SSLContext | None:
         return _trusting(self.ca_bundle) if self.ca_bundle else None
 
@@ -68,6 +90,13 @@ class Access:
                 # Not named: a shell may have put the secret itself in its place.
                 raise UsageError(f"the variable that --header-env names for {name} is not set, or is empty")
             yield name, value
+
+
+def _network(pattern: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
+    try:
+        return ipaddress.ip_network(pattern, strict=False)
+    except ValueError:
+        return None
 
 
 def _trusting(bundle: Path) -> ssl.SSLContext:

@@ -62,6 +62,11 @@ class Completion(ReportedCounts):
     def text(self) -> str:
         return "".join(self._pieces)
 
+    @property
+    def chunks(self) -> int:
+        """Those that brought a token."""
+        return len(self._pieces)
+
     def feed(self, piece: bytes) -> int:
         """Take the next bytes of the stream, and say how many chunks with a token they brought."""
         before = len(self._pieces)

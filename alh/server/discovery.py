@@ -7,12 +7,15 @@ import msgspec
 
 from alh.errors import NotReadyError, UsageError
 from alh.server.completion import error_message
-from alh.server.dialects import DIALECTS, Dialect, Vllm
+from alh.server.dialects import DIALECTS, Dialect, Unknown
 from alh.server.endpoint import UNAUTHORIZED, describe_failure, read_at_most
 from alh.server.transport import Transport
 
 _GET_TIMEOUT_S = 10
 _GET_BYTES = 4 * 1024 * 1024
+# vLLM's and SGLang's name for it, then LiteLLM's and Dynamo's.
+_CONTEXT_FIELDS = ("max_model_len", "max_input_tokens", "context_window")
+_NO_SUCH_ROUTE = (404, 405, 501)
 _Body = TypeVar("_Body")
 
 
@@ -23,11 +26,15 @@ class Model(msgspec.Struct, frozen=True):
 
     @property
     def dialect(self) -> Dialect:
-        return next((dialect for dialect in DIALECTS if dialect.owner == self.owned_by), Vllm())
+        return next((dialect for dialect in DIALECTS if dialect.owner == self.owned_by), Unknown())
 
     @property
     def has_known_engine(self) -> bool:
-        return self.dialect.owner == self.owned_by
+        return self.dialect in DIALECTS
+
+
+class _NoRouteError(UsageError):
+    pass
 
 
 class _Models(msgspec.Struct):
@@ -43,11 +50,17 @@ class _Version(msgspec.Struct):
 
 async def find_model(transport: Transport, name: str | None) -> Model:
     """The named model, or the server's first."""
-    cards = (await _get(transport, "/v1/models", _Models)).data
+    try:
+        cards = (await get_json(transport, "/v1/models", _Models)).data
+    except _NoRouteError as error:
+        if name is None:
+            raise UsageError(f"{error}, or give --model if the server lists none") from None
+        return Model(name)
     for card in cards:
         if name in (None, card["id"]):
-            contexts = (card.get("max_model_len"), *(dialect.context_tokens(card) for dialect in DIALECTS))
-            model = Model(card["id"], next(filter(None, contexts), None), card.get("owned_by"))
+            contexts = (*map(card.get, _CONTEXT_FIELDS), *(each.context_tokens(card) for each in DIALECTS))
+            context = next((tokens for tokens in contexts if isinstance(tokens, int) and tokens > 0), None)
+            model = Model(card["id"], context, card.get("owned_by"))
             if not model.dialect.keeps_connections:
                 transport.stop_reusing_connections()
             return model
@@ -57,14 +70,22 @@ async def find_model(transport: Transport, name: str | None) -> Model:
     raise UsageError(f"{transport.endpoint.url} does not serve {name!r}; for --model it has {served}")
 
 
+async def find_dialect(transport: Transport) -> Dialect | None:
+    try:
+        model = await find_model(transport, None)
+    except (UsageError, NotReadyError):
+        return None
+    return model.dialect if model.has_known_engine else None
+
+
 async def server_version(transport: Transport) -> str | None:
     try:
-        return transport.endpoint.printable((await _get(transport, "/version", _Version)).version)
+        return transport.endpoint.printable((await get_json(transport, "/version", _Version)).version)
     except (UsageError, NotReadyError):
         return None
 
 
-async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
+async def get_json(transport: Transport, path: str, kind: type[_Body]) -> _Body:
     url = transport.endpoint.url + path
     options: dict[str, Any] = {
         "timeout": aiohttp.ClientTimeout(total=_GET_TIMEOUT_S),
@@ -82,6 +103,8 @@ async def _get(transport: Transport, path: str, kind: type[_Body]) -> _Body:
         raise refusal(transport, path, None, f"{problem}; is the server up at that address?") from None
     if response.status != 200:
         problem = transport.endpoint.printable(f"HTTP {response.status}: {error_message(body)}")
+        if response.status in _NO_SUCH_ROUTE:
+            raise _NoRouteError(f"{url}: {problem}; check --url")
         raise refusal(transport, path, response.status, problem)
     try:
         return msgspec.json.decode(body, type=kind)

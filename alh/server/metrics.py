@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import urljoin
@@ -40,7 +41,13 @@ _REDIRECTS = 3
 
 _BY_POSITION = "spec_decode_num_accepted_tokens_per_pos_total"
 _CACHE_CONFIG = "cache_config_info"
-_SETTINGS_NAMES = f"(?:ray_)?vllm[:_](?:{_BY_POSITION}|{_CACHE_CONFIG})"
+_CACHE_SIZES = tuple(dialect.cache_size_metric for dialect in DIALECTS if dialect.cache_size_metric)
+# production-stack's router has gauges under vLLM's names, with a worker's URL in this label.
+_SERVER_LABEL, _ROUTER_GAUGE = "server", "healthy_pods_total"
+_SETTINGS = "|".join((_BY_POSITION, _CACHE_CONFIG, _ROUTER_GAUGE, *_CACHE_SIZES))
+_SETTINGS_NAMES = f"(?:ray_)?(?:{'|'.join(_BY_PREFIX)})[:_](?:{_SETTINGS})"
+_KNOWN_SERIES, _LONGEST_KNOWN_SERIES = 16_384, 2048
+NO_METRICS = "it has no metrics of an engine that alh knows"
 
 
 def _pattern(dialect: Dialect) -> str:
@@ -59,6 +66,7 @@ class ReplicaSamples:
     """One replica's samples at one moment, summed over every label but the rank. Of shares, the highest counts."""
 
     def __init__(self) -> None:
+        self.ranks: set[str] = set()
         self._engines: defaultdict[tuple[str, str], defaultdict[str, float]] = defaultdict(
             lambda: defaultdict(float)
         )
@@ -77,12 +85,18 @@ class ReplicaSamples:
             return
         prefix, metric = match.groups()
         dialect = _BY_PREFIX[prefix]
-        values = self._engines[labels.get(dialect.rank_label, ""), prefix]
+        rank = labels.get(dialect.rank_label, "")
+        self.ranks.add(rank)
+        values = self._engines[rank if dialect.counts_by_rank else "", prefix]
         is_share = metric in dialect.metrics.get("kv_cache_usage", ())
         # A NaN spoils the sum on purpose: the sum of the others would look like a counter that was reset.
         values[metric] = max(value, values[metric]) if is_share else values[metric] + value
         for derived, part in dialect.tally(metric, labels, value).items():
             values[derived] += part
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return next((_BY_PREFIX[prefix] for _, prefix in self._engines), None)
 
     def scrapes(self, observed_at: float, source: str = "") -> list[Scrape]:
         process: dict[str, Any] = {field: self._process.get(name) for field, name in _PROCESS.items()}
@@ -117,6 +131,26 @@ class MetricsPage:
     scrapes: list[Scrape]
     cache_config: dict[str, str] = field(default_factory=dict)
     draft_tokens: int | None = None
+    dialect: Dialect | None = None
+    ranks: tuple[int, ...] = ()  # of its data-parallel engines
+    cache_tokens: int | None = None  # of one rank, from an engine that has no `cache_config`
+    servers: tuple[str, ...] | None = None  # the workers on a router's page
+
+
+def _parse_series(text: str) -> tuple[str, Mapping[str, str]]:
+    [family] = text_string_to_metric_families(f"{text} 0")
+    return family.samples[0].name, MappingProxyType(family.samples[0].labels)
+
+
+# Parsing labels is most of a scrape's cost, and they are the same on every page of a fleet.
+_known_series = lru_cache(_KNOWN_SERIES)(_parse_series)
+
+
+def _parse_sample(line: str) -> tuple[str, Mapping[str, str], float]:
+    end = line.rfind("}") + 1 or line.find(" ")
+    value, *_ = line[end:].split() or [""]  # a timestamp may follow
+    parse = _known_series if 0 < end <= _LONGEST_KNOWN_SERIES else _parse_series
+    return *parse(line[:end]), float(value)
 
 
 def parse_metrics(text: str, observed_at: float, source: str = "") -> MetricsPage:
@@ -125,20 +159,26 @@ def parse_metrics(text: str, observed_at: float, source: str = "") -> MetricsPag
         raise ValueError(f"it has more than the limit of {MAX_SAMPLES:,} samples of an engine")
     samples = ReplicaSamples()
     cache_config: dict[str, str] = {}
-    positions = set()
-    for family in text_string_to_metric_families("\n".join(lines)):
-        for sample in family.samples:
-            if sample.name.endswith(_CACHE_CONFIG):
-                cache_config = dict(sample.labels)
-            elif sample.name.endswith(_BY_POSITION):
-                positions.add(sample.labels.get("position"))
-            else:
-                samples.add(sample.name, sample.labels, sample.value)
-    unknown = Scrape(
-        observed_at=observed_at, source=source, error="it has no metrics of an engine that alh knows"
-    )
+    positions, servers, cache_tokens = set(), set(), None
+    for name, labels, value in map(_parse_sample, lines):
+        if _SERVER_LABEL in labels and name.startswith("vllm:"):
+            servers.add(labels[_SERVER_LABEL])
+        if name.endswith(_CACHE_CONFIG):
+            cache_config = dict(labels)
+        elif name.endswith(_BY_POSITION):
+            positions.add(labels.get("position"))
+        elif name.endswith(_CACHE_SIZES):
+            cache_tokens = int(value) if 0 < value < math.inf else None
+        elif not name.endswith(_ROUTER_GAUGE):
+            samples.add(name, labels, value)
+    scrapes = samples.scrapes(observed_at, source)
+    unknown = [Scrape(observed_at=observed_at, source=source, error=NO_METRICS)]
+    # Until it has found a worker, a router's gauges have names and no samples.
+    if all(scrape.output_tokens is None for scrape in scrapes) and (servers or _ROUTER_GAUGE in text):
+        return MetricsPage(unknown, servers=tuple(servers))
+    ranks = tuple(sorted(int(rank) for rank in samples.ranks if rank.isdecimal()))
     return MetricsPage(
-        samples.scrapes(observed_at, source) or [unknown], cache_config, len(positions) or None
+        scrapes or unknown, cache_config, len(positions) or None, samples.dialect, ranks, cache_tokens
     )
 
 

@@ -1,6 +1,7 @@
 """What alh learns about a server before it sends load, by trying."""
 
 import math
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,6 +17,7 @@ from alh.workload.prompt import Prompt
 
 _COMPLETION_TIMEOUT_S = 120
 _TRIAL_TOKENS = 16
+_MERGED_SHARE = 0.8  # a character of several tokens merges a few by itself
 _SHORT_TASK, _SHORT_TASK_TOKENS = "Reply with the one word OK.", 256
 # Fields of vLLM's that OpenAI's API lacks, which a strict server refuses, and how to go without each.
 _NO_IGNORE_EOS: Mapping[str, object] = {"ignore_eos": None}
@@ -31,6 +33,9 @@ class Survey:
     gives_exact_counts: bool
     reports_cached_tokens: bool
     gives_logprobs: bool = False
+    hits_new_prompts: bool = False  # as a decode node does, which counts what it was sent by the prefill node
+    merges_tokens: bool = False  # it has fewer chunks than tokens, as with speculation
+    counts_chunk_tokens: bool = True  # each chunk carries usage
     overlooks_ignore_eos: bool = False  # it takes the field, and ends an answer all the same
     body: Mapping[str, object] = field(default_factory=dict)  # to lay over every request's; None removes
     notices: tuple[str, ...] = ()
@@ -41,9 +46,19 @@ class Survey:
         return self.metrics.cache_config.get("enable_prefix_caching") != "False"
 
     @property
+    def caches(self) -> int:
+        """Each data-parallel engine has its own."""
+        return max(len(self.metrics.scrapes), len(self.metrics.ranks))
+
+    @property
     def experiment_rank(self) -> int | None:
-        """Each data-parallel engine has a cache of its own, so an experiment has to stay on one."""
-        return 0 if len(self.metrics.scrapes) > 1 else None
+        """An experiment has to stay on one cache."""
+        return 0 if self.caches > 1 else None
+
+    @property
+    def has_counters(self) -> bool:
+        """Only these make a page an engine's own. A router's may have a few gauges by the same names."""
+        return _has_counters(self.metrics)
 
     @property
     def block_tokens(self) -> int | None:
@@ -58,12 +73,14 @@ class Survey:
 
     @property
     def cache_tokens(self) -> int | None:
+        """Of one cache. vLLM gives its size in tokens for one engine, and its blocks for all together."""
         config = self.metrics.cache_config
-        try:
-            return int(config.get("kv_cache_size_tokens", ""))
-        except ValueError:
-            blocks, size = config.get("num_gpu_blocks", ""), config.get("block_size", "")
-            return int(blocks) * int(size) if blocks.isdecimal() and size.isdecimal() else None
+        if (tokens := config.get("kv_cache_size_tokens", "")).isdecimal():
+            return int(tokens)
+        blocks, size = config.get("num_gpu_blocks", ""), config.get("block_size", "")
+        if blocks.isdecimal() and size.isdecimal():
+            return int(blocks) // self.caches * int(size)
+        return self.metrics.cache_tokens
 
 
 async def survey(
@@ -90,6 +107,9 @@ async def survey(
         overlooks_ignore_eos = await _ends_by_itself(transport, model, api, body)
     return Survey(
         version=await server_version(transport),
+        hits_new_prompts=await _hits_new_prompts(transport, replace(first, fields=body), once),
+        merges_tokens=trial.chunks < _MERGED_SHARE * (trial.output_tokens or 0),
+        counts_chunk_tokens=bool(trial.chunk_tokens),
         metrics=metrics,
         tokens_per_word=_tokens_per_word(once, twice, sample),
         speculating=_is_speculating(trial, metrics),
@@ -114,6 +134,7 @@ async def survey_replicas(
             ("gives counts of accepted tokens", other.gives_exact_counts != first.gives_exact_counts),
             ("has prefix caching on", other.caching != first.caching),
             ("reports cached tokens", other.reports_cached_tokens != first.reports_cached_tokens),
+            ("reports new prompts as cached", other.hits_new_prompts != first.hits_new_prompts),
             ("takes every field of alh's requests", other.body != first.body),
         ):
             if differs:
@@ -145,6 +166,20 @@ async def _gives_logprobs(transport: Transport, request: Request, plain: Complet
     return _has_drafts(response.completion) or not _has_drafts(plain)
 
 
+async def _hits_new_prompts(transport: Transport, request: Request, answer: Completion) -> bool:
+    """An earlier run may have sent the same sample, so a hit on that is tried again with its words in a new order."""
+    words = request.prompt.text.split()
+
+    def is_hit(completion: Completion) -> bool:
+        cached, prompt = completion.cached_tokens, completion.prompt_tokens
+        return bool(cached and prompt and prompt - cached < len(words) / 2 < cached)
+
+    if not is_hit(answer):
+        return False
+    prompt = replace(request.prompt, tail="".join(f" {word}" for word in random.sample(words, len(words))))
+    return is_hit(await complete(transport, replace(request, prompt=prompt)))
+
+
 def _has_drafts(completion: Completion) -> bool:
     if completion.speculation:
         return bool(completion.speculation.steps)
@@ -169,9 +204,13 @@ def _tokens_per_word(once: Completion, twice: Completion, sample: str) -> float 
 def _is_speculating(trial: Completion, metrics: MetricsPage) -> bool:
     if trial.speculation or (trial.tokens_per_step or 0) > 1:
         return True
-    if any(scrape.error for scrape in metrics.scrapes):
-        return max(trial.chunk_tokens, default=0) > 1
-    return any(scrape.spec_steps is not None for scrape in metrics.scrapes)
+    if any(scrape.spec_steps is not None for scrape in metrics.scrapes):
+        return True
+    return not _has_counters(metrics) and max(trial.chunk_tokens, default=0) > 1
+
+
+def _has_counters(metrics: MetricsPage) -> bool:
+    return any(each.output_tokens is not None or each.prompt_tokens is not None for each in metrics.scrapes)
 
 
 def trial_request(

@@ -21,7 +21,9 @@ async def check_caches(fit: Fit, sink: Recorder) -> bool:
         return True
     sink.display.phase("checking that the prefix cache hits")
     replicas = fit.server.replicas
-    alone = [replace(fit, server=Server(replica, fit.server.model)) for replica in replicas]
+    alone = [
+        replace(fit, server=Server(replica, fit.server.model, front=fit.server.front)) for replica in replicas
+    ]
     passed = await asyncio.gather(*(_check(each, sink, is_named=len(replicas) > 1) for each in alone))
     return all(passed) or Signal.CACHE_HIT_RATE in fit.plan.spec.policy.warn_only
 

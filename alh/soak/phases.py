@@ -51,6 +51,7 @@ class Phases:
             fit.survey.experiment_rank,
             progress=progress,
             shards=options.shard.count,
+            knows_cache=bool(fit.survey.cache_tokens),
             two_ways=self._two_ways,
             wants_readings=sink.wants_readings,
         )

@@ -55,7 +55,7 @@ def save(options: SoakOptions, model: str) -> None:
     harmless = replace(
         target,
         engine_args=_without_secrets(target.engine_args),
-        access=Access(ca_bundle=target.access.ca_bundle),
+        access=replace(target.access, headers=(), header_variables=()),
     )
     local = OutletOptions(listen=outlets.listen, run_name=outlets.run_name, alert_labels=outlets.alert_labels)
     saved = _Saved(
@@ -155,6 +155,7 @@ def _access(given: Access, saved: _Saved) -> Access:
         headers=given.headers,
         header_variables=(*given.header_variables, *variables),
         ca_bundle=given.ca_bundle.absolute() if given.ca_bundle else saved.options.target.access.ca_bundle,
+        allowed_workers=given.allowed_workers or saved.options.target.access.allowed_workers,
     )
     named = {name.lower() for name in access.header_names}
     if lacking := [name for name in saved.header_names if name.lower() not in named]:

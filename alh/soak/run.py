@@ -113,7 +113,7 @@ class _Soak:
         self._display.phase(
             f"{info.model} is ready at {info.url}; workload {info.workload_name}, seed {info.seed}"
         )
-        self._notices += [*notices, *fit.notices, *fit.known_bugs(patches)]
+        self._notices += [*notices, *fit.front_notices, *fit.notices, *fit.known_bugs(patches)]
         if before:
             self._notices += resumption.check_same_plan(before, info, target)
         return fit, before or info

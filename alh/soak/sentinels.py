@@ -30,6 +30,7 @@ class SoakSentinels:
         *,
         progress: SoakProgress | None = None,
         shards: int = 1,
+        knows_cache: bool = True,
         two_ways: TwoWays | None = None,
         wants_readings: Callable[[], Awaitable[Sequence[str]]] | None = None,
     ) -> None:
@@ -44,7 +45,7 @@ class SoakSentinels:
         self._rotation = cycle(self._cold)
         self._round = progress.round
         self._baselines = progress.baselines
-        self._budget = ShareBudget(client.computed_tokens, cache_tokens, shards)
+        self._budget = ShareBudget(client.computed_tokens, cache_tokens, shards, knows_cache)
         self._sender = SentinelSender(
             client, self._set, self._baselines, self._budget, wants_twins, is_patient=True
         )
@@ -119,9 +120,12 @@ class SoakSentinels:
             return None
         late = "" if self._late_share is None else f", and {self._late_share:.1%} after the first half hour"
         refused = " Some twins were not sent, to stay under 5%." if budget.refused_twins else ""
+        held = (
+            f" Twins held at most {budget.twins.peak_share:.1%} of the cache." if budget.knows_cache else ""
+        )
         return (
             f"Sentinels and twins took {spent / budget.all_tokens:.1%} of the {budget.all_tokens:,} tokens computed"
-            f"{late}. Twins held at most {budget.twins.peak_share:.1%} of the cache.{refused}"
+            f"{late}.{held}{refused}"
         )
 
     def _set(self, name: str) -> SentinelSet:

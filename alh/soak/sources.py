@@ -29,6 +29,8 @@ class EngineSource:
     async def run(self, sink: Recorder) -> None:
         """Cancelling it keeps the records so far. Requests in flight get none, so they are still to be sent."""
         server, client = self.fit.server, self.fit.client(sink.add)
+        for kind, message in self.fit.blind_spots():
+            sink.event(kind, message)
         phases = Phases(self.fit, self.options, self.progress, client, sink)
         monitors: list[Source] = [Scrapes(client), _Pulses(client, server.process)]
         if server.plugin:

@@ -9,7 +9,7 @@ import aiohttp
 
 from alh.analysis.windows.table import MAX_KEYS
 from alh.errors import NotReadyError, UsageError
-from alh.launch.server import Server
+from alh.launch.server import Server, front_of
 from alh.model.records import EventKind, RequestRecord, Role
 from alh.run.fitting import Fit, fit_workload
 from alh.run.recorder import Recorder
@@ -104,6 +104,8 @@ class FleetSentinels:
         transport = Transport(self.session, replica.endpoints[-1], self.clock)
         transport.withhold_messages()  # it serves other people's prompts
         server = Server(transport, await find_model(transport, self.options.model))
+        if len(replica.endpoints) > 1:  # otherwise the user has said where an engine's metrics are
+            server = replace(server, front=await front_of(transport, server.model))
         for endpoint in replica.endpoints:
             if endpoint.metrics_url == endpoint.url + server.model.dialect.metrics_route:
                 transport.endpoint = endpoint
@@ -124,6 +126,8 @@ class FleetSentinels:
         fit = replace(fit, plan=plan)
         sets = list(sets_of(fit, sentinels, suffix))
         self._make_room(sets)
+        if not fit.survey.gives_exact_counts:
+            self.recorder.event(EventKind.COUNTS_ADVICE, fit.dialect.counts_advice)
         for notice in fit.notices:
             if notice not in self._notices:  # a fleet's replicas are mostly alike
                 self._notices.add(notice)

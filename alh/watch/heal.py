@@ -13,6 +13,7 @@ from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.server.dialects import Dialect
 from alh.server.endpoint import describe_failure, read_at_most
+from alh.server.metrics import read_counters
 from alh.server.transport import Transport
 from alh.watch.replica_sentinels import ReplicaSentinels
 
@@ -23,10 +24,6 @@ _ANSWER_BYTES = 4096
 _READINGS = 3  # that the detector may take to be sure of a recovery
 _FLEET_GAP_S = 60.0  # for one replica to refill its cache before the next loses its own
 _FUTILE_COOLDOWN_S = 86_400.0  # where the only damage is what a reset has already failed to mend
-
-
-class _Answer(msgspec.Struct):
-    success: bool = True
 
 
 class Healer:
@@ -93,11 +90,14 @@ def _outcome(finding: Finding, length: float | None, recovered: bool) -> str:
 async def reset_cache(transport: Transport, dialect: Dialect) -> str | None:
     """Returns what went wrong."""
     endpoint = transport.endpoint
+    has_external_tier = bool((await read_counters(transport)).external_hit_tokens)
+    if (route := dialect.reset_route(has_external_tier)) is None:
+        return dialect.reset_advice
     for attempt in range(_ATTEMPTS):
         await asyncio.sleep(_RETRY_S if attempt else 0)
         try:
             async with transport.session.post(
-                endpoint.url + dialect.reset_route,
+                endpoint.url + route,
                 headers=endpoint.headers_for(endpoint.url),
                 timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S),
                 allow_redirects=False,
@@ -105,11 +105,8 @@ async def reset_cache(transport: Transport, dialect: Dialect) -> str | None:
                 body = await read_at_most(response, _ANSWER_BYTES)
             if response.status == 404:
                 return f"HTTP 404; {dialect.reset_advice}"
-            if response.status != 200:
-                return f"HTTP {response.status}"
-            # Older releases answer with nothing, whatever happened.
-            if not body or msgspec.json.decode(body, type=_Answer).success:
-                return None
+            if not dialect.reset_is_refused(response.status, body):
+                return None if response.status == 200 else f"HTTP {response.status}"
         except (aiohttp.ClientError, OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
             return endpoint.printable(describe_failure(error))
-    return f"it refused {_ATTEMPTS} times, with blocks still in use"
+    return f"it refused {_ATTEMPTS} times, as it does with blocks still in use (HTTP {response.status})"

@@ -41,6 +41,8 @@ class WatchOptions:
             raise UsageError(f"give exactly one of {', '.join(others)} and {last}")
         if len(self.urls) > MAX_REPLICAS:
             raise UsageError(f"{len(self.urls):,} URLs are past the limit of {MAX_REPLICAS:,}")
+        if self.access.allowed_workers and not self.urls:
+            raise UsageError("--allow-workers goes with --url")
         if self.log and self.access != Access():
             raise UsageError("--header, --header-env and --ca-bundle go with --url or --prometheus")
         if self.proxy and len(self.urls) != 1:

@@ -44,7 +44,7 @@ class ReplicaProgress(msgspec.Struct):
 
 def sets_of(fit: Fit, sentinels: Sequence[Sequence[Prompt]], suffix: str) -> Iterator[SentinelSet]:
     """`sentinels` has the prompts of each hot type, and `suffix` tells one replica's sets from another's."""
-    ranks = [int(scrape.engine) for scrape in fit.survey.metrics.scrapes if scrape.engine.isdecimal()]
+    ranks = fit.survey.metrics.ranks
     missed_tokens = _MISSED_BLOCKS * (fit.survey.block_tokens or _USUAL_BLOCK_TOKENS)
     for rank in ranks if len(ranks) > 1 else [None]:
         for prompts in sentinels:
@@ -72,14 +72,14 @@ class ReplicaSentinels:
         self.name = name
         self.progress = progress
         self.transport = fit.server.transport
-        self.dialect = fit.server.model.dialect
+        self.dialect = fit.dialect
         self._sets: dict[str, SentinelSet] = {}
         self._sink = sink
         self._round = sink.state.recall(_NEWEST_ROUND, int) or 0
         client = fit.client(sink.add)
         self._baselines = Baselines()
         self.add(sets)
-        cache_tokens = (fit.survey.cache_tokens or 0) * len(fit.survey.metrics.scrapes)
+        cache_tokens = (fit.survey.cache_tokens or 0) * fit.survey.caches
         self.budget = HourlyBudget(
             tokens_per_hour, progress.budget, cache_tokens, self.transport, self._complain
         )

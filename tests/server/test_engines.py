@@ -1,8 +1,23 @@
 """Engines other than vLLM. llama.cpp's stream is a real one's; the others follow their engine's protocol."""
 
-import pytest
+from contextlib import asynccontextmanager
 
+import pytest
+from aiohttp import web
+
+from alh.errors import UsageError
 from alh.model.records import Role
+from alh.probes.context import ProbeContext
+from alh.probes.prefix_hits import PrefixHits
+from alh.probes.result import Status
+from alh.server.clock import Clock
+from alh.server.dialects import Vllm
+from alh.server.dialects.sglang import Sglang
+from alh.server.discovery import find_model
+from alh.server.endpoint import Endpoint, open_session
+from alh.server.transport import Transport
+from alh.watch.heal import reset_cache
+from benchmarks import watch_replicas
 from tests.fake_server import event, serving, streaming
 from tests.load.wiring import CAPTURES, DONE, FINISH, PROMPT, TOKEN, fitted
 
@@ -101,3 +116,78 @@ async def test_a_twin_is_no_evidence_on_a_server_that_ignores_its_salt(hit, is_f
         server.cached_tokens = lambda *_: 12
         assert (await client.send(PROMPT, Role.TWIN, cache_salt="new")).error is None
     assert (twin.error is None, twin.spec_steps is not None) == (is_fresh, is_fresh)
+
+
+@pytest.mark.parametrize("field", ["max_input_tokens", "context_window"])
+async def test_a_gateways_name_for_the_context_is_read(field):
+    assert (await recorded(context=None, card={field: 2048}))[2].server.model.max_model_len == 2048
+
+
+@asynccontextmanager
+async def transport_to(*routes):
+    async with watch_replicas.serving(routes) as address, open_session() as session:
+        yield Transport(session, Endpoint.parse(address), Clock())
+
+
+async def test_a_server_that_lists_no_models_is_taken_at_the_users_word():
+    async with transport_to() as transport:
+        assert (await find_model(transport, "mine")).id == "mine"
+        with pytest.raises(UsageError, match="give --model"):
+            await find_model(transport, None)
+
+
+SGLANG_PAGE = "sglang:prompt_tokens_total 5\n" + "".join(
+    f'sglang:{name}{{dp_rank="{rank}"}} {value}\n'
+    for name, value in (("num_running_reqs", 2), ("max_total_num_tokens", 9000))
+    for rank in (0, 1)
+)
+
+
+async def test_sglangs_ranks_are_caches_of_one_engine_and_the_advice_is_its_own():
+    _, _, fit = await recorded(metrics=lambda: SGLANG_PAGE)
+    [scrape] = fit.survey.metrics.scrapes
+    assert (scrape.running, fit.survey.caches, fit.survey.cache_tokens) == (4, 2, 9000)
+    assert any("--enable-cache-report" in notice for notice in fit.notices)
+    assert not any("vLLM" in notice for notice in fit.notices)
+
+
+async def test_a_dead_cache_fails_on_an_engine_with_no_cache_config():
+    settings = {"metrics": lambda: SGLANG_PAGE, "cached_tokens": lambda *_: 0, "context": 1024}
+    async with serving(**settings) as server, fitted(server) as parts:
+        assert (await PrefixHits(ProbeContext(*parts)).run()).status is Status.FAIL
+
+
+@pytest.mark.parametrize(
+    ("label", "tokens"), [('num_gpu_blocks="400"', 3200), ('kv_cache_size_tokens="99"', 99)]
+)
+async def test_vllm_counts_the_blocks_of_all_ranks_together_and_the_tokens_of_one(label, tokens):
+    page = f'vllm:cache_config_info{{block_size="16",{label}}} 1\n'
+    page += "".join(f'vllm:prompt_tokens_total{{engine="{rank}"}} 1\n' for rank in (0, 1))
+    assert (await recorded(metrics=lambda: page))[2].survey.cache_tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("dialect", "external_hits", "refusal", "route"),
+    [
+        (Vllm(), 0, 500, "/reset_prefix_cache?reset_running_requests=true"),
+        (Vllm(), 7, 500, "/reset_prefix_cache?reset_running_requests=true&reset_external=true"),
+        (Sglang(), 0, 400, "/flush_cache?timeout=30"),
+    ],
+)
+async def test_a_reset_goes_by_the_engines_route_and_is_tried_again(
+    dialect, external_hits, refusal, route, monkeypatch
+):
+    monkeypatch.setattr("alh.watch.heal._RETRY_S", 0)
+    asked = []
+
+    async def reset(request):
+        asked.append(request.path_qs)
+        done = "Cache flushed." if isinstance(dialect, Sglang) else '{"success": true}'
+        return web.Response(status=refusal) if len(asked) == 1 else web.Response(text=done)
+
+    async def metrics(_):
+        return web.Response(text=f"vllm:external_prefix_cache_hits_total {external_hits}\n")
+
+    async with transport_to(web.post("/{route}", reset), web.get("/metrics", metrics)) as transport:
+        assert await reset_cache(transport, dialect) is None
+    assert asked == [route] * 2

@@ -175,7 +175,8 @@ async def headers_of_every_call(**target):
     async with serving(metrics=lambda: "") as server, fitted(server, **target) as (_, client):
         await client.send(PROMPT, Role.TRAFFIC)
         await scrape(client, lambda _: None)
-    assert set(server.paths) == {"/v1/models", "/v1/completions", "/metrics", "/version"}
+    routes = {"/v1/models", "/v1/completions", "/metrics", "/version", "/workers", "/health/liveliness"}
+    assert set(server.paths) == routes
     return server.headers
 
 

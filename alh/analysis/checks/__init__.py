@@ -26,6 +26,7 @@ from alh.analysis.windows.ticks import Tick, Ticker
 from alh.model.batch import Batch
 from alh.model.policy import Policy
 from alh.model.records import Event, EventKind, Pulse, Record, RequestRecord, Role, Scrape
+from alh.model.verdict import Signal
 
 _CHECKS = (
     AcceptanceLength, CacheHits, TimeToFirstToken, TimePerToken, Errors,
@@ -132,6 +133,14 @@ class Checks:
             case EventKind.COUNTS_UNUSABLE:
                 self.run.counts_unusable = True
                 self.run.sentinels.judges_acceptance = False
+            case EventKind.FRONT:
+                self.run.front = event.message
+            case EventKind.COUNTS_HIDDEN:
+                self.run.hidden[Signal.ACCEPTANCE_LENGTH] = event.message
+            case EventKind.HITS_HIDDEN:
+                self.run.hidden[Signal.CACHE_HIT_RATE] = event.message
+            case EventKind.COUNTS_ADVICE:
+                self.run.counts_advice = event.message
             case EventKind.NOTICE if event.message:
                 self.run.finding_log.note(event.message)
 

@@ -29,7 +29,6 @@ _LONG_ANSWER_TOKENS = 16  # n-gram drafting may find no match in a shorter one
 _LEAST_UNDRAFTED_TOKENS = 2000  # n-gram drafting may find no match in fewer
 _COUNTS_REMAINING = 0.6  # so that one silent replica of two shows
 _USELESS_BOUND = 0.6  # such a loss is a collapse
-_EXACT_COUNTS = "start vLLM 0.29 or later with --per-request-spec-decode-metrics summary"
 _NEVER_DRAFTS = "is set to speculate and made no draft in {:,.0f} tokens, so its acceptance length is 1.00."
 _REAL_PROMPTS_NOTE = (
     "Real prompts' acceptance length moves with their mix, so only a collapse alerts in their traffic; "
@@ -178,7 +177,7 @@ class AcceptanceLength(Check):
         if run.tally[Sum.ESTIMATED] and not run.counts_unusable:
             self._finding_log.note(
                 "Acceptance length is an estimate from stream chunks, and reads a few percent low, or far lower "
-                f"with n-gram drafts. For exact counts, {_EXACT_COUNTS}."
+                f"with n-gram drafts. For exact counts, {run.counts_advice}."
             )
         if reason := self._why_counts_are_useless():
             yield unchecked(self.signal, f"Acceptance length could not be judged: {reason}.")
@@ -193,14 +192,14 @@ class AcceptanceLength(Check):
     def _why_counts_are_useless(self) -> str | None:
         run, drafted = self._run, self._run.tally[Sum.DRAFTED]
         if run.counts_unusable:
-            return f"its estimate disagrees with the server's counters; {_EXACT_COUNTS}"
+            return f"its estimate disagrees with the server's counters; {run.counts_advice}"
         if self._doubts_estimate:
             return (
                 "its estimate is far too low, but the server's counters do not show that every step had a "
-                f"draft; {_EXACT_COUNTS}"
+                f"draft; {run.counts_advice}"
             )
         if run.is_soak and run.fleet.totals.get("spec_steps") and not drafted:
-            return f"the server speculates, but no response had counts; {_EXACT_COUNTS}"
+            return f"the server speculates, but no response had counts; {run.counts_advice}"
         if self._counted_by_engine and not drafted:
             return "the engine counts drafts, and made none; check its speculative configuration"
         if (

@@ -10,7 +10,7 @@ import numpy as np
 
 from alh.analysis.finding_log import FindingLog
 from alh.analysis.windows.ticks import Span
-from alh.model.counters import MAX_ENGINES, Rises, is_new_process, restarted_between, rises
+from alh.model.counters import MAX_ENGINES, Processes, Rises, is_new_process, restarted_between, rises
 from alh.model.records import Scrape
 
 GONE_S = 3600.0  # longer than any restart
@@ -18,6 +18,8 @@ EXTERNAL_TIER = " external cache"  # follows an engine's name in the source of a
 _LONGEST_SPAN_S = 58.0  # just under a multiple of the usual interval, so that jitter does not add a scrape
 _SHARE_OF_RUN = 1 / 60  # so that a short watch has enough spans
 _USUAL_OUTPUT_TOKENS = 100  # any would do, since only ratios of load count
+_RESTARTED = "restarted: its counters began again."
+_MAY_HAVE_RESTARTED = "restarted, or another process answered for it."
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Engine:
         self.has_worked = False
         self.seen_at_s = self.first_s = now_s
         self._last = self._span_start = first
+        self._processes = Processes()
         self._doubted_at_s = self._jumped_at_s = -math.inf
 
     @property
@@ -72,6 +75,10 @@ class Engine:
 
     def advance(self, scrape: Scrape, now_s: float, was_down: bool) -> Interval | Restart:
         last, self._last, self.seen_at_s = self._last, scrape, now_s
+        if was_down:
+            self._processes = Processes()
+        elif self._processes.returns(last, scrape):
+            self._jumped_at_s = now_s
         # One that crashes before its first token has no counter that could fall.
         if restarted_between(last, scrape) or (was_down and _may_have_restarted_idle(last, scrape)):
             self._span_start = scrape
@@ -115,13 +122,16 @@ class Fleet:
             return
         step = engine.advance(scrape, now_s, was_down)
         if engine.jumps:
+            self._finding_log.retract(
+                *(f"{engine.title} {words}" for words in (_RESTARTED, _MAY_HAVE_RESTARTED))
+            )
             return
         if isinstance(step, Interval):
             self._count(step)
         elif step.is_certain:
-            self._finding_log.note(f"{engine.title} restarted: its counters began again.")
+            self._finding_log.note(f"{engine.title} {_RESTARTED}")
         else:
-            self._finding_log.note(f"{engine.title} restarted, or another process answered for it.")
+            self._finding_log.note(f"{engine.title} {_MAY_HAVE_RESTARTED}")
         yield step
 
     def _count(self, interval: Interval) -> None:

@@ -5,8 +5,9 @@ from alh.server.dialects.dialect import Dialect
 from alh.server.dialects.llama_cpp import LlamaCpp
 from alh.server.dialects.sglang import Sglang
 from alh.server.dialects.tensorrt_llm import TensorRtLlm
+from alh.server.dialects.unknown import Unknown
 from alh.server.dialects.vllm import Vllm
 
-__all__ = ["DIALECTS", "Dialect", "Vllm"]
+__all__ = ["DIALECTS", "Dialect", "Unknown", "Vllm"]
 
 DIALECTS: tuple[Dialect, ...] = (Vllm(), Sglang(), TensorRtLlm(), LlamaCpp())

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import msgspec
+
 
 @dataclass(frozen=True, slots=True)
 class Counts:
@@ -38,26 +40,45 @@ class ReportedCounts:
             self.counts_drafts = True
 
 
+class _ResetAnswer(msgspec.Struct):
+    success: bool = True
+
+
 class Dialect:
     owner = ""  # `owned_by` in /v1/models, by which it is recognised
     keeps_connections = True
+    metrics_advice = "give the engine's own address, and start it without --disable-log-stats"
 
     metrics_route = "/metrics"
     metric_prefix = ""
     # From a field of `Scrape` to its names, the newest first: some releases export an old and a new one together.
     # A name that starts with "=" is worked out by `tally` or `derive`. A missing metric stays unknown.
     metrics: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    rank_label = "engine"  # tells its data-parallel engines apart
+    rank_label = "engine"  # tells its data-parallel engines apart, each of which has a cache
+    counts_by_rank = True  # otherwise its counters are of all ranks together, and they make one scrape
+    cache_size_metric = ""  # the tokens that one rank's cache holds
     always_exports_drafts = True  # so counters at zero do not show that it is set to speculate
 
     counts_request: ClassVar[Mapping[str, object]] = {}  # fields without which it gives no counts
     counts_marker = b""  # spares `read_counts` the chunks that do not hold this
 
-    # A server with any request running refuses a plain reset. This one puts them back in the queue first.
-    reset_route = "/reset_prefix_cache?reset_running_requests=true"
     reset_advice = "vLLM has that route only with VLLM_SERVER_DEV_MODE=1"
     cached_tokens_advice = "start vLLM with --enable-prompt-tokens-details"
-    counts_advice = "start vLLM with --per-request-spec-decode-metrics summary"
+    counts_advice = "start vLLM 0.29 or later with --per-request-spec-decode-metrics summary"
+    sequences_flag = "--max-num-seqs"
+
+    def reset_route(self, has_external_tier: bool) -> str | None:
+        """A server with any request running refuses a plain reset. This one puts them back in the queue first.
+
+        An external tier would bring the damage back. Without one, some releases fail a reset that names it.
+        """
+        return "/reset_prefix_cache?reset_running_requests=true" + "&reset_external=true" * has_external_tier
+
+    def reset_is_refused(self, status: int, body: bytes) -> bool:
+        """For now, since blocks are in use. It may raise `msgspec.DecodeError`."""
+        if status == 200:  # older releases answer with nothing, whatever happened
+            return bool(body) and not msgspec.json.decode(body, type=_ResetAnswer).success
+        return status == 500  # while a KV transfer is in flight
 
     def context_tokens(self, card: Mapping[str, Any]) -> int | None:
         """From a model's entry in /v1/models, where that has no `max_model_len`."""

@@ -40,6 +40,15 @@ class LlamaCpp(Dialect):
     }
     counts_marker = b'"timings"'
 
+    metrics_advice = "start llama-server with --metrics"
+    cached_tokens_advice = "use a build of llama.cpp whose `timings` have `cache_n`"
+    counts_advice = "use a build of llama.cpp whose `timings` have `draft_n`"
+    reset_advice = "llama.cpp has no route for it, so restart it"
+    sequences_flag = "--parallel"
+
+    def reset_route(self, has_external_tier: bool) -> str | None:
+        return None
+
     def context_tokens(self, card: Mapping[str, Any]) -> int | None:
         match card:
             case {"meta": {"n_ctx": int(slot_tokens)}} if slot_tokens > 0:

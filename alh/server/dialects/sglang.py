@@ -43,8 +43,23 @@ class Sglang(Dialect):
         "waiting": ("num_queue_reqs",),
         "kv_cache_usage": ("token_usage",),
     }
+    rank_label = "dp_rank"
+    counts_by_rank = False  # only its schedulers' gauges have that label
+    cache_size_metric = "max_total_num_tokens"
     counts_request: ClassVar = {"return_spec_tokens_details": True}
     counts_marker = b'"sglext"'
+
+    metrics_advice = "start SGLang with --enable-metrics"
+    reset_advice = "a router may not pass on SGLang's /flush_cache"
+    cached_tokens_advice = "start SGLang with --enable-cache-report"
+    counts_advice = "use a release of SGLang that takes `return_spec_tokens_details`"
+    sequences_flag = "--max-running-requests"
+
+    def reset_route(self, has_external_tier: bool) -> str | None:
+        return "/flush_cache?timeout=30"  # it requeues nothing, and waits so long for an idle moment
+
+    def reset_is_refused(self, status: int, body: bytes) -> bool:
+        return status == 400
 
     def derive(self, totals: Mapping[str, float]) -> Mapping[str, float]:
         derived = {}

@@ -47,6 +47,12 @@ class TensorRtLlm(Dialect):
     }
     counts_marker = b"_decod"  # in the names of both its fields
 
+    metrics_advice = "set `return_perf_metrics: true` in TensorRT-LLM's options"
+    cached_tokens_advice = "use a release of TensorRT-LLM that gives `prompt_tokens_details`"
+    counts_advice = "set `per_request_spec_decode_stats` in TensorRT-LLM's options"
+    reset_advice = "this release of TensorRT-LLM has no such route, so restart it"
+    sequences_flag = "--max_batch_size"
+
     def tally(self, metric: str, labels: Mapping[str, str], value: float) -> Mapping[str, float]:
         is_first = metric == "spec_decode_drafted_tokens_total" and labels.get("token_position") == "0"
         return {"=first_drafts": value} if is_first else {}  # every verify step has one

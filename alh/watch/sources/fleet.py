@@ -26,6 +26,7 @@ class FleetSource:
         pace: Pace,
     ) -> None:
         self._replicas = parse_replicas(urls, access)
+        self._access = access
         self._tls = access.tls()
         self._sentinels = sentinels
         self._spec = spec
@@ -39,7 +40,7 @@ class FleetSource:
         sink.clock = clock
         sink.go_live()
         async with open_session(self._tls) as session:
-            scraper = Scraper(session, clock, sink, interval_s, needs_metrics=not self._sentinels)
+            scraper = Scraper(session, clock, sink, interval_s, not self._sentinels, self._access)
             work = [scraper.run(self._replicas), sink.keep_recording(min(_FLUSH_S, interval_s))]
             if self._sentinels and self._spec:
                 sentinels = FleetSentinels(self._sentinels, self._spec, session, clock, sink, interval_s)

@@ -86,6 +86,18 @@ def test_metrics_that_jump_between_workers_are_no_crash_loop(has_start_times):
     assert verdict_of(Soak(Server(), seconds=180).records + scrapes[:12]).verdict == "pass"
 
 
+@pytest.mark.parametrize("has_start_times", [True, False])
+def test_pods_of_very_different_ages_behind_one_address_never_restarted(has_start_times):
+    def through_a_gateway(index, scrape):
+        age_s = 10 ** (6 - index % 3)
+        started_at = START - age_s if has_start_times else None
+        return replace(scrape, engine_started_at=started_at, output_tokens=scrape.output_tokens + 1e4 * age_s)
+
+    verdict = verdict_of([through_a_gateway(*pair) for pair in enumerate(replica(5))], WATCH)
+    assert (verdict.verdict, ("availability", "a") in gaps(verdict)) == ("inconclusive", True)
+    assert not any("restarted" in note for note in verdict.notes)
+
+
 def test_a_source_that_dries_up_pages_and_resolves():
     def told(*kinds):
         events = [Event(observed_at=START + 900 + i, kind=kind, message="m") for i, kind in enumerate(kinds)]

@@ -96,6 +96,16 @@ async def test_tensorrt_llms_queue_of_statistics_is_left_alone(tmp_path):
     assert not drained
 
 
+async def test_tensorrt_llm_with_no_metrics_is_told_how_to_give_them_and_is_not_drained(tmp_path):
+    async def models(_):
+        return web.json_response({"data": [{"id": "m", "owned_by": "tensorrt_llm"}]})
+
+    routes = [web.get("/v1/models", models), route("/metrics", Replica("a", time.time()))]
+    async with serving(routes) as address, watching(tmp_path, urls=(address,)) as watch:
+        await watch.says("return_perf_metrics")
+    assert not stored(tmp_path, "SELECT 1 FROM scrapes WHERE error IS NULL")
+
+
 def test_one_replica_under_two_spellings_is_refused():
     with pytest.raises(UsageError, match="given twice"):
         parse_replicas(["http://127.0.0.1:8000/v1", "127.0.0.1:8000/metrics"], Access())
