@@ -1,6 +1,6 @@
 """The share of one core that `alh watch` takes for a fleet, with its exporter scraped as often as the replicas.
 
-    python -m benchmarks.watch_fleet [--replicas 200] [--seconds 120]
+    python -m benchmarks.watch_fleet [--replicas 200] [--seconds 120] [--history-steps 120]
 
 A mock serves whole vLLM metrics pages, and closes each connection. The folder is first given six hours of
 history, since a detector with nothing to look back on is cheaper.
@@ -22,18 +22,18 @@ from alh.launch.command import free_port
 from benchmarks.watch_replicas import Page, Replica, recording, serving
 
 INTERVAL_S = 15
-HISTORY_STEPS, HISTORY_STEP_S = 120, 180
+HISTORY_S = 6 * 3600
 
 
-async def add_history(folder: Path, replicas: list[Replica]) -> None:
+async def add_history(folder: Path, replicas: list[Replica], steps: int) -> None:
     async with recording(folder) as recorder:
-        for step in range(1, HISTORY_STEPS + 1):
+        for step in range(1, steps + 1):
             for replica in replicas:
-                recorder.add(replica.scrape(replica.started_at + step * HISTORY_STEP_S))
+                recorder.add(replica.scrape(replica.started_at + step * HISTORY_S / steps))
             await recorder.flush()
 
 
-async def measure(folder: Path, count: int, seconds: int) -> None:
+async def measure(folder: Path, count: int, seconds: int, history_steps: int) -> None:
     replicas: list[Replica] = []
     page, served = Page(), []
 
@@ -44,9 +44,9 @@ async def measure(folder: Path, count: int, seconds: int) -> None:
         return response
 
     async with serving([web.get("/{index}/metrics", metrics)]) as address, aiohttp.ClientSession() as session:
-        started_at = time.time() - HISTORY_STEPS * HISTORY_STEP_S
+        started_at = time.time() - HISTORY_S
         replicas += [Replica(f"{address}/{index}", started_at) for index in range(count)]
-        await add_history(folder, replicas)
+        await add_history(folder, replicas, history_steps)
         exporter = f"127.0.0.1:{free_port()}"
         arguments = [f"--url={replica.name}" for replica in replicas]
         arguments += [f"--out={folder}", f"--listen={exporter}", "--json"]
@@ -69,7 +69,11 @@ async def measure(folder: Path, count: int, seconds: int) -> None:
         verdict = json.loads((await watch.communicate())[0])
     print(f"{count} replicas: {pages:,} pages of {served[0] / 1000:.0f} kB in {elapsed_s:.0f} s")
     print(f"{cpu_s / elapsed_s:.1%} of one core, {memory_bytes / 2**20:.0f} MiB")
-    print(f"start-up, with {count * HISTORY_STEPS:,} stored scrapes: {start_up_s:.1f} CPU-s")
+    # On a busy machine scrapes are skipped, which would flatter the share above.
+    print(
+        f"{1000 * cpu_s / pages:.2f} CPU-ms a page, or {cpu_s / pages * count / INTERVAL_S:.1%} with none skipped"
+    )
+    print(f"start-up, with {count * history_steps:,} stored scrapes: {start_up_s:.1f} CPU-s")
     print(f"{verdict['verdict']}: {verdict['summary']}")
 
 
@@ -77,6 +81,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicas", type=int, default=200)
     parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument(
+        "--history-steps", type=int, default=120, help="scrapes of each replica in those hours"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(measure(Path(scratch), options.replicas, options.seconds))
+        asyncio.run(measure(Path(scratch), options.replicas, options.seconds, options.history_steps))

@@ -1,5 +1,6 @@
 """The replicas' own counters under one set of names, whichever engine they run. A restart resets them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from alh.model.counters import MAX_ENGINES
 from alh.model.records import Scrape
 
 _Key = TypeVar("_Key")
+Readings = list[tuple[tuple[str, str], Scrape]]  # by the labels `source` and `engine`
 
 _FORGET_S = 3600.0
 _FIELDS = {
@@ -66,10 +68,33 @@ class ReplicaMetrics:
             ["source"],
             (([source], float(is_up)) for source, is_up in up.items()),
         )
-        current = [(key, scrape) for key, scrape in self._engines.items() if up.get(key[0])]
-        for field, (name, text) in _FIELDS.items():
-            samples = ((key, getattr(scrape, field)) for key, scrape in current)
-            yield family(name, text, ["source", "engine"], samples)
+
+    def current(self) -> Readings:
+        up = {source for source, scrape in self._sources.items() if not scrape.error}
+        return [(key, scrape) for key, scrape in self._engines.items() if key[0] in up]
+
+
+def encode(run: str, readings: Readings) -> bytes:
+    """Not by prometheus-client, which escapes every label again for each of a large fleet's 20,000 samples."""
+    engines = [
+        (f'{{engine="{_escaped(engine)}",run="{_escaped(run)}",source="{_escaped(source)}"}}', scrape)
+        for (source, engine), scrape in readings
+    ]
+    lines = []
+    for field, (name, text) in _FIELDS.items():
+        samples = [
+            f"{name}{labels} {float(value)!r}\n"
+            for labels, scrape in engines
+            if (value := getattr(scrape, field)) is not None and math.isfinite(value)
+        ]
+        if samples:
+            kind = "counter" if name.endswith("_total") else "gauge"
+            lines += [f"# HELP {name} {text}\n# TYPE {name} {kind}\n", *samples]
+    return "".join(lines).encode()
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 def _trim(table: dict[_Key, Scrape], forget_before: float) -> None:

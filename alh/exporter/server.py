@@ -16,8 +16,8 @@ from alh.alerts.notifier import is_set_within
 from alh.alerts.options import Address
 from alh.alerts.receiver import Receiver
 from alh.errors import UsageError
+from alh.exporter import replicas
 from alh.exporter.findings import FindingMetrics
-from alh.exporter.replicas import ReplicaMetrics
 from alh.exporter.status import StatusMetrics
 from alh.exporter.traffic import LevelMetrics, TrafficMetrics
 from alh.exporter.type_labels import TypeLabels
@@ -33,6 +33,10 @@ class Snapshot:
 
     run: str
     families: Sequence[Metric]
+    readings: replicas.Readings
+
+    def encode(self) -> bytes:
+        return generate_latest(self) + replicas.encode(self.run, self.readings)
 
     def collect(self) -> Iterable[Metric]:
         for metric in self.families:
@@ -52,7 +56,7 @@ class Collector:
         self._labels = TypeLabels()
         self._traffic = TrafficMetrics()
         self._levels = LevelMetrics()
-        self._replicas = ReplicaMetrics()
+        self._replicas = replicas.ReplicaMetrics()
 
     def observe(self, batch: Batch, restarts: int) -> None:
         if len(requests := _sent(batch.requests)):
@@ -69,7 +73,8 @@ class Collector:
     def snapshot(self) -> Snapshot:
         groups = self.status, self.findings, self._traffic, self._replicas
         levels = self._levels.families(self._labels.by_label(self.findings.sentinels))
-        return Snapshot(self._run, [*(metric for group in groups for metric in group.families()), *levels])
+        families = [*(metric for group in groups for metric in group.families()), *levels]
+        return Snapshot(self._run, families, self._replicas.current())
 
     def _follow_levels(self, requests: Requests) -> Objects:
         """Returns each request's label."""
@@ -128,7 +133,7 @@ class Exporter:
             self._prometheus_came_at.append(time.monotonic())
             self._scraped.set()
         # Encoding is most of the work, and the loop is also timing tokens.
-        body = await asyncio.to_thread(generate_latest, snapshot)
+        body = await asyncio.to_thread(snapshot.encode)
         return web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
 
     async def _health(self, _: web.Request) -> web.Response:

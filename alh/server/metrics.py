@@ -39,13 +39,14 @@ MAX_SAMPLES = 50_000  # of those that alh reads; an engine has about 30
 _TIMEOUT_S = 10
 _REDIRECTS = 3
 
+_RAY = "(?:|ray_)"  # which Python matches in half the time of `(?:ray_)?`
 _BY_POSITION = "spec_decode_num_accepted_tokens_per_pos_total"
 _CACHE_CONFIG = "cache_config_info"
 _CACHE_SIZES = tuple(dialect.cache_size_metric for dialect in DIALECTS if dialect.cache_size_metric)
 # production-stack's router has gauges under vLLM's names, with a worker's URL in this label.
 _SERVER_LABEL, _ROUTER_GAUGE = "server", "healthy_pods_total"
 _SETTINGS = "|".join((_BY_POSITION, _CACHE_CONFIG, _ROUTER_GAUGE, *_CACHE_SIZES))
-_SETTINGS_NAMES = f"(?:ray_)?(?:{'|'.join(_BY_PREFIX)})[:_](?:{_SETTINGS})"
+_SETTINGS_NAMES = f"{_RAY}(?:{'|'.join(_BY_PREFIX)})[:_](?:{_SETTINGS})"
 _KNOWN_SERIES, _LONGEST_KNOWN_SERIES = 16_384, 2048
 NO_METRICS = "it has no metrics of an engine that alh knows"
 
@@ -56,10 +57,10 @@ def _pattern(dialect: Dialect) -> str:
 
 
 # Regular expressions that Python and PromQL read alike. Ray and OpenTelemetry turn the colon into "_".
-ENGINE_NAMES = f"(?:ray_)?(?:{'|'.join(map(_pattern, _BY_PREFIX.values()))})"
+ENGINE_NAMES = f"{_RAY}(?:{'|'.join(map(_pattern, _BY_PREFIX.values()))})"
 PROCESS_NAMES = "|".join((*_PROCESS.values(), _HTTP_RESPONSES))
 # Histogram buckets are most of the text, and parsing them would hold up requests that are due.
-_WANTED_LINE = re.compile(rf"\n((?:{ENGINE_NAMES}|{_SETTINGS_NAMES}|{PROCESS_NAMES})[{{ ][^\r\n]*)")
+_WANTED_LINE = re.compile(rf"\n((?:{ENGINE_NAMES}|{_SETTINGS_NAMES}|{PROCESS_NAMES})[{{ ].*)")
 
 
 class ReplicaSamples:

@@ -8,7 +8,6 @@ from pathlib import Path
 import aiohttp
 import pytest
 from msgspec.structs import replace
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from alh.alerts.alert import Alert
@@ -52,7 +51,7 @@ def collecting(*batches):
 
 
 def text_of(collector):
-    return generate_latest(collector.snapshot()).decode()
+    return collector.snapshot().encode().decode()
 
 
 def values(collector, name, by="prompt_type"):
