@@ -87,7 +87,8 @@ async def find_front(
     endpoint = transport.endpoint
     if page and page.servers is not None:
         return Front(_PRODUCTION_STACK, _urls(endpoint, page.servers))
-    if not page and await _ask(transport, "/engines", list[_EngineCard]):
+    engines: list[_EngineCard] | None = None if page else await _ask(transport, "/engines", list[_EngineCard])
+    if engines:
         return Front(_PRODUCTION_STACK)
     is_relayed = bool(page and not page.scrapes[0].error)
     # vLLM's own router hands /metrics to any worker, so an engine's page does not rule it out.

@@ -83,8 +83,11 @@ class PrometheusApi:
     async def now_ms(self) -> int:
         answer = await self._ask("query", {"query": "time()"}, _Answer[_Query[list[float | str | _Instant]]])
         match answer.result:
-            case [float(now), _] | [_Instant(value=(now, _))]:  # VictoriaMetrics has no scalars
+            case [float(now), _]:
                 return round(now * 1000)
+            # VictoriaMetrics has no scalars. Its value is 30 s behind its timestamp: it shows nothing newer.
+            case [_Instant(value=(_, newest))] if re.fullmatch(r"\d{1,12}(\.\d+)?", newest):
+                return round(float(newest) * 1000)
         raise QueryError(_NOT_PROMETHEUS, is_lasting=True)
 
     async def query_range(self, query: str, start_ms: int, end_ms: int, step_ms: int) -> list[RangeSeries]:
