@@ -16,6 +16,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```.*?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ALH = typer.main.get_command(commands())
 OTHER_PROGRAMS_FLAGS = {
+    "--enable-cache-report",
+    "--enable-metrics",
     "--disable-hybrid-kv-cache-manager",
     "--enable-prompt-tokens-details",
     "--init",
