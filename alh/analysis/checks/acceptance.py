@@ -220,10 +220,8 @@ class AcceptanceLength(Check):
     def _traffic_coverage(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
         if not run.tally[Sum.DRAFTED] and run.fleet.totals.get("spec_steps") and not self._counts.was_seen():
-            detail = (
-                f"The server speculates, but no response had counts, so no type is judged; {_EXACT_COUNTS}."
-            )
-            yield unchecked(self.signal, detail)
+            detail = "The server speculates, but no response had counts, so no type is judged"
+            yield unchecked(self.signal, f"{detail}; {run.counts_advice}.")
             return
         if not run.tally[Sum.DRAFTED]:
             yield not_applicable(self.signal, "No request shows speculative decoding.")
