@@ -19,7 +19,7 @@ from alh.model.batch import Bools, Floats
 _JUMP_Z = 5.0  # for a step to get a candidate of its own; no noise gets there
 # What load may explain.
 LARGE_LOSS = 0.405  # 1.5 times the latency. Only a rise in load that was seen holds it back
-LARGE_STEP = 1.25  # times what doubling the load may cost; a slow climb makes no such step
+LARGE_STEP = 1.75  # times what doubling the load may cost; a slow climb past a knee makes no such step
 _ERROR_MARGIN = 1.5  # on the error in a measured rate, since real arrivals are burstier than Poisson's
 _LOAD_SDS = 2.5  # the most that a rise in load is believed to cost, in prior standard deviations
 _CONFOUNDED = 3.0  # how many times the load curve must multiply a variance before its sign is relied on

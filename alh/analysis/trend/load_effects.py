@@ -61,7 +61,7 @@ def excusing_rise(series: Series, profile: Floats, timeline: Timeline, measure: 
         return math.log(rate_now / rate_before) if is_new_rate else None
 
     loss = _slope(losses, profile, counts)
-    # Latency and hits have knees. Acceptance length has none, so its step needs a step in the load.
+    # A server may draft less in a large batch, but a large step in acceptance length needs one in the load.
     is_sharp = measure.scale is Scale.RELATIVE and ((profile > 0) & (profile < 1)).sum() <= 1
     if is_sharp and loss >= LARGE_STEP * measure.load_sd and _is_steady_across(timeline, changed[0]):
         return None
