@@ -25,7 +25,7 @@ from alh.model.verdict import Outcome, Signal, Verdict
 EPOCH = 1_800_000_000.0
 NAMES = tuple(f"type-{index}" for index in range(5))
 _PROMPTS, _TOKENS, _DRAFTS = 12, 40, 4
-_ROUNDS, _ROUND_S = 7, 16
+_ROUNDS, ROUND_S = 7, 16
 _MEDIAN_MARGIN_NATS, _MARGIN_SPREAD = 1.5, 1.3
 _LOGPROB_NOISE_NATS, _MARGIN_NOISE_NATS = 0.022, 0.07
 _DRAFT_RIGHT, _FLIP_TO_WRONG, _FLIP_TO_RIGHT = 0.85, 0.005, 0.012
@@ -128,7 +128,7 @@ class Soak:
         self._records.append(Event(observed_at=self._now, kind=kind))
 
     def _traffic(self) -> None:
-        for _ in range(_ROUND_S):
+        for _ in range(ROUND_S):
             self._now += 1
             self._records.append(Pulse(observed_at=self._now, in_flight=10, silent_s=0))
             for name in self._names:

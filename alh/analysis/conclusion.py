@@ -112,7 +112,7 @@ def _unanswered(checks: Checks, coverage: Sequence[Coverage], detail: str) -> It
     """Each signal needs an entry: one for the whole run, or else one for each hot type or engine."""
     run = checks.run
     answered = {(entry.signal, entry.prompt_type, entry.source) for entry in coverage}
-    types = [(name, None) for name in run.hot_types(checks.now - run.origin)]
+    types = [(name, None) for name in run.hot_types()]
     replicas = [(None, engine.name) for engine in run.fleet.engines.values()]
     for signal in Signal:
         if (signal, None, None) in answered:

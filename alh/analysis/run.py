@@ -17,6 +17,7 @@ from alh.model.verdict import Signal
 
 _COUNTS_ADVICE = "have the engine give them (vLLM 0.29 or later: --per-request-spec-decode-metrics summary)"
 _RECENT_SHARE = 0.75  # of the run; an older sweep says too little about its end
+_FAR_BUSIER = 2  # times; with few types, each cold one may be as busy as the last hot one
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,11 @@ class Run:
     def sentinel_bound(self, name: str, now_s: float) -> float | None:
         return self.sentinels.ruled_out(name, _RECENT_SHARE * now_s)
 
-    def hot_types(self, now_s: float) -> list[str]:
-        """In a soak the workload says which types are hot: those that every sweep covers."""
-        busiest = self.tally.hot_types()
-        swept = [name for name in busiest if self.sentinel_bound(name, now_s)]
-        return swept if 2 * len(swept) > len(busiest) else busiest
+    def hot_types(self) -> list[str]:
+        """The busiest. In a soak they are its workload's hot types, and any other that was far busier than one."""
+        busiest, sent = self.tally.hot_types(), self.tally.sent
+        planned = [name for name in self.sentinels.hot_names if self.is_soak and sent(name)]
+        least = min(map(sent, planned), default=0.0)
+        return list(
+            dict.fromkeys([*planned, *(name for name in busiest if sent(name) > _FAR_BUSIER * least)])
+        )

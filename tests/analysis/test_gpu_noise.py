@@ -14,7 +14,7 @@ from alh.model.batch import Batch
 from alh.model.policy import Policy
 from alh.model.records import Event, EventKind, RequestRecord, Role, Scrape
 from alh.model.token_trace import Token, TokenTrace
-from benchmarks.gpu_noise import EPOCH, Damage, Gpu, Soak
+from benchmarks.gpu_noise import EPOCH, NAMES, ROUND_S, Damage, Gpu, Soak
 
 RECORDED = Path(__file__).parents[3] / "shared/gpu/noise.jsonl"
 
@@ -118,3 +118,16 @@ def test_answers_that_were_recorded_on_a_gpu_pass(seed):
         )
     verdict = Soak(lambda kind, prompt, is_loaded, _: rng.choice(recorded[kind, prompt, is_loaded]), 4).run()
     assert (verdict.verdict, verdict.ruled_out_loss <= 0.03) == ("pass", True)
+
+
+@pytest.mark.parametrize(("times", "is_hot"), [(1.2, False), (3, True)])
+def test_a_soaks_hot_types_are_its_workloads_and_any_that_is_far_busier(times, is_hot):
+    class WithColdTraffic(Soak):
+        def _traffic(self):
+            super()._traffic()
+            for _ in range(round(times * ROUND_S)):
+                self._add("cold", spec_steps=11, accepted_tokens=28)
+
+    coverage = WithColdTraffic(Gpu(13).answer).run().coverage
+    covered = {entry.prompt_type for entry in coverage if entry.signal == "acceptance_length"}
+    assert covered == {*NAMES, *["cold"] * is_hot}

@@ -172,7 +172,7 @@ class AcceptanceLength(Check):
         run = self._run
         if not run.counts_unusable:
             self._judge_levels(now_s)
-            self._trend.finish(now_s, run.tally.hot_types())
+            self._trend.finish(now_s, run.hot_types())
         self._engines.finish(now_s)
         if run.tally[Sum.ESTIMATED] and not run.counts_unusable:
             self._finding_log.note(
@@ -226,7 +226,7 @@ class AcceptanceLength(Check):
         if not run.tally[Sum.DRAFTED]:
             yield not_applicable(self.signal, "No request shows speculative decoding.")
             return
-        for name in run.hot_types(now_s):
+        for name in run.hot_types():
             if run.tally.acceptance_length(name) is None:
                 yield not_applicable(self.signal, "None of its requests had a draft.", prompt_type=name)
                 continue

@@ -199,7 +199,7 @@ class CacheHits(Check):
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         run = self._run
         self._judge_level(now_s, last=True)
-        self._trend.finish(now_s, run.tally.hot_types())
+        self._trend.finish(now_s, run.hot_types())
         self._by_counters.finish(now_s)
         self._note_weak_hits()
         yield from self._doubts(self._trend, self._counts, "count of cached tokens")
@@ -229,7 +229,7 @@ class CacheHits(Check):
             )
             yield unchecked(self.signal, detail)
         else:
-            yield from map(self._type_coverage, run.hot_types(now_s))
+            yield from map(self._type_coverage, run.hot_types())
 
     def _type_coverage(self, name: str) -> Coverage:
         if not self._counts.was_seen(name):

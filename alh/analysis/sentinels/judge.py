@@ -83,6 +83,11 @@ class SentinelJudge:
         return list(self._types)
 
     @property
+    def hot_names(self) -> list[str]:
+        """Those whose baseline was read twice, as a soak does for its workload's hot types."""
+        return [name for name, track in self._types.items() if len(track.baseline) > 1]
+
+    @property
     def compared_names(self) -> list[str]:
         """Those that also have a later reading."""
         return [name for name, track in self._types.items() if track.recent]

@@ -52,6 +52,9 @@ class Tally:
         ranked = np.argsort(-sent, kind="stable")
         return [self.types.keys[i] for i in ranked[: hot_count(sent[ranked] / max(self[Sum.SENT], 1))]]
 
+    def sent(self, name: str) -> float:
+        return float(self.types.cells[Sum.SENT, self.types.index[name]]) if name in self.types.index else 0.0
+
     def acceptance_length(self, name: str | None = None) -> float | None:
         """Of one type, or of all."""
         if name is not None and name not in self.types.index:
