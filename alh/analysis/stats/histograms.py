@@ -14,7 +14,7 @@ from alh.model.batch import Floats
 _SHORTEST_S = 1e-6
 _GROWTH = 1.01
 _BUCKETS = 4096  # in a row
-_MOST_WAITING = 20_000
+_MOST_WAITING = 2000
 
 
 class Histograms:
