@@ -171,7 +171,7 @@ class Bench:
             cache_tokens=survey.cache_tokens,
             counts_usage=survey.tokens_per_word is not None,
             adapters=self._adapters(),
-            reset_route=server.model.dialect.reset_route,
+            reset_route=server.model.dialect.reset_route(has_external_tier=False) or "",
             body=survey.body,
         )
 

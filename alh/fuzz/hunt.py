@@ -56,6 +56,8 @@ class Hunt:
             self.left_out.setdefault(Feature.TOKEN_IDS, "alh knows only the canary's tokenizer")
         if not bench.subject.adapters:
             self.left_out.setdefault(Feature.LORA, "the server lists no adapter")
+        if not bench.subject.reset_route:
+            self.left_out.setdefault(Feature.RESET, "the engine has no route for it")
         if not bench.target.launches:
             self.left_out.setdefault(Feature.RESET, "alh resets only an engine that it launched")
         prefix = bench.subject.prefix(rng.getrandbits(32), 40)
