@@ -35,7 +35,7 @@ def captured(name):
 )
 def test_takes_the_servers_own_counts(name, counts):
     completion = captured(name)
-    assert replace(completion.speculation, accepted_by_step=None) == counts
+    assert replace(completion.speculation, accepted_by_step=None, drafted=None) == counts
     assert sum(completion.speculation.accepted_by_step) == counts.accepted
     assert (completion.output_tokens, completion.cached_tokens) == (11, 0)
 

@@ -101,7 +101,8 @@ async def test_it_forwards_to_its_upstream_alone(tmp_path, caplog):
     paths, strays = [], []
 
     async def ours(request):
-        paths.append(request.raw_path)
+        if "User-Agent" not in request.headers:  # the watch's own requests have one
+            paths.append(request.raw_path)
         return web.Response()
 
     async def other(request):

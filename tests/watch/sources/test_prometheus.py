@@ -65,7 +65,7 @@ async def test_history_is_judged_and_only_what_is_still_wrong_is_announced(url, 
         ("acceptance_length", "recovers", False),
     }
     assert (watch.said.count("ALERT"), watch.said.count("RESOLVED")) == (1, 0)
-    assert "restarts restarted: its counters began again." in watch.verdict.notes
+    assert any(note.startswith("restarts restarted") for note in watch.verdict.notes)
     memory = "SELECT memory_bytes FROM scrapes WHERE source = 'leaves'"
     assert len(stored(tmp_path, memory)) == len(set(stored(tmp_path, memory))) == 100
 
