@@ -34,6 +34,7 @@ class SoakOptions:
     target: Target = field(default_factory=Target)
     duration_s: float
     workload: str | None = None
+    literal_trace: bool = False  # a resumed run reads its trace as it did when it began
     rate: float | None = None
     clients: int | None = None
     seed: int = 0
@@ -71,6 +72,6 @@ class SoakOptions:
             )
 
     def spec(self, model: str | None) -> Spec:
-        spec = load_spec(self.workload or default_workload(model))
+        spec = load_spec(self.workload or default_workload(model), literal_trace=self.literal_trace)
         arrivals = spec.arrivals.overridden(self.rate, self.clients)
         return replace(spec, arrivals=arrivals, policy=spec.policy.with_slos(self.slos))

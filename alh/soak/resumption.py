@@ -112,8 +112,10 @@ def restored(given: SoakOptions, chosen: Collection[str]) -> Iterator[tuple[Soak
     folder = given.out.absolute() if moves else given.out
     wait_for = given.wait_for.absolute() if given.wait_for else saved.options.wait_for
     options = replace(saved.options, target=target, outlets=outlets, out=folder, wait_for=wait_for)
+    workload = with_new_defaults(saved.workload)
+    options = replace(options, literal_trace=bool(workload["trace"] and workload["trace"]["literal"]))
     with chdir(saved.working_folder) if moves else nullcontext():
-        changed = changed_settings(with_new_defaults(saved.workload), options.spec(saved.model).storable())
+        changed = changed_settings(workload, options.spec(saved.model).storable())
         if changed and not _is_untouched(options):
             raise UsageError(
                 f"the workload {options.workload or ''} has changed in {changed} since the run began; "

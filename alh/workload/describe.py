@@ -71,23 +71,24 @@ def _describe_trace(settings: TraceSettings, extent: Extent) -> Description:
     sample = TraceSample(source.requests(), settings.max_types)
 
     def requests() -> Iterator[_Request]:
-        first_s = getattr(sample.rows[0][0], "time_s", 0.0)
+        first_s = sample.rows[0][0].time_s or 0.0
         for row in source.requests():
             chain = chain_of(row)
             name, repeated = sample.type_of(row, chain), chain.length(seen.add(chain.keys))
+            offset_s = None if row.time_s is None else (row.time_s - first_s) / settings.speed
             if isinstance(row, Outline):
-                offset_s = (row.time_s - first_s) / settings.speed
                 known = None if row.block_ids is None else repeated
                 yield _Request(name, offset_s, chain.size, known, row.output_tokens)
             else:
-                yield _Request(name, None, chain.size, repeated, None)
+                yield _Request(name, offset_s, chain.size, repeated, None)
 
     described = _sum_up(source.format, requests(), extent, in_tokens=not sample.is_real)
+    described.notes.extend(source.reading.notes)
     if seen.has_forgotten:
         described.notes.append(
             f"The hit rate is a lower bound: blocks were forgotten once {_REMEMBERED_BLOCKS:,} others had been used."
         )
-    return replace(described, rows=source.rows_read if extent == Extent() else None)
+    return replace(described, rows=source.reading.rows if extent == Extent() else None)
 
 
 def _describe_generated(spec: Spec, extent: Extent, seed: int) -> Description:

@@ -205,6 +205,8 @@ class Spec(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def with_new_defaults(stored: dict[str, Any]) -> dict[str, Any]:
     """A stored workload, with the settings that alh has gained since."""
+    if stored.get("trace"):  # a run that has no `literal` began before any row was converted
+        stored = stored | {"trace": {"literal": True} | stored["trace"]}
     return msgspec.convert(stored, Spec).storable()
 
 
@@ -218,7 +220,7 @@ def default_workload(model: str | None) -> str:
     return "canary" if model is None or is_canary(model) else "skewed-30k"
 
 
-def load_spec(name_or_file: str) -> Spec:
+def load_spec(name_or_file: str, *, literal_trace: bool = False) -> Spec:
     """A shipped workload by its name, a YAML file, or a trace."""
     shipped = {path.stem: path for path in sorted(shipped_folder("workloads").glob("*.yaml"))}
     path = shipped.get(name_or_file, Path(name_or_file))
@@ -238,7 +240,8 @@ def load_spec(name_or_file: str) -> Spec:
     if spec.trace:
         from alh.workload.traces.source import check_trace
 
-        check_trace(trace := replace(spec.trace, path=str(locate(folder, spec.trace.path))))
+        trace = replace(spec.trace, path=str(locate(folder, spec.trace.path)))
+        check_trace(trace := replace(trace, literal=trace.literal or literal_trace))
         return replace(spec, trace=trace)
     if not spec.prompts:
         return spec

@@ -29,6 +29,7 @@ from tests.command import ALH
 from tests.fake_server import serving
 from tests.soak.soaking import SMALL, analyzed, options_for, stored
 from tests.waiting import until
+from tests.workload.traces.samples import jsonl
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -174,3 +175,22 @@ async def test_what_would_make_it_another_run_is_refused_and_loses_nothing(inter
     await refused("cannot read .*resume.json")
     assert StoredRun(options.out).events() == events
     assert not (tmp_path / "nowhere").exists()
+
+
+async def test_a_run_from_before_rows_were_converted_goes_on_with_the_requests_that_it_began(
+    tmp_path, monkeypatch
+):
+    async def interrupt(_):
+        raise asyncio.CancelledError
+
+    trace = jsonl(tmp_path, [{"prompt": f"Question {n}", "output_tokens": 5} for n in range(4)])
+    async with serving() as server:
+        options = options_for(server, tmp_path / "run", workload=str(trace), duration_s=0.5)
+        with monkeypatch.context() as patch:
+            patch.setattr(Phases, "run", interrupt)
+            await asyncio.to_thread(soak, replace(options, literal_trace=True))
+        saved = json.loads((file := options.out / "resume.json").read_text())
+        del saved["options"]["literal_trace"], saved["workload"]["trace"]["literal"]
+        file.write_text(json.dumps(saved))
+        await asyncio.to_thread(resume, only_resume(options.out))
+    assert {body["max_tokens"] for body in server.bodies if "output_tokens" in body} == {256}

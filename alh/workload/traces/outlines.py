@@ -54,7 +54,8 @@ class OutlineWriter:
         most_words = min(self._room - output, self._most_input) / self._tokens_per_word
         blocks = self._blocks(row, self._sample.type_blocks(name, chain), number, pass_number, most_words)
         fitted = self._chain(blocks)
-        return FittedRow(fitted, output, partial(self._prompt, name, blocks, fitted.keys[-1], output))
+        body = self._body | dict(row.body) if row.body else self._body
+        return FittedRow(fitted, output, partial(self._prompt, name, blocks, fitted.keys[-1], output, body))
 
     def sentinels(self, name: str, count: int) -> list[FittedRow]:
         """Questions about the type's prefix and a fixed rest."""
@@ -112,7 +113,9 @@ class OutlineWriter:
         keys = chain_keys(block_id for block_id, _ in blocks)
         return Chain(keys, ends, written + self._text.question_words).scaled(self._tokens_per_word)
 
-    def _prompt(self, name: str, blocks: Blocks, key: int, output_tokens: int) -> Prompt:
+    def _prompt(
+        self, name: str, blocks: Blocks, key: int, output_tokens: int, body: dict[str, object]
+    ) -> Prompt:
         document = self._text.document(blocks)
         question = self._text.question(document, Random(key))
-        return Prompt(name, None, document + question, output_tokens, body=self._body)
+        return Prompt(name, None, document + question, output_tokens, body=body)

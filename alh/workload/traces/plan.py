@@ -16,7 +16,6 @@ from alh.workload.traces.outlines import OutlineWriter
 from alh.workload.traces.prefixes import HeldBlocks, SeenBlocks, chain_of
 from alh.workload.traces.real_prompts import RealWriter
 from alh.workload.traces.room import FittedRow, Room
-from alh.workload.traces.rows import Outline
 from alh.workload.traces.sample import TraceSample
 from alh.workload.traces.source import Trace
 
@@ -51,7 +50,7 @@ class TracePlan:
             )
         self.type_shares = [len(sample.members[name]) / len(sample.rows) for name in self.type_names]
         self.spec = self._completed(spec)
-        self.notices = list(self._writer.notices)
+        self.notices = [*self._source.reading.notes, *self._writer.notices]
         if settings.speed != 1 and self.spec.arrivals.is_paced:
             self.notices.append("`trace.speed` has no effect, since the trace's own times are not used.")
         if not settings.judge_latency:
@@ -104,6 +103,7 @@ class TracePlan:
             self._source.digest(),
             (settings.block_tokens, settings.max_tokens, self.type_names, round(self._writer.scale, 2)),
             (spec.content, spec.api, spec.sampling, spec.extra_body.masked()),
+            *["converted"] * self._source.converts(row for row, _ in self._sample.rows),
         )
 
     @property
@@ -143,7 +143,7 @@ class TracePlan:
         for pass_number in count() if self._settings.loop else [0]:
             first_s, elapsed_s, number = None, 0.0, 0
             for number, row in enumerate(self._source.requests()):
-                if isinstance(row, Outline):
+                if row.time_s is not None:
                     first_s = row.time_s if first_s is None else first_s
                     elapsed_s = row.time_s - first_s
                 chain = chain_of(row)

@@ -33,13 +33,15 @@ class RealWriter:
         self._tokens_per_byte = 1.0 if spec.content == "canary" else room.tokens_per_word / _BYTES_PER_WORD
         # A real answer ends by itself, and what a model writes after its end says nothing of production.
         self._body = {"ignore_eos": spec.extra_body.all.get("ignore_eos"), **spec.traffic_body}
+        self._exact_body = spec.traffic_body  # every request has `ignore_eos`, unless the server refuses it
         self.notices = self._notices()
 
     def fit(self, row: Row, chain: Chain, name: str, number: int, pass_number: int) -> FittedRow | None:
         assert isinstance(row, RealPrompt)
         if not (max_tokens := self._max_tokens(row, chain)):
             return None
-        write = partial(_prompt, row, name, max_tokens, self._body | dict(row.body), 0.0)
+        body = (self._exact_body if row.ignores_eos else self._body) | dict(row.body)
+        write = partial(_prompt, row, name, max_tokens, body, 0.0)
         return FittedRow(chain.scaled(self._tokens_per_byte), max_tokens, write)
 
     def sentinels(self, name: str, count: int) -> list[FittedRow]:

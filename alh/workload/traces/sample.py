@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from alh.model.records import ALL_TRAFFIC, MIXED_TRAFFIC
 from alh.workload.traces.prefixes import Chain, chain_of, leading
-from alh.workload.traces.rows import Outline, RealPrompt, Row
+from alh.workload.traces.rows import RealPrompt, Row
 
 OTHER_TRAFFIC = "other"
 
@@ -42,8 +42,7 @@ class TraceSample:
 
     @property
     def has_times(self) -> bool:
-        first, last = self.rows[0][0], self.rows[-1][0]
-        return isinstance(first, Outline) and isinstance(last, Outline) and last.time_s > first.time_s
+        return self.rows[-1][0].time_s != self.rows[0][0].time_s
 
     def type_of(self, row: Row, chain: Chain) -> str:
         return self._names.get(row.label if self._is_labelled else self._deepest_end(chain), self._pool)

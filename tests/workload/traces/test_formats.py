@@ -6,7 +6,7 @@ import pytest
 
 from alh.errors import UsageError
 from alh.workload.spec import load_spec
-from alh.workload.traces import json_values
+from alh.workload.traces.formats import json_values
 from alh.workload.traces.rows import TraceSettings
 from alh.workload.traces.source import Trace
 from tests.workload.traces.samples import chat, counts, described, jsonl, outline, plan_of, prompts
@@ -145,10 +145,10 @@ GOOD = json.dumps(outline(900_000, [1]))
         (f"{GOOD}\n{GOOD.replace('512', '-1')}", "line 2 .*input_length"),
         (f"{GOOD}\n{GOOD.replace('900000', 'NaN')}", "line 2: .*NaN"),
         (f"{GOOD}\n{GOOD.replace('900000', '0')}", "line 2: .*sort the rows"),
-        (f"{GOOD}\n{json.dumps(outline(900_000, [1, 2, 3], 48))}", "line 2: .*trace.block_tokens"),
+        (f"{GOOD}\n{json.dumps(outline(900_000, [1, 2, 3], 48))}", "line 2 .*trace.block_tokens"),
         (f"[{GOOD},\n{GOOD},\n", "line 3: the array is never closed"),
         (f"{GOOD}\n7", "line 2: a row must be a JSON object"),
-        ('{"question": "secret"}', "line 1: no format has the fields 'question'; alh reads"),
+        ('{"riddle": "secret"}', "format has the fields 'riddle'; alh reads"),
         ('{"url": "/v1/embeddings", "body": {"input": "secret"}}', "line 1 .*`url`"),
         ('{"messages": [{"role": "assistant", "content": "secret"}]}', "line 1 .*nothing to answer"),
         ('{"turns": ' + "[" * 100_000, "line 1: "),

@@ -20,7 +20,7 @@ async def test_real_prompts_arrive_as_written_and_are_not_stored_even_when_refus
         return None
 
     rows = [chat(f"Confidential {n}", top_p=0.5, max_tokens=7) for n in range(30)]
-    jsonl(tmp_path, [chat("Confidential too", odd_field=1), *rows])
+    jsonl(tmp_path, [chat("Confidential too", extra={"odd_field": 1}), *rows])
     (workload := tmp_path / "load.yaml").write_text(
         "trace: {path: trace.txt, loop: false}\npolicy: {min_requests: 10}"
     )

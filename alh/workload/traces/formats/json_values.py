@@ -12,6 +12,7 @@ MAX_ROW_CHARS = 1 << 24
 _READ_CHARS = 1 << 18
 # Blank lines, commas, comments, Markdown fences and the byte-order marks of files that were joined.
 BETWEEN_ROWS = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//|```)[^\r\n]*)*+")
+_WRAPPER = re.compile(r'\{\s*"data"\s*:\s*(?=\[)')  # as around the rows of AIPerf's inputs.json
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LINE_END = re.compile(r"[\r\n]")
 
@@ -19,7 +20,7 @@ _LINE_END = re.compile(r"[\r\n]")
 def read_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object, with the line on which it starts."""
     text, line = "", 1  # what has been read and not yet used, and where that starts
-    in_array, has_more = False, True
+    in_array, is_wrapped, has_more = False, False, True
     try:
         while has_more:
             if len(text) >= MAX_ROW_CHARS:
@@ -31,6 +32,12 @@ def read_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
                 line, at = line + _line_ends(gap[0]), gap.end()
                 if text[at] == ("]" if in_array else "["):
                     in_array, at = not in_array, at + 1
+                elif not in_array and (wrapper := _WRAPPER.match(text, at)):
+                    is_wrapped, line, at = True, line + _line_ends(wrapper[0]), wrapper.end()
+                elif is_wrapped and not in_array:
+                    if text[at] != "}":
+                        raise ValueError('there is more than "data" in the object; keep only its rows')
+                    is_wrapped, at = False, at + 1
                 elif found := _object_at(text, at, has_more):
                     fields, end = found
                     yield line, fields
@@ -38,7 +45,7 @@ def read_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
                 else:
                     break
             text = text[at:]
-        if in_array:
+        if in_array or is_wrapped:
             line += _line_ends(text)
             raise ValueError("the array is never closed; the file may have been cut short")
     except ValueError as problem:
