@@ -222,7 +222,7 @@ def test_aiperfs_inputs_are_streamed(tmp_path, monkeypatch):
             'Prompts\r\n\r\nPrompt;Max Tokens;topP;\r\n"Café, or\r\ntea?";20;0,5;\r\n;;;\r\n',
             "cp1252",
         ),
-        ("p.txt", 'prompt\tmax_tokens\ttop_p\r\n"Café, or\ntea?"\t20.0\t.5\r\n', "utf-16"),
+        ("p.txt", 'prompt\tmax_tokens\ttop_p\r\n"Café, or\ntea?"\t20.0\t5E-01\r\n', "utf-16"),
     ],
 )
 def test_a_table_of_prompts(tmp_path, name, text, encoding):
@@ -278,7 +278,9 @@ def test_a_request_log_gives_times_types_lengths_and_prefixes(tmp_path):
         ("p.csv", "prompt,max_tokens\nA,1\nsecret", "line 3: the row ends after 1 of 2 cells"),
         ("p.csv", "prompt,max_tokens\nsecret, too,1", "line 2: .*put quotes"),
         ("p.csv", 'prompt,max_tokens\nsecret,"1,200"', "line 2: `max_tokens` is not a plain number"),
-        ("p.csv", "prompt,output_tokens\nA,secret", "line 2 .*`output_tokens`"),
+        ("p.csv", "prompt,output_tokens\nA,secret", "line 2: `output_tokens`"),
+        ("p.csv", "prompt,output_tokens\nsecret,1.000", "line 2: `output_tokens` is not a plain number"),
+        ("p.txt", "secret\0 and more", "save the prompts as UTF-8"),
         ("p.csv", "timestamp,prompt_tokens\n1780000000,5\n", "no requests with both"),
         ("p.json", '{"data": [{"payloads": [{"prompt": "secret"}]}]', "cut short"),
         ("p.json", '{"data": [{"payloads": [{"prompt": "secret"}]}, {"pay', "line 1: .*not JSON"),
@@ -290,7 +292,7 @@ def test_a_request_log_gives_times_types_lengths_and_prefixes(tmp_path):
         ("p.jsonl", '{"text_input": "secret"}\n{"input_length": 5}', "line 2: .*mixed"),
         ("p.jsonl", '{"url": "/v1/responses", "body": {"previous_response_id": "secret"}}', "cannot carry"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_a_bad_or_cut_file_is_refused(tmp_path, name, text, problem):
     with pytest.raises(UsageError, match=problem) as refusal:

@@ -23,6 +23,7 @@ _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _PROMPTS = frozenset(datasets.MESSAGES + datasets.TEXTS + datasets.VAGUE_TEXTS)
 _KNOWN = _PROMPTS.union(datasets.SYSTEMS, datasets.LENGTHS, datasets.TIMES, LABELS, NUMBER_FIELDS)
+_NUMBER = re.compile(r"[-+]?\d*(\.\d+|,\d\d?|\d)([eE][-+]?\d\d?)?")  # 1,200 could be either
 _PARQUET_ROWS = 64
 
 
@@ -105,10 +106,15 @@ def _value(name: str, cell: str) -> object:
     """The server takes these as they are sent, so they must not stay text."""
     if cell.lower() in ("true", "false") and name not in _KNOWN:
         return cell.lower() == "true"
-    if not cell or name not in NUMBER_FIELDS:
+    is_length = datasets.TURN_SUFFIX.sub("", name) in (
+        *datasets.LENGTHS,
+        "max_tokens",
+        "max_completion_tokens",
+    )
+    if not cell or not (is_length or name in NUMBER_FIELDS):
         return cell
-    if not re.fullmatch(r"[-+]?\d*([.]\d+|,\d\d?|\d)", cell):
-        raise ValueError(f"`{name}` is not a plain number")
+    if not _NUMBER.fullmatch(cell) or (is_length and re.search(r"\.\d{3}$", cell)):
+        raise ValueError(f"`{name}` is not a plain number; write it like 1200 or 0.7")
     number = float(cell.replace(",", "."))
     return int(number) if number.is_integer() else number
 

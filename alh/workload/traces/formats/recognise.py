@@ -90,7 +90,7 @@ def _container(path: Path, start: str) -> Container | None:
 
 def _row_format(first: Fields, names: set[str]) -> str:
     """`names` are those of all the first rows, and are empty where none is to be converted."""
-    is_aiperf = bool(names) and names <= aiperf.FIELDS and not isinstance(first.get("timestamp"), str)
+    is_aiperf = bool(names) and names <= aiperf.FIELDS and ":" not in str(first.get("timestamp"))  # no date
     match first:
         case {"input_length": _} if "chat_id" in first or "parent_chat_id" in first:
             return "bailian"
@@ -126,7 +126,7 @@ def _row_format(first: Fields, names: set[str]) -> str:
     filled = {
         datasets.TURN_SUFFIX.sub("", name) for name, value in first.items() if value not in ("{}", {}, [])
     }
-    vague = () if "prompt_tokens" in first else datasets.VAGUE_TEXTS
+    vague = () if first.keys() & {"prompt_tokens", "input_tokens", "usage"} else datasets.VAGUE_TEXTS
     return "dataset" if filled.intersection(datasets.MESSAGES + datasets.TEXTS + vague) else LOG
 
 
