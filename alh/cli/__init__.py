@@ -40,13 +40,22 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Is this LLM server getting worse while it runs, for which prompts, and why?"""
+    """Is this LLM server getting worse while it runs, for which prompts, and why?
+
+    Example: alh probe --url http://127.0.0.1:8000    # is it well now?
+
+    Example: alh analyze requests.csv                 # did it get worse?
+
+    Example: alh soak --url http://127.0.0.1:8000     # gate a build
+
+    Example: alh watch --url http://127.0.0.1:8000    # monitor it
+
+    Exit 0 is a pass, 1 a regression, 2 wrong usage, and 3 too little evidence.
+    """
 
 
 def commands() -> typer.Typer:
-    app = typer.Typer(
-        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
-    )
+    app = typer.Typer(callback=_root, no_args_is_help=True, pretty_exceptions_enable=False)
     for command in (
         soak.soak,
         probe.probe,

@@ -19,7 +19,10 @@ def ablate(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run the same soak with one thing changed at a time, to see what a drift depends on."""
+    """Run the same soak with one thing changed at a time, to see what a drift depends on.
+
+    Example: alh ablate --duration 90s --fault stale-lookahead
+    """
     from alh.experiments.ablate.result import print_ablation
     from alh.experiments.ablate.run import ablate
     from alh.report.live import LiveDisplay

@@ -1,10 +1,13 @@
 """`alh analyze`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
+from alh.cli.next_steps import after_analyze
 from alh.cli.option_groups import JsonFlag
 from alh.cli.output import finish
 from alh.cli.shared_options import SloOption
@@ -34,9 +37,15 @@ def analyze(
         Path | None, typer.Option(metavar="FILE", help="Write a summary, as for GITHUB_STEP_SUMMARY.")
     ] = None,
 ) -> None:
-    """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive."""
+    """Judge stored runs or request logs: exit 0 on a pass, 1 on a regression, 3 when inconclusive.
+
+    Example: alh analyze requests.csv --html report.html
+    """
     from alh.report.files import ReportFiles
     from alh.run.analyze import analyze
 
     files = ReportFiles(html, junit, markdown)
-    finish(analyze(inputs, baseline, policy, files, slos or ()), as_json)
+    console = Console(stderr=True)
+    with console.status("reading and judging") if console.is_interactive else nullcontext():
+        verdict = analyze(inputs, baseline, policy, files, slos or ())
+    finish(verdict, as_json, after_analyze(inputs, html))

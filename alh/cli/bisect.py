@@ -37,7 +37,7 @@ def bisect(
 ) -> None:
     """Find the release or the commit that broke something, or that fixed it.
 
-    Example: alh bisect --bad 0.22.1 --good 0.32.0 --releases venvs -- alh soak --vllm 'venvs/{rev}'
+    Example: alh bisect --bad 0.22.1 --good 0.32.0 --releases v -- ./test {rev}
     """
     from alh.experiments.bisect.run import BisectOptions, bisect
     from alh.report.live import LiveDisplay

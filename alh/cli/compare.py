@@ -52,7 +52,9 @@ def compare(
 ) -> None:
     """Compare stored runs, servers (a --url each) or launched arms with the first: exit 1 if one is worse.
 
-    Examples: alh compare runs/before runs/after; alh compare --draft-tokens 2,5 --clients 1,8
+    Example: alh compare runs/before runs/after
+
+    Example: alh compare --draft-tokens 2,5 --clients 1,8
     """
     from alh.experiments.compare.arms import arms_of
     from alh.experiments.compare.live import ARM_S, compare_live

@@ -25,7 +25,10 @@ def export(
         ),
     ] = False,
 ) -> None:
-    """Write a run's requests as a request log, a row for each."""
+    """Write a run's requests as a request log, a row for each.
+
+    Example: alh export runs/nightly -o requests.csv
+    """
     from alh.run.export import export_log
 
     roles = export_log(run, output, all_roles)

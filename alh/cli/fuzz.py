@@ -39,7 +39,7 @@ def fuzz(
 ) -> None:
     """Provoke a fault with overlapping requests, shrink it, and write a script that shows it.
 
-    Example: alh fuzz --duration 60s --fault stale-lookahead --out runs/fuzz
+    Example: alh fuzz --duration 60s --fault stale-lookahead --out fuzz
     """
     from rich.console import Console
 

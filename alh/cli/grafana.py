@@ -10,7 +10,8 @@ from alh.cli.option_groups import option
 
 
 def commands() -> typer.Typer:
-    group = typer.Typer(name="grafana", help="Set up Grafana.", no_args_is_help=True)
+    text = "Set up Grafana.\n\nExample: alh grafana push --url https://grafana.example.com"
+    group = typer.Typer(name="grafana", help=text, no_args_is_help=True)
     group.command()(push)
     return group
 
@@ -21,7 +22,10 @@ def push(
         str | None, option("Grafana", "--folder UID", "An existing folder. Default: one named alh.")
     ] = None,
 ) -> None:
-    """Upload the dashboard, in place of any earlier upload. The token comes from ALH_GRAFANA_TOKEN."""
+    """Upload the dashboard, in place of any earlier upload. The token comes from ALH_GRAFANA_TOKEN.
+
+    Example: alh grafana push --url https://grafana.example.com
+    """
     access = GrafanaAccess.parse("--url", url, os.environ)
     from alh.alerts.grafana import Grafana
 

@@ -4,9 +4,10 @@ from typing import NoReturn
 
 import msgspec
 import typer
+from rich.console import Console
 
 from alh.model.verdict import Outcome, Verdict
-from alh.report.terminal import print_summary
+from alh.report.terminal import plain, print_summary
 
 EXIT_PASS = 0
 EXIT_REGRESSION = 1
@@ -23,9 +24,14 @@ def print_json(value: object) -> None:
     typer.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-def finish(verdict: Verdict, as_json: bool) -> NoReturn:
+def print_next(step: str) -> None:
+    Console(highlight=False).print(plain(f"Next: {step}"), soft_wrap=True)
+
+
+def finish(verdict: Verdict, as_json: bool, next_step: str) -> NoReturn:
     if as_json:
         print_json(verdict)
     else:
         print_summary(verdict)
+        print_next(next_step)
     raise typer.Exit(exit_code(verdict.verdict))

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from alh.cli.next_steps import after_probe
 from alh.cli.option_groups import JsonFlag, takes
-from alh.cli.output import exit_code, print_json
+from alh.cli.output import exit_code, print_json, print_next
 from alh.cli.shared_options import read_access
 from alh.errors import UsageError
 from alh.launch.target import Target
@@ -40,7 +41,10 @@ def probe(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a running server with a few short experiments, and no baseline."""
+    """Check a running server with a few short experiments, and no baseline.
+
+    Example: alh probe --url http://127.0.0.1:8000
+    """
     from alh.probes.conclusion import print_checks
     from alh.probes.run import ProbeOptions, probe
     from alh.report.live import LiveDisplay
@@ -53,5 +57,9 @@ def probe(
         target=target, checks=tuple(check or ()), workload=workload, seed=seed, baseline=baseline
     )
     verdict = probe(options, LiveDisplay().phase)
-    (print_json if as_json else print_checks)(verdict)
+    if as_json:
+        print_json(verdict)
+    else:
+        print_checks(verdict)
+        print_next(after_probe(verdict, target))
     raise typer.Exit(exit_code(verdict.verdict))

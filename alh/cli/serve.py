@@ -59,7 +59,10 @@ def serve(
         Option(metavar="NAME", help="\n".join(["\b", "Switch on a real bug; repeatable:", *Fault])),
     ] = None,
 ) -> None:
-    """Run the embedded engine: a small inference server that speaks vLLM's API."""
+    """Run the embedded engine: a small inference server that speaks vLLM's API.
+
+    Example: alh serve --port 8000 --fault stale-lookahead
+    """
     options = Options(
         model=model,
         draft=draft,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from alh.cli.next_steps import after_resuming, after_soak
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import finish
 from alh.cli.shared_options import read_soak_options
@@ -31,7 +32,12 @@ def soak(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Replay skewed traffic at a server, and alert when acceptance length or cache hits slide."""
+    """Replay skewed traffic at a server, and alert when acceptance length or cache hits slide.
+
+    Example: alh soak --url http://127.0.0.1:8000 --duration 5m --out good
+
+    Example: alh soak --url http://127.0.0.1:8000 --baseline good
+    """
     from alh.report.live import LiveDisplay
     from alh.soak.run import resume, soak
 
@@ -40,8 +46,10 @@ def soak(
     if shard is not None:
         options = replace(options, shard=parse_shard(shard), wait_for=wait_for)
     if folder is None:
-        finish(soak(options, LiveDisplay()).verdict, as_json)
+        verdict = soak(options, LiveDisplay()).verdict
+        finish(verdict, as_json, after_soak(verdict, options))
     if context.params["out"] is not None:
         raise UsageError("give --out for a new run or --resume for an earlier one, not both")
     chosen = {field for name, field in _FIELDS_WITH_DEFAULTS.items() if context.params[name] is not None}
-    finish(resume(replace(options, out=folder), chosen, LiveDisplay()).verdict, as_json)
+    verdict = resume(replace(options, out=folder), chosen, LiveDisplay()).verdict
+    finish(verdict, as_json, after_resuming(folder))

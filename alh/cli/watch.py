@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from alh.alerts.options import Address, OutletOptions
+from alh.cli.next_steps import after_watch
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import finish
 from alh.cli.shared_options import read_access, read_outlet_options
@@ -80,7 +81,10 @@ def watch(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Monitor servers in production from their metrics, traffic, a request log or Prometheus, and alert."""
+    """Monitor servers in production from their metrics, traffic, a request log or Prometheus, and alert.
+
+    Example: alh watch --url 127.0.0.1:8000 --alertmanager http://127.0.0.1:9093
+    """
     _needs(
         "--prometheus", prometheus, {"--since": since, "--match": match, "--replica-label": replica_labels}
     )
@@ -126,7 +130,7 @@ def watch(
     from alh.report.live import LiveDisplay
     from alh.watch.run import watch
 
-    finish(watch(options, LiveDisplay()), as_json)
+    finish(watch(options, LiveDisplay()), as_json, after_watch(options))
 
 
 def _needs(name: str, value: object, dependents: Mapping[str, object]) -> None:

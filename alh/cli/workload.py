@@ -18,7 +18,10 @@ _LISTED_TYPES = 12
 
 def workload(
     name: Annotated[
-        str, typer.Argument(metavar="NAME|FILE", help="A shipped workload, a YAML file, a trace or a folder.")
+        str,
+        typer.Argument(
+            metavar="NAME|FILE", help="A shipped workload, a YAML file, a trace, a dataset or a log."
+        ),
     ],
     requests: Annotated[
         int | None,
@@ -30,7 +33,10 @@ def workload(
     seed: Annotated[int, typer.Option(metavar="N", help="As for soak.")] = 0,
     as_json: JsonFlag = False,
 ) -> None:
-    """Describe a workload before a run, and check every row of a trace."""
+    """Describe a workload before a run, and check every row of a trace.
+
+    Example: alh workload prompts.jsonl
+    """
     extent = Extent(requests, None if duration is None else parse_duration(duration))
     description = describe(load_spec(name), extent, seed)
     if as_json:

@@ -19,6 +19,7 @@ _LINES_PER_RUN = 10
 _LINE_GAP_S = (10.0, 300.0)
 _FIRST_GAP_S = 15.0
 _LATER_GAP_S = 60.0
+_WATCH_GAP_S = (30.0, 3600.0)
 
 
 class LiveDisplay:
@@ -28,6 +29,7 @@ class LiveDisplay:
         # Standard output is left alone, since it may be carrying JSON to another program.
         self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
         self._traffic: tuple[float, float] | None = None  # when it started, and for how long
+        self._watching_since: float | None = None
         self._next_update_at = 0.0
         self._drawing = threading.Lock()  # `update` may come from another thread
 
@@ -59,11 +61,20 @@ class LiveDisplay:
         self._next_update_at = self._now() + self._gap_s(duration_s)
         self._traffic = self._now() - done_s, duration_s
 
+    def start_watching(self) -> None:
+        """A watch has no end, so its lines come ever more seldom."""
+        self._next_update_at = self._now() + _WATCH_GAP_S[0]
+        self._watching_since = self._now()
+
     def update(self, verdict: Callable[[], Verdict]) -> None:
         """Call as often as you like: the verdict is asked for only when it is to be shown."""
         with self._drawing:
             if self._traffic and self._now() >= self._next_update_at:
                 self._draw(verdict(), *self._traffic)
+            elif self._watching_since is not None and self._now() >= self._next_update_at:
+                elapsed_s = self._now() - self._watching_since
+                self._next_update_at = self._now() + min(elapsed_s, _WATCH_GAP_S[1])
+                self._print(plain(f"{format_duration(elapsed_s)} watched | so far: {verdict().summary}"))
 
     def _draw(self, current: Verdict, started_at: float, duration_s: float) -> None:
         self._next_update_at = self._now() + self._gap_s(duration_s)

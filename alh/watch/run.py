@@ -75,6 +75,11 @@ class Watch:
         recorder = folder.enter_context(Recorder(store, outlets, self._display))
         await recorder.replay()
         self._display.phase(f"watching {self._source.subject}, in {self._options.out}")
+        if not (self._options.outlets.delivers or self._options.outlets.listen):
+            self._display.phase(
+                "alerts show only here; to be paged, add --alertmanager, --slack or --webhook"
+            )
+        self._display.start_watching()
         with suppress(asyncio.CancelledError):
             await self._source.run(recorder)
         return recorder.verdict()

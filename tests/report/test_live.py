@@ -39,6 +39,15 @@ def shown(terminal):
     return screen.getvalue()
 
 
+def test_a_watch_shows_that_it_is_alive_ever_more_seldom():
+    screen, now = StringIO(), 0
+    display = LiveDisplay(Console(file=screen, _environ={}), lambda: now)
+    display.start_watching()
+    for now in range(0, 300, 15):  # noqa: B007
+        display.update(lambda: VERDICT)
+    assert [line.split()[0] for line in screen.getvalue().splitlines()] == ["30s", "1m00s", "2m00s", "4m00s"]
+
+
 def test_a_log_gets_a_few_plain_lines():
     assert shown(terminal=False).splitlines()[2:] == [
         r"1m00s done, 4m00s left | 600 requests (10.0/s), 1 failed | [bold]chat\x1b[2J AL 3.21 | alerts: 1",
