@@ -131,3 +131,14 @@ def test_a_soaks_hot_types_are_its_workloads_and_any_that_is_far_busier(times, i
     coverage = WithColdTraffic(Gpu(13).answer).run().coverage
     covered = {entry.prompt_type for entry in coverage if entry.signal == "acceptance_length"}
     assert covered == {*NAMES, *["cold"] * is_hot}
+
+
+@pytest.mark.parametrize("is_new_text", [False, True])
+def test_a_loop_is_new_only_if_its_text_is_though_the_baseline_has_no_flag(is_new_text):
+    def looping(record):
+        is_later = record.sweep > 2
+        crc = record.prompt_id + 100 * (is_later and is_new_text)
+        return replace(record, text_crc=crc, token_trace=None, is_degenerate=is_later or None)
+
+    verdict = watch(Gpu(0, scale=0), 8, lambda _: False, change=looping)
+    assert any("into a loop" in finding.message for finding in verdict.findings) == is_new_text

@@ -113,7 +113,9 @@ class Texts:
                 is_steady = last is not None and last.text_crc == answer.text_crc
                 changed += is_steady or reading.load != UNKNOWN_LOAD
             if not first[prompt].is_degenerate:
-                well_formed, looped = well_formed + 1, looped + answer.is_degenerate
+                # The baseline's own text is no new loop, though a stored baseline may lack the flag.
+                is_new = answer.text_crc is None or answer.text_crc != first[prompt].text_crc
+                well_formed, looped = well_formed + 1, looped + (answer.is_degenerate and is_new)
         is_repeatable = self._is_repeatable(reading.load) and len(reading.answers) >= _LEAST_WRONG
         self.were_compared |= is_repeatable
         if traced >= _LEAST_WRONG:
