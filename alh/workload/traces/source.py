@@ -26,7 +26,9 @@ from alh.workload.traces.times import in_seconds, never_falling, sorted_nearby, 
 MAX_LABEL_CHARS = 100
 _CHECK_S = 0.25
 _DIGEST_PIECES, _DIGEST_PIECE_BYTES = 256, 1 << 20
-_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx"})
+_SUFFIXES = frozenset(
+    {".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".log", ".gz", ".parquet", ".xlsx"}
+)
 _SECTIONS = frozenset({"tokens", "prompts", "trace"})  # a workload file has one of them
 _SECTION_LINE = re.compile(rf"^({'|'.join(_SECTIONS)}):", re.MULTILINE)
 _FORMATS = (
