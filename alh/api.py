@@ -125,6 +125,7 @@ def analyze(
     html: _Path | None = None,
     junit: _Path | None = None,
     markdown: _Path | None = None,
+    column: str | Sequence[str] = (),
 ) -> Verdict:
     """Judges run folders or request logs, merged by time, and writes the reports that are named."""
     if not runs:
@@ -135,6 +136,7 @@ def analyze(
         _name(policy),
         ReportFiles(_path(html), _path(junit), _path(markdown)),
         _several(slo),
+        _several(column),
     )
 
 
@@ -188,13 +190,16 @@ def compare(
     patch: str | Sequence[str] = (),
     fault: str | Sequence[str] = (),
     progress: bool = True,
+    column: str | Sequence[str] = (),
 ) -> Comparison:
     """Compares stored `runs`, or a server for each `url`, or launched arms, with the first. Servers need `out`."""
     target = _target(url, metrics_url, headers, ca_bundle, model, engine, vllm, engine_args, patch, fault)
     if not (target.urls or arms or draft_tokens):
         if target != Target() or rates or clients or workload or seed is not None:
             raise UsageError("arguments for a server or its load need `url`, `arms` or `draft_tokens`")
-        return compare_runs([Path(run) for run in runs], _name(policy), _several(slo), _path(out))
+        return compare_runs(
+            [Path(run) for run in runs], _name(policy), _several(slo), _path(out), _several(column)
+        )
     if runs or policy or out is None:
         raise UsageError("`url`, `arms` and `draft_tokens` need `out`, and go with neither runs nor `policy`")
     options, servers = (

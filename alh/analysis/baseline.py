@@ -58,6 +58,7 @@ class Baseline:
     estimated: bool | None  # whether its counts came from chunks; None where that is unknown
     answers: int
     wrong_answers: int
+    doubts: dict[Signal, str]  # of a log: what it holds and could not give
 
     def __deepcopy__(self, _: object) -> Baseline:
         return self  # nothing changes it
@@ -73,7 +74,8 @@ class Baseline:
         sampler, tally = Sampler(), Tally()
         answers = wrong = 0
         marked = False
-        for tick in _ticks(batches):
+        doubts: dict[Signal, str] = {}
+        for tick in _ticks(batches, doubts):
             r = tick.requests
             tally.add(tick)
             for signal, sample in sampler.samples(tick).items():
@@ -94,7 +96,7 @@ class Baseline:
             raise UsageError("the baseline has no acceptance counts, cache hits or latencies to compare with")
         same_documents = paired or not (info and current)
         estimated = tally[Sum.ESTIMATED] > 0 if marked else None
-        return cls(profiles, lengths if paired else None, same_documents, estimated, answers, wrong)
+        return cls(profiles, lengths if paired else None, same_documents, estimated, answers, wrong, doubts)
 
     def check_counts(self, estimated: bool) -> None:
         """Whether a run's counts are estimated shows only in its records, so this comes after `of`."""
@@ -118,9 +120,11 @@ def _check_alike(info: RunInfo, current: RunInfo) -> None:
         )
 
 
-def _ticks(batches: Iterable[Batch]) -> Iterator[Tick]:
+def _ticks(batches: Iterable[Batch], doubts: dict[Signal, str]) -> Iterator[Tick]:
+    """Fills `doubts` on the way."""
     ticker, now = None, 0.0
     for batch in batches:
+        doubts |= {Signal(event.signal): event.message for event in batch.events if event.signal}
         if any(event.kind is EventKind.COUNTS_UNUSABLE for event in batch.events):
             raise UsageError(
                 "the baseline's acceptance counts were unusable: they disagreed with its server's"

@@ -16,6 +16,7 @@ from alh.model.counters import Rises
 from alh.model.verdict import (
     Coverage,
     CoverageState,
+    EngineSummary,
     Finding,
     Outcome,
     RequestCounts,
@@ -62,13 +63,20 @@ def conclude(checks: Checks) -> Verdict:
         started_at=run.origin if math.isfinite(run.origin) else None,
         ruled_out_loss=bound if outcome is Outcome.PASS else None,
         performance=run.meter.overall(),
+        engines={
+            engine.name or "engine": _engine_summary(engine.totals)
+            for engine in (run.fleet.engines.values() if run.watches_metrics else ())
+        },
     )
 
 
 def _whole(checks: Checks, reported: Sequence[Coverage]) -> list[Coverage]:
     """What the checks said, with all that they left unsaid as unchecked."""
     policy = checks.run.policy
-    reported = [_behind_front(checks.run, entry) for entry in reported]
+    reported = [
+        _behind_front(checks.run, entry) for entry in reported if not checks.run.doubts.get(entry.signal)
+    ]
+    reported[:0] = [unchecked(signal, detail) for signal, detail in checks.run.doubts.items() if detail]
     doubted = {(c.signal, c.prompt_type, c.source) for c in reported if c.state is CoverageState.UNCHECKED}
     too_little = checks.completeness.too_little()
     coverage = [
@@ -198,6 +206,14 @@ def _type_summaries(run: Run) -> dict[str, TypeSummary]:
             performance=performances.get(name),
         )
     return summaries
+
+
+def _engine_summary(totals: Rises) -> EngineSummary:
+    steps, queried = totals.get("spec_steps"), totals.get("cache_queried_tokens")
+    return EngineSummary(
+        acceptance_length=1 + totals.get("accepted_tokens", 0) / steps if steps else None,
+        cache_hit_rate=totals.get("cache_hit_tokens", 0) / queried if queried else None,
+    )
 
 
 def _counter_notes(tally: Tally, counters: Rises) -> Iterator[str]:

@@ -45,6 +45,7 @@ class Run:
         self.counts_advice = _COUNTS_ADVICE
         self.front = ""  # why the engines' metrics are not seen, and what to do
         self.hidden: dict[Signal, str] = {}  # the same, of what responses should show
+        self.doubts: dict[Signal, str] = {}  # what a log holds and could not give, and what to do
 
     @property
     def watches_metrics(self) -> bool:

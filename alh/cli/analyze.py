@@ -10,7 +10,7 @@ from rich.console import Console
 from alh.cli.next_steps import after_analyze
 from alh.cli.option_groups import JsonFlag
 from alh.cli.output import finish
-from alh.cli.shared_options import SloOption
+from alh.cli.shared_options import ColumnOption, SloOption
 
 
 def analyze(
@@ -18,7 +18,7 @@ def analyze(
         list[Path],
         typer.Argument(
             metavar="RUN|LOG...",
-            help="Run folders, a soak's shards, or request logs (CSV, JSON Lines, Parquet), merged by time.",
+            help="Run folders, a soak's shards, vLLM's log, request logs or a benchmark's results, merged by time.",
         ),
     ],
     baseline: Annotated[
@@ -30,6 +30,7 @@ def analyze(
         typer.Option(metavar="WORKLOAD", help="Judge by this workload's policy, instead of the run's own."),
     ] = None,
     slos: SloOption = None,
+    columns: ColumnOption = None,
     as_json: JsonFlag = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report with charts.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
@@ -47,5 +48,5 @@ def analyze(
     files = ReportFiles(html, junit, markdown)
     console = Console(stderr=True)
     with console.status("reading and judging") if console.is_interactive else nullcontext():
-        verdict = analyze(inputs, baseline, policy, files, slos or ())
+        verdict = analyze(inputs, baseline, policy, files, slos or (), columns or ())
     finish(verdict, as_json, after_analyze(inputs, html))

@@ -11,7 +11,7 @@ import typer
 from alh.cli.load_options import LoadOptions, numbers, read_load_options
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import exit_code, print_json
-from alh.cli.shared_options import read_target
+from alh.cli.shared_options import ColumnOption, read_target
 from alh.errors import UsageError
 from alh.launch.target import Target
 
@@ -19,7 +19,7 @@ _ARMS = "Arms to launch"
 _Arguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[RUN RUN... | -- ENGINE ARGS]", help="Run folders, or the flags of launched arms."
+        metavar="[RUN RUN... | -- ENGINE ARGS]", help="Run folders or logs, or the flags of launched arms."
     ),
 ]
 
@@ -48,6 +48,7 @@ def compare(
         str | None,
         option("Result", "--policy WORKLOAD", "For stored runs, in place of the first one's policy."),
     ] = None,
+    columns: ColumnOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Compare stored runs, servers (a --url each) or launched arms with the first: exit 1 if one is worse.
@@ -84,6 +85,8 @@ def compare(
     ):
         raise UsageError("options for a server or its load need --url twice, --arms or --draft-tokens")
     else:
-        result = compare_runs([Path(each) for each in arguments or ()], policy, load.slos, load.out)
+        result = compare_runs(
+            [Path(each) for each in arguments or ()], policy, load.slos, load.out, columns or ()
+        )
     print_json(result) if as_json else print_page(page_of(result))
     raise typer.Exit(exit_code(result.verdict))

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from alh.cli.shared_options import ColumnOption
 from alh.model.records import Role
 
 
@@ -24,6 +25,7 @@ def export(
             help="Add sentinels and all else that is not traffic, marked in `alh_role`.",
         ),
     ] = False,
+    columns: ColumnOption = None,
 ) -> None:
     """Write a run's requests as a request log, a row for each.
 
@@ -31,7 +33,7 @@ def export(
     """
     from alh.run.export import export_log
 
-    roles = export_log(run, output, all_roles)
+    roles = export_log(run, output, all_roles, columns or ())
     written = roles.total() if all_roles else roles[Role.TRAFFIC]
     print(f"Wrote {written:,} requests to {output}.", file=sys.stderr)
     if all_roles:

@@ -32,6 +32,10 @@ _DEFAULT_DURATION = "10m"
 SloOption = Annotated[
     list[str] | None, option(_RESULT, "--slo FIGURE=TIME", "A limit, like ttft_p99=500ms. Repeatable.")
 ]
+ColumnOption = Annotated[
+    list[str] | None,
+    option("Logs", "--column NAME=PATH", "Where a log has a column, like cached_tokens=kv.hit. Repeatable."),
+]
 
 
 def read_outlet_options(

@@ -8,7 +8,7 @@ from alh.alerts.options import Address, OutletOptions
 from alh.cli.next_steps import after_watch
 from alh.cli.option_groups import JsonFlag, option, takes
 from alh.cli.output import finish
-from alh.cli.shared_options import read_access, read_outlet_options
+from alh.cli.shared_options import ColumnOption, read_access, read_outlet_options
 from alh.durations import parse_duration
 from alh.errors import UsageError
 from alh.run.folder import new_run_folder
@@ -28,7 +28,10 @@ def watch(
         list[str] | None, option(_SOURCE, "--url URL", "A replica, or its metrics. Repeat it for each.")
     ] = None,
     # Not a Path, which typer refuses while it is unreadable; the watch waits for it, and pages.
-    log: Annotated[str | None, option(_SOURCE, "--log FILE", "A request log to follow.")] = None,
+    log: Annotated[
+        str | None, option(_SOURCE, "--log FILE", "A request log, or vLLM's own, to follow.")
+    ] = None,
+    columns: ColumnOption = None,
     prometheus: Annotated[
         str | None, option(_SOURCE, "--prometheus URL", "A Prometheus that scrapes the fleet.")
     ] = None,
@@ -91,6 +94,7 @@ def watch(
     asked = {"--model": model, "--seed": seed, "--sentinel-budget": budget, "--heal": heal or None}
     sends_sentinels = bool(workload) or hot_prefixes is not None
     _needs("--workload or --hot-prefixes" if proxy else "--workload", sends_sentinels, asked)
+    _needs("--log", log, {"--column": columns or None})
     _needs("--proxy", proxy, {"--proxy-drain": drain})
     _needs("--heal", heal, {"--heal-cooldown": cooldown})
     history = sentinels = front = None
@@ -118,6 +122,7 @@ def watch(
         urls=tuple(urls or ()),
         access=access,
         log=None if log is None else Path(log),
+        columns=tuple(columns or ()),
         prometheus=history,
         proxy=front,
         sentinels=sentinels,

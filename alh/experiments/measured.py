@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from alh.errors import UsageError
 from alh.model.batch import Bools, Requests
-from alh.model.records import EventKind, Role
+from alh.model.records import Event, EventKind, Role
 from alh.model.verdict import RequestCounts, Verdict
 from alh.report.files import ReportFiles
 from alh.run.analyze import analyze
+from alh.run.inputs import open_input
 from alh.store.run import StoredRun
 
 _COLUMNS = (
@@ -22,25 +24,35 @@ _COLUMNS = (
 
 @dataclass(frozen=True)
 class Measured:
-    run: StoredRun
+    path: Path  # of a run folder, or of a log
     requests: Requests  # the traffic, with what was due and never sent
     policy_name: str | None = None
     slos: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    doubts: Sequence[str] = ()  # what a log holds and could not give
 
     @classmethod
-    def read(cls, folder: Path, policy_name: str | None = None, slos: Sequence[str] = ()) -> "Measured":
-        run, parts = StoredRun(folder), []
-        for batch in run.batches():
+    def read(
+        cls, path: Path, policy_name: str | None = None, slos: Sequence[str] = (), columns: Sequence[str] = ()
+    ) -> "Measured":
+        source, parts = open_input(path, columns), []
+        events: list[Event] = []
+        for batch in source.batches():
+            events += batch.events
             kept = batch.requests.has_role(Role.TRAFFIC) | batch.requests.has_role(Role.UNSENT)
             parts.append({name: getattr(batch.requests, name)[kept] for name in _COLUMNS})
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in _COLUMNS}
-        if any(event.kind is EventKind.COUNTS_UNUSABLE for event in run.events()):
-            del columns["spec_steps"]
-        return cls(run, Requests.from_columns(columns), policy_name, slos)
+        if not parts:
+            raise UsageError(f"{path} holds no requests")
+        whole = {name: np.concatenate([part[name] for part in parts]) for name in _COLUMNS}
+        if any(event.kind is EventKind.COUNTS_UNUSABLE for event in events):
+            del whole["spec_steps"]
+        doubts = [event.message for event in events if event.signal]
+        place = source.folder if isinstance(source, StoredRun) else path
+        return cls(place, Requests.from_columns(whole), policy_name, slos, columns, doubts)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return analyze([self.run.path], None, self.policy_name, ReportFiles(), self.slos)
+        return analyze([self.path], None, self.policy_name, ReportFiles(), self.slos, self.columns)
 
     @property
     def acceptance_length(self) -> float | None:

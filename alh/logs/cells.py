@@ -1,6 +1,7 @@
 """Turns the cells of a log into checked columns of `Requests`, the same way for every format."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,17 @@ import pyarrow as pa
 import pyarrow.compute
 from numpy.typing import NDArray
 
-from alh.logs.columns import COLUMNS, NULL_WORDS, SUCCESS_WORDS, CellBlock, Kind, to_numpy
+from alh.logs.columns import KINDS, NULL_WORDS, SUCCESS_WORDS, CellBlock, Kind, squash, to_numpy
 from alh.logs.csv_file import unguard
+from alh.logs.indirect import (
+    STANDS_IN_FOR,
+    UNCLEAR,
+    code_error,
+    envoy_error,
+    finish_error,
+    made_direct,
+    status_error,
+)
 from alh.logs.numbers import NumberReader
 from alh.logs.times import TimeReader
 from alh.model.error_kind import error_kind
@@ -22,33 +32,44 @@ MAX_TYPE_CHARS = 1000
 MAX_SPAN_DAYS = 400
 MAX_COUNT = 2**53  # past this a float no longer holds every whole number
 MAX_SECONDS = 86_400
+_YEAR_2000 = 946_684_800
 
 
 class CellReader:
     """Reads the chunks of one file, in order."""
 
     def __init__(self) -> None:
+        self.unclear_status: str | None = None  # the heading of a status column that was not understood
         self._numbers = NumberReader()
-        self._times = {n: TimeReader(n, self._numbers) for n, kind in COLUMNS.items() if kind is Kind.TIME}
+        self._times = {n: TimeReader(n, self._numbers) for n, kind in KINDS.items() if kind is Kind.TIME}
         self._types: dict[str, str] = {}
 
     def read(self, chunk: CellBlock) -> dict[str, NDArray[Any]]:
         """Only the columns that hold something."""
         self._numbers.learn_decimal_marks(chunk)
-        columns = {
-            n: self._column(chunk, n) for n, cells in chunk.cells.items() if cells.null_count < len(cells)
-        }
+        filled = [name for name, cells in chunk.cells.items() if cells.null_count < len(cells)]
+        columns = {n: self._column(chunk, n) for n in filled if STANDS_IN_FOR.get(n) not in filled}
         times = columns.get("timestamp", np.full(len(chunk.places), np.nan))
         chunk.refuse_first(np.isnan(times), "timestamp", "is not a time, and every request needs one")
-        return columns
+        if squash(chunk.headings.get("timestamp", "")) == "time":
+            problem = "could be a duration; if it is when the request was sent, call the column `timestamp`"
+            chunk.refuse_first(times < _YEAR_2000, "timestamp", problem)
+        for name in columns.keys() & {"status", "status_code"}:
+            if (columns[name] == UNCLEAR).any():
+                self.unclear_status = chunk.headings.get(name, name)
+        return made_direct(columns, chunk)
 
     def _column(self, chunk: CellBlock, name: str) -> NDArray[Any]:
-        match COLUMNS[name]:
+        match KINDS[name]:
             case Kind.TIME:
                 return self._times[name].read(chunk)
             case Kind.SECONDS:
                 values = self._numbers.read(chunk, name)
                 chunk.refuse_first(values > MAX_SECONDS, name, "is longer than a day; write it in seconds")
+                return values
+            case Kind.NUMBER:
+                values = self._numbers.read(chunk, name)
+                chunk.refuse_first(values > 1000 * MAX_SECONDS, name, "is too large")
                 return values
             case Kind.COUNT:
                 values = self._numbers.read(chunk, name)
@@ -61,6 +82,10 @@ class CellReader:
                 parsers: dict[str, Callable[[str], object]] = {
                     "prompt_type": self._prompt_type,
                     "error": _error,
+                    "status": status_error,
+                    "status_code": code_error,
+                    "finish_reason": finish_error,
+                    "envoy_flags": envoy_error,
                     "alh_role": _role,
                     "acceptance_histogram": _histogram,
                 }
@@ -71,6 +96,8 @@ class CellReader:
             return ALL_TRAFFIC
         if len(text) > MAX_TYPE_CHARS:
             raise ValueError(f"is longer than the limit of {MAX_TYPE_CHARS:,} characters")
+        # Names that look alike are one type.
+        text = re.sub("[\xa0\u2007\u202f]", " ", unicodedata.normalize("NFC", text))
         if text not in self._types and len(self._types) == MAX_TYPES:
             raise ValueError(
                 f"is past the limit of {MAX_TYPES:,} prompt types; name shared prefixes, not requests"
@@ -82,7 +109,8 @@ def plain_cells(name: str, cells: pa.Array) -> pa.Array:
     """Brings the many types of JSON and Parquet down to numbers, times and text."""
     if cells.null_count == len(cells):
         return cells
-    kind = COLUMNS[name]
+    if (kind := KINDS.get(name)) is None:  # whole objects, which are taken apart later
+        return cells
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_duration(cells.type) and kind is Kind.SECONDS:

@@ -1,18 +1,20 @@
 """The columns of a request log, and the piece of a file that each format's reader hands on."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from alh.errors import UsageError
+from alh.model.records import Event, EventKind
+from alh.model.verdict import Signal
 
 # How programs write "no value". A prompt type may be called any of these; an error or a number may not.
 NULL_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "-", "\\n"})
@@ -28,6 +30,7 @@ _WORD = re.compile(r"#?[A-Za-z/0-]{1,10}[!?]?")
 class Kind(Enum):
     TIME = auto()
     SECONDS = auto()
+    NUMBER = auto()
     COUNT = auto()
     FLAG = auto()
     TEXT = auto()
@@ -69,6 +72,24 @@ COLUMNS: Mapping[str, Kind] = MappingProxyType(
         "alh_recited_records": Kind.TEXT,
     }
 )
+# Never written. `indirect.py` turns them into the columns above.
+INDIRECT_COLUMNS: Mapping[str, Kind] = MappingProxyType(
+    {
+        "ttft_ms": Kind.NUMBER,
+        "latency_ms": Kind.NUMBER,
+        "first_token_at": Kind.TIME,
+        "ended_at": Kind.TIME,
+        "acceptance_length": Kind.NUMBER,
+        "status": Kind.TEXT,
+        "status_code": Kind.TEXT,
+        "success": Kind.FLAG,
+        "failed": Kind.FLAG,
+        "finish_reason": Kind.TEXT,
+        "envoy_flags": Kind.TEXT,
+        "gateway_cache_hit": Kind.FLAG,
+    }
+)
+KINDS: Mapping[str, Kind] = MappingProxyType({**COLUMNS, **INDIRECT_COLUMNS})
 
 
 def squash(heading: str) -> str:
@@ -83,16 +104,15 @@ def column_named(heading: str) -> str | None:
     return _BY_SQUASHED.get(squash(heading))
 
 
-def locate_columns(headings: Iterable[str], where: str, named: Naming = column_named) -> dict[str, int]:
-    """The position of each known column."""
-    positions: dict[str, int] = {}
-    for position, heading in enumerate(headings):
-        if name := named(heading):
-            if name in positions:
-                both = f"columns {positions[name] + 1} and {position + 1}"
-                raise UsageError(f"{where}: {both} are both `{name}`; remove or rename one")
-            positions[name] = position
-    return positions
+class Remark(NamedTuple):
+    """What a reader has to say of a file. With a signal, it is why that signal cannot pass."""
+
+    message: str
+    signal: Signal | None = None
+
+    def as_event(self, at: float) -> Event:
+        kind = EventKind.DOUBT if self.signal else EventKind.NOTICE
+        return Event(observed_at=at, kind=kind, message=self.message, signal=self.signal or "")
 
 
 @dataclass(frozen=True)

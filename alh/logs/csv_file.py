@@ -18,7 +18,8 @@ import pyarrow.csv
 
 from alh.errors import UsageError
 from alh.files.text import MAX_LINE_CHARS, TextFile
-from alh.logs.columns import CellBlock, Naming, column_named, locate_columns
+from alh.logs.columns import CellBlock, Naming, column_named
+from alh.logs.names import locate_columns, rank_of
 
 MAX_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
@@ -38,23 +39,27 @@ class Header:
     time_position: int
 
     @classmethod
-    def parse(cls, line: str) -> "Header | None":
+    def parse(cls, line: str, named: Naming = column_named) -> "Header | None":
         """A header is a line of which a cell names the time."""
-        if not _TIME_HEADING.search(line):
+        is_plain = bool(_TIME_HEADING.search(line))
+        if not is_plain and _NUMBER_CELL.search(line):
             return None
         csv.field_size_limit(max(MAX_LINE_CHARS, csv.field_size_limit()))
         lone = None
         for separator in _SEPARATORS:
             headings = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if "timestamp" in (names := list(map(column_named, headings))):
+            names = list(map(named, headings))
+            # A title may have the word "time" too, but then no other column.
+            if "timestamp" in names and (is_plain or len({*names} - {None}) > 1):
                 if len(headings) > 1:
-                    return cls(separator, headings, names.index("timestamp"))
+                    times = [i for i, name in enumerate(names) if name == "timestamp"]
+                    return cls(separator, headings, min(times, key=lambda i: rank_of(headings[i], named)))
                 lone = cls(";", headings, 0)  # so that a comma can be a decimal mark
         return lone
 
-    def replaced_by(self, line: str) -> "Header | None":
+    def replaced_by(self, line: str, named: Naming = column_named) -> "Header | None":
         """The header in a later line: not a comment, or a row, that has the word "timestamp" in another column."""
-        if not (later := Header.parse(line)):
+        if not (later := Header.parse(line, named)):
             return None
         in_place = (later.separator, later.time_position) == (self.separator, self.time_position)
         is_row_or_comment = _NUMBER_CELL.search(line) or line.startswith("#")
@@ -64,7 +69,11 @@ class Header:
 def read_csv(file: TextFile, named: Naming = column_named) -> Iterator[CellBlock]:
     rows = _Rows(file, named)
     separator, headings = rows.header.separator, [heading.strip() for heading in rows.header.headings]
-    others = [heading for heading in headings if heading and not named(heading)]
+    others = [
+        heading
+        for position, heading in enumerate(headings)
+        if heading and position not in rows.positions.values()
+    ]
     known = {name: headings[position] for name, position in rows.positions.items()}
     for lines, block in file.blocks():
         cells = rows.split_plain(block, len(lines))
@@ -82,17 +91,18 @@ def unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _NEEDS_GUARD.search(cell[1:]) else cell.strip()
 
 
-def _find_header(file: TextFile) -> Header:
+def _find_header(file: TextFile, named: Naming) -> Header:
     first_line = ""
     for line in islice(file.lines(), MAX_TITLE_LINES + 1):
         first_line = first_line or line.strip()
-        if header := Header.parse(line):
+        if header := Header.parse(line, named):
             return header
     if not first_line:
         raise UsageError(f"{file.path} is empty")
     raise UsageError(
         f"{file.path} has no header row with a `timestamp` column in its first {MAX_TITLE_LINES} lines"
         + (f"; it begins {first_line[:100]!r}" if _NAMES.fullmatch(first_line[:100]) else "")
+        + ". If the time has another name, give --column timestamp=NAME"
     )
 
 
@@ -100,7 +110,7 @@ class _Rows:
     """Those below a file's header."""
 
     def __init__(self, file: TextFile, named: Naming) -> None:
-        self.header = _find_header(file)
+        self.header = _find_header(file, named)
         self.positions = locate_columns(self.header.headings, f"{file.path}, line {file.lines_read}", named)
         self._width = len(self.header.headings)
         self._file = file
@@ -155,7 +165,7 @@ class _Rows:
         time = "".join(row[self.header.time_position :][:1])
         if re.match(r"[^#]*\d", time) and (len(row) == self._width or not self._missing_from(row)):
             return True
-        if later := self.header.replaced_by(text):
+        if later := self.header.replaced_by(text, self._named):
             where = self._where(line)
             if locate_columns(later.headings, where, self._named) != self.positions:
                 problem = "this header has other columns than the first, or another order"

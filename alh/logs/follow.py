@@ -18,6 +18,7 @@ import msgspec
 
 from alh.errors import UsageError
 from alh.files.text import ARCHIVE_MAGICS, GZIP_MAGIC, PARQUET_MAGIC
+from alh.logs.columns import Naming, column_named
 from alh.logs.csv_file import Header
 
 BLOCK_BYTES = 1 << 20  # also the longest line
@@ -66,7 +67,7 @@ class _File:
         return False
 
 
-def next_block(path: Path, position: Position) -> Block | None:
+def next_block(path: Path, position: Position, named: Naming = column_named) -> Block | None:
     """The lines that follow `position`, or None while there are none."""
     try:
         with ExitStack() as stack:
@@ -75,11 +76,11 @@ def next_block(path: Path, position: Position) -> Block | None:
                 if current.read(0, 16).startswith(_NOT_LINES):
                     raise UsageError(f"{path} cannot be followed: it must be JSON Lines or CSV, in UTF-8")
                 if current.holds(position):
-                    return _read(current, position)
+                    return _read(current, position, named)
             generations = _generations(path)
             files = [_open(name, stack) for name, _ in generations]
             # A rotation in the middle of the listing could have hidden a file.
-            return _after_rotation(files, position) if generations == _generations(path) else None
+            return _after_rotation(files, position, named) if generations == _generations(path) else None
     except FileNotFoundError:
         return None
     except (OSError, EOFError, zlib.error) as error:
@@ -94,7 +95,7 @@ def has_unended_line(path: Path, position: Position) -> bool:
     return False
 
 
-def _after_rotation(files: list[_File], position: Position) -> Block | None:
+def _after_rotation(files: list[_File], position: Position, named: Naming) -> Block | None:
     holder = next((file for file in reversed(files) if file.holds(position)), None)
     if holder:
         later = files[files.index(holder) + 1 :]
@@ -102,8 +103,8 @@ def _after_rotation(files: list[_File], position: Position) -> Block | None:
         later = [*(file for file in files[:-1] if file.modified_ns > position.modified_ns), *files[-1:]]
     start = Position(modified_ns=position.modified_ns)
     # The old file is read last: its writer may add to it until the moment that it begins a new one.
-    following = next(filter(None, (_read(file, start) for file in later)), None)
-    block = (holder and _read(holder, position, is_finished=following is not None)) or following
+    following = next(filter(None, (_read(file, start, named) for file in later)), None)
+    block = (holder and _read(holder, position, named, is_finished=following is not None)) or following
     return block and replace(block, has_more=True)
 
 
@@ -128,8 +129,8 @@ def _open(path: Path, stack: ExitStack) -> _File:
     return _File(stream, os.fstat(stream.fileno()).st_mtime_ns)
 
 
-def _read(file: _File, position: Position, is_finished: bool = False) -> Block | None:
-    header, header_end = _header(file.read(0, _HEADER_BYTES))
+def _read(file: _File, position: Position, named: Naming, is_finished: bool = False) -> Block | None:
+    header, header_end = _header(file.read(0, _HEADER_BYTES), named)
     offset, line, header = position.offset, position.line, position.header or header
     if offset < header_end:
         offset, line = header_end, len(file.read(0, header_end).splitlines())
@@ -143,8 +144,8 @@ def _read(file: _File, position: Position, is_finished: bool = False) -> Block |
         return None
     # A writer that did not notice a truncation leaves zeros up to its old place.
     lines = data[:end].lstrip(b"\0").splitlines(keepends=True)
-    above = header and Header.parse(_text(header))
-    rows = list(takewhile(lambda row: not above.replaced_by(_text(row)), lines)) if above else lines
+    above = header and Header.parse(_text(header), named)
+    rows = list(takewhile(lambda row: not above.replaced_by(_text(row), named), lines)) if above else lines
     new_header = lines[len(rows)] if len(rows) < len(lines) else None
     end -= sum(map(len, lines[len(rows) + 1 :]))
     after = Position(
@@ -163,14 +164,14 @@ def _is_whole_object(text: bytes) -> bool:
     return False
 
 
-def _header(start: bytes) -> tuple[bytes | None, int]:
+def _header(start: bytes, named: Naming) -> tuple[bytes | None, int]:
     """A CSV file's row of headings, which may stand below a title, and where it ends."""
     end = 0
     for line in start.splitlines(keepends=True):
         end += len(line)
         if line.lstrip().startswith((b"{", b"\xef\xbb\xbf{")) or not line.endswith((b"\n", b"\r")):
             break
-        if Header.parse(_text(line)):
+        if Header.parse(_text(line), named):
             return line, end
     return None, 0
 

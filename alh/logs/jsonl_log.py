@@ -6,8 +6,6 @@ Arrow splits a block whose lines all look like its first. Any other block is dec
 import io
 import json
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +15,32 @@ import pyarrow.json
 
 from alh.errors import UsageError
 from alh.files.text import TextFile
-from alh.logs.cells import as_text, plain_cells
-from alh.logs.columns import COLUMNS, CellBlock, Kind, column_named, locate_columns
+from alh.logs.cells import plain_cells
+from alh.logs.columns import COLUMNS, KINDS, CellBlock, Kind
+from alh.logs.json_rows import block_of
+from alh.logs.names import Names, locate_columns
 
 
-def read_jsonl(file: TextFile) -> Iterator[CellBlock]:
+def read_jsonl(file: TextFile, names: Names) -> Iterator[CellBlock]:
     for lines, block in file.blocks():
-        yield _split_like_rows(file.path, lines, block) or _split_any_rows(file.path, lines, block)
+        yield _split_like_rows(file.path, lines, block, names) or _split_any_rows(
+            file.path, lines, block, names
+        )
 
 
-def _split_like_rows(path: Path, lines: range, block: str) -> CellBlock | None:
+def _split_like_rows(path: Path, lines: range, block: str, names: Names) -> CellBlock | None:
     try:
         first = msgspec.json.decode(block.partition("\n")[0], type=dict)
-        first |= dict.fromkeys(COLUMNS.keys() - map(column_named, first))  # most lines may lack `error`
-        names = locate_columns(first, str(path))
-        schema = pa.schema([(key, _arrow_type(column_named(key), value)) for key, value in first.items()])
+        positions = locate_columns(first, str(path), names)
+        keys = list(first)
+        others = [key for position, key in enumerate(keys) if position not in positions.values()]
+        if any(map(names, others)) or not KINDS.keys() >= positions.keys():
+            return None
+        headings = {name: keys[position] for name, position in positions.items()}
+        # Most lines may lack `error`.
+        absent = {name: name for name in COLUMNS if name not in positions and names(name) == name}
+        examples = first | dict.fromkeys(absent)
+        schema = pa.schema([(key, _arrow_type(names(key), value)) for key, value in examples.items()])
         table = pyarrow.json.read_json(
             pa.py_buffer(block.encode()),
             pyarrow.json.ReadOptions(use_threads=False, block_size=4 * len(block) + 1),
@@ -40,13 +49,16 @@ def _split_like_rows(path: Path, lines: range, block: str) -> CellBlock | None:
         table.validate(full=True)
     except (msgspec.DecodeError, RecursionError, UsageError, pa.ArrowException):
         return None
-    cells = {name: plain_cells(name, table.column(i).combine_chunks()) for name, i in names.items()}
-    others = [key for key in first if not column_named(key)]
-    return CellBlock(path, cells, lines, other_headings=others) if len(table) == len(lines) else None
+    if len(table) != len(lines):
+        return None
+    headings |= {name: name for name in absent if table[name].null_count < len(table)}
+    cells = {name: plain_cells(name, table[key].combine_chunks()) for name, key in headings.items()}
+    others = [key for key in others if table[key].null_count < len(table)]
+    return CellBlock(path, cells, lines, other_headings=others, headings=headings)
 
 
 def _arrow_type(name: str | None, example: object) -> pa.DataType:
-    kind = COLUMNS[name] if name else Kind.TEXT
+    kind = KINDS[name] if name else Kind.TEXT
     if example is None:
         example = [] if name == "acceptance_histogram" else {Kind.TEXT: "", Kind.FLAG: True}.get(kind)
     whole = pa.int64() if kind is Kind.TEXT else pa.float64()
@@ -54,25 +66,13 @@ def _arrow_type(name: str | None, example: object) -> pa.DataType:
     return types.get(type(example), pa.string() if name and kind is Kind.TEXT else pa.float64())
 
 
-def _split_any_rows(path: Path, lines: range, block: str) -> CellBlock:
+def _split_any_rows(path: Path, lines: range, block: str, names: Names) -> CellBlock:
     try:
         rows = msgspec.json.Decoder(dict).decode_lines(block)
     except (msgspec.DecodeError, RecursionError):
         rows = []
     places, rows = (lines, rows) if len(rows) == len(lines) else _decode_each(path, lines, block)
-    keys = {key: column_named(key) for key in sorted(set().union(*rows))}
-    columns: dict[str, list[Any]] = {}
-    for key, name in keys.items():
-        if name in columns:  # in another spelling
-            for row, value in enumerate(map(dict.get, rows, repeat(key))):
-                if columns[name][row] is None:
-                    columns[name][row] = value
-                elif value is not None:
-                    raise UsageError(f"{path}, line {places[row]}: two keys are both `{name}`; remove one")
-        elif name:
-            columns[name] = list(map(dict.get, rows, repeat(key)))
-    cells = {name: _array(name, column) for name, column in columns.items()}
-    return CellBlock(path, cells, places, other_headings=[key for key in keys if not keys[key]])
+    return block_of(path, places, rows, names)
 
 
 def _decode_each(path: Path, lines: range, block: str) -> tuple[list[int], list[dict[str, Any]]]:
@@ -82,8 +82,7 @@ def _decode_each(path: Path, lines: range, block: str) -> tuple[list[int], list[
         if not text.strip(" \t\r\n\x1a") or text.startswith(("#", "//", "```")):
             continue
         if not text.lstrip().startswith("{"):
-            advice = ", not an array; `jq -c '.[]'` converts one" if text.lstrip().startswith("[") else ""
-            raise UsageError(f"{path}, line {line}, column 1: each line must hold one JSON object{advice}")
+            raise UsageError(f"{path}, line {line}, column 1: each line must hold one JSON object")
         try:
             rows.append(json.loads(text, parse_constant=lambda word: None if word == "NaN" else word))
         except json.JSONDecodeError as error:
@@ -93,13 +92,3 @@ def _decode_each(path: Path, lines: range, block: str) -> tuple[list[int], list[
             raise UsageError(f"{path}, line {line}: a value is too deeply nested or too long") from None
         places.append(line)
     return places, rows
-
-
-def _array(name: str, values: list[Any]) -> pa.Array:
-    if COLUMNS[name] is not Kind.TEXT:
-        with suppress(msgspec.ValidationError):  # Arrow alone would read `true` among numbers as 1
-            return pa.array(msgspec.convert(values, list[float | None]), pa.float64())
-    try:
-        return pa.array(values, pa.string())
-    except (pa.ArrowException, UnicodeError):
-        return pa.array(map(as_text, values), pa.string())

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from alh.logs.columns import COLUMNS, NULL_WORDS, CellBlock, Kind, to_numpy
+from alh.logs.columns import KINDS, NULL_WORDS, CellBlock, Kind, to_numpy
 from alh.model.batch import Floats
 
 NUMBER = r"^[+-]?[\d.,' \x{a0}\x{202f}\x{2019}]+([eE][+-]?\d+)?$"
@@ -37,7 +37,7 @@ class NumberReader:
 
     def learn_decimal_marks(self, chunk: CellBlock) -> None:
         for name, cells in chunk.cells.items():
-            may_have_marks = COLUMNS[name] not in (Kind.TEXT, Kind.FLAG) and pa.types.is_string(cells.type)
+            may_have_marks = KINDS[name] not in (Kind.TEXT, Kind.FLAG) and pa.types.is_string(cells.type)
             if name in self._marks or not may_have_marks or not has_any(cells, ".,"):
                 continue
             for mark in ",.":
@@ -64,7 +64,7 @@ class NumberReader:
                 return (pc.replace_substring(cells, ",", ".") if mark == "," else cells).cast(pa.float64())
         cells = tidy(cells)
         # No latency is written in thousands of seconds, so a mark that says so is more likely a mistake.
-        if not mark or COLUMNS[name] is Kind.SECONDS:
+        if not mark or KINDS[name] is Kind.SECONDS or name == "acceptance_length":
             undecided = matches(cells, _undecided(mark.translate(_OTHER_MARK) if mark else ".,"))
             advice = "write decimal points, separate cells with commas and leave digits ungrouped"
             chunk.refuse_first(undecided, name, f"could have a decimal or a thousands mark; {advice}")
@@ -84,7 +84,7 @@ class NumberReader:
             return marks.pop() if len(marks) == 1 else None
         if chunk.separator != ";":  # semicolons are what spreadsheets use where the comma is taken
             return "."
-        if COLUMNS[name] is Kind.COUNT:  # whole, so a mark before anything but zeros groups digits
+        if KINDS[name] is Kind.COUNT:  # whole, so a mark before anything but zeros groups digits
             for mark in ".,":
                 if matches(chunk.cells[name], rf"[{mark}]\d*[1-9]").any():
                     return mark.translate(_OTHER_MARK)

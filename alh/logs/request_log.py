@@ -1,32 +1,33 @@
-"""Reads a request log: CSV, JSON Lines or Parquet, gzipped or not, told apart by content and not by name.
+"""Reads a request log: CSV, JSON, Parquet or another tool's results, gzipped or not, told apart by content.
 
 Rows may come in any order, so the whole log is held in memory: eight bytes a cell.
 """
 
-import difflib
 import logging
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from alh.errors import UsageError
 from alh.files.text import ARCHIVE_MAGICS, PARQUET_MAGIC, TextFile, opened
 from alh.logs.cells import MAX_SPAN_DAYS, CellReader
 from alh.logs.clocks import MOST_CLOCKS, SLACK_S, Placing
-from alh.logs.columns import COLUMNS, OWN_PREFIX, CellBlock, squash
+from alh.logs.columns import OWN_PREFIX, CellBlock, Remark
 from alh.logs.csv_file import read_csv
+from alh.logs.indirect import Columns
+from alh.logs.json_rows import unpacked
 from alh.logs.jsonl_log import read_jsonl
+from alh.logs.names import Names
 from alh.logs.parquet_log import read_parquet
+from alh.logs.results import read_results, reader_of
 from alh.logs.times import refuse_spreadsheet_days
+from alh.logs.unread import Unread
+from alh.logs.vllm_log.files import holds_vllm_log
 from alh.model.batch import Requests
-
-Columns = dict[str, NDArray[Any]]
 
 MAX_REQUESTS = 50_000_000
 _TOO_FAR = f"is over the limit of {MAX_SPAN_DAYS} days from the first row's"
@@ -40,29 +41,41 @@ def read_log(path: Path) -> Requests:
 
 def read_columns(path: Path) -> Columns:
     """In the file's order."""
-    cells = CellReader()
+    with opened(path) as stream:
+        if holds_vllm_log(stream):
+            raise UsageError(f"{path} is vLLM's own log, which lists no requests")
+        return read_requests(path, stream, Names())[0]
+
+
+def read_requests(path: Path, stream: BufferedReader, names: Names) -> tuple[Columns, list[Remark]]:
+    cells, unread = CellReader(), Unread(path, names)
     pieces: list[Columns] = []
-    other_headings: set[str] = set()
+    remarks: list[Remark] = []
     count = 0
     try:
-        with opened(path) as stream:
-            for chunk in _chunks(path, stream):
-                if (count := count + len(chunk.places)) > MAX_REQUESTS:
-                    raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
-                if chunk.places:
-                    pieces.append({name.removeprefix(OWN_PREFIX): c for name, c in cells.read(chunk).items()})
-                    days = np.abs(pieces[-1]["timestamp"] - pieces[0]["timestamp"][0]) / 86_400
-                    chunk.refuse_first(days > MAX_SPAN_DAYS, "timestamp", _TOO_FAR)
-                    other_headings.update(chunk.other_headings[: len(COLUMNS) * 5 - len(other_headings)])
+        for chunk in _chunks(path, stream, names):
+            if isinstance(chunk, Remark):
+                remarks.append(chunk)
+            elif (count := count + len(chunk.places)) > MAX_REQUESTS:
+                raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
+            elif chunk.places:
+                whole = unpacked(chunk, names)
+                unread.add(whole, read := cells.read(whole), cells.unclear_status)
+                pieces.append({name.removeprefix(OWN_PREFIX): column for name, column in read.items()})
+                days = np.abs(pieces[-1]["timestamp"] - pieces[0]["timestamp"][0]) / 86_400
+                whole.refuse_first(days > MAX_SPAN_DAYS, "timestamp", _TOO_FAR)
     except pa.ArrowException as error:
         raise UsageError(f"cannot read {path}: {error}") from None
     if not pieces:
-        return {"timestamp": np.empty(0)}
+        return {"timestamp": np.empty(0)}, []
     columns = _joined(pieces)
     refuse_spreadsheet_days(path, columns["timestamp"])
-    for warning in near_misses(path, other_headings, columns):
+    if problem := next(unread.missing_paths(), None):
+        raise UsageError(problem)
+    unread.refuse_averages()
+    for warning in unread.warnings():
         logging.getLogger(__name__).warning("%s", warning)
-    return columns
+    return columns, [*remarks, *unread.doubts()]
 
 
 def with_clocks_aligned(columns: Columns) -> Requests | None:
@@ -82,17 +95,21 @@ def in_time_order(columns: Columns) -> Requests:
     return Requests.from_columns(columns)
 
 
-def _chunks(path: Path, stream: BufferedReader) -> Iterator[CellBlock]:
+def _chunks(path: Path, stream: BufferedReader, names: Names) -> Iterator[CellBlock | Remark]:
     if stream.peek().startswith(PARQUET_MAGIC):
-        yield from read_parquet(path, stream)
+        yield from read_parquet(path, stream, names)
         return
     if stream.peek().startswith(ARCHIVE_MAGICS):
         raise UsageError(f"{path} is a workbook or an archive; unpack it, or save it as CSV")
     named_json = not {".jsonl", ".ndjson", ".json"}.isdisjoint(path.suffixes)
     file = TextFile(path, stream)
     start = _COMMENTS.sub("", file.start(), count=1)
-    is_json = re.match(r"\[?\s*\{", start) or (named_json and start[:1] in ("", "["))
-    yield from read_jsonl(file) if is_json else read_csv(file)
+    if not (re.match(r"\[?\s*\{", start) or (named_json and start[:1] in ("", "["))):
+        yield from read_csv(file, names)
+    elif reader := reader_of(start):
+        yield from read_results(file, reader, names)
+    else:
+        yield from read_jsonl(file, names)
 
 
 def _joined(pieces: list[Columns]) -> Columns:
@@ -104,11 +121,3 @@ def _joined(pieces: list[Columns]) -> Columns:
         )
         for name in sorted(set().union(*pieces))
     }
-
-
-def near_misses(path: Path, headings: Collection[str], found: Collection[str]) -> Iterator[str]:
-    """Warnings, since a misnamed column would leave its signal unjudged without a word."""
-    absent = {squash(name): name for name in COLUMNS if name not in found and not name.startswith(OWN_PREFIX)}
-    for heading in sorted(headings):
-        for guess in difflib.get_close_matches(squash(heading), absent, n=1, cutoff=0.8):
-            yield f"{path}: column {heading!r} is not read; is it `{absent[guess]}`? Mind the unit."

@@ -152,6 +152,7 @@ class EventKind(StrEnum):
     COUNTS_HIDDEN = "counts_hidden"  # the server may speculate, and nothing shows its steps
     HITS_HIDDEN = "hits_hidden"  # what it reports of its cache is missing, or is not hits
     COUNTS_ADVICE = "counts_advice"  # how this engine is made to give exact counts
+    DOUBT = "doubt"  # a log has evidence on `signal` that cannot be judged; with no message, it no longer has
     NOTICE = "notice"  # anything else that the reader should know; it becomes a note
 
 
@@ -169,6 +170,7 @@ class Event(Struct, frozen=True, kw_only=True):
     observed_at: float
     kind: EventKind
     message: str = ""
+    signal: str = ""  # of a doubt
 
 
 Record = RequestRecord | Scrape | Pulse | Event

@@ -126,6 +126,13 @@ class TypeSummary(Struct, frozen=True, kw_only=True):
     performance: Performance | None = None
 
 
+class EngineSummary(Struct, frozen=True, kw_only=True):
+    """An engine's counters, or the lines of its log, pooled over the run."""
+
+    acceptance_length: float | None
+    cache_hit_rate: float | None
+
+
 class SentinelLevels(Struct, frozen=True):
     """The acceptance length of one type's sentinels, each figure on the same prompts."""
 
@@ -146,3 +153,4 @@ class Verdict(Struct, frozen=True, kw_only=True):
     started_at: float | None = None  # epoch seconds: the moment that the findings' times count from
     ruled_out_loss: float | None = None  # the share of a hot type's AL whose loss would have been caught
     performance: Performance | None = None  # None where no request of the traffic was seen
+    engines: dict[str, EngineSummary] = {}  # by replica and rank; a lone one is `engine`. Not in a soak.

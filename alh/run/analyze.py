@@ -25,6 +25,7 @@ from alh.run.inputs import (
     refuse_overwriting,
     refuse_repeats,
     refuse_unlike,
+    with_vllm_logs_joined,
 )
 from alh.run.shards import shards_among
 from alh.store.run import StoredRun
@@ -41,10 +42,11 @@ def analyze(
     policy_name: str | None,
     files: ReportFiles,
     slos: Sequence[str] = (),
+    columns: Sequence[str] = (),
 ) -> Verdict:
     """The policy and the baseline default to those that the first stored run had."""
     policy = load_policy(policy_name) if policy_name else None
-    inputs = [open_input(path) for path in paths]
+    inputs = [open_input(path, columns) for path in paths]
     refuse_repeats(paths)
     shards = shards_among(inputs)
     runs = shards.runs if shards else [source for source in inputs if isinstance(source, StoredRun)]
@@ -59,12 +61,12 @@ def analyze(
     for output in outputs:
         refuse_overwriting(output, [Path(name) for name in (*paths, baseline_path, policy_name) if name])
 
-    baseline = load_baseline(baseline_path, run.info if run else None) if baseline_path else None
+    baseline = load_baseline(baseline_path, run.info if run else None, columns) if baseline_path else None
     detector = Detector(policy, baseline, is_soak=any(run.info.is_soak for run in runs))
     timeline = Timeline()
     # Before the records are read, since a run that is still going may finish in the meantime.
     remarks = [*(shards.remarks() if shards else ()), *_unfinished(runs)]
-    batches = shards.batches() if shards else merged(inputs)
+    batches = shards.batches() if shards else merged(with_vllm_logs_joined(inputs))
     for batch in _followed_by(batches, chain(remarks, _hidden_by_clocks(inputs, policy, detector))):
         detector.feed(batch)
         if files.html:
@@ -127,13 +129,13 @@ def load_policy(name_or_file: str) -> Policy:
     return read_settings(path, _PolicySection).policy if path.is_file() else load_spec(name_or_file).policy
 
 
-def load_baseline(path: Path, current: RunInfo | None) -> Baseline:
+def load_baseline(path: Path, current: RunInfo | None, columns: Sequence[str] = ()) -> Baseline:
     try:
-        source = open_input(path)
+        source = open_input(path, columns)
         return Baseline.of(source.batches(), source.info, current)
     except UsageError as error:
         raise UsageError(
-            f"{error}. For --baseline, give the folder of an earlier soak of this model and workload"
+            f"{error}. For --baseline, give the folder of an earlier soak of this model and workload, or a request log"
         ) from None
 
 

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
 from alh.errors import UsageError
+from alh.files.text import opened
 from alh.files.whole_file import whole_file
 from alh.model.batch import Batch, Requests
 from alh.model.records import Event, Pulse, Scrape
 from alh.store.run import FILE_NAME, StoredRun, is_run
+
+if TYPE_CHECKING:
+    from alh.logs.vllm_log.files import VllmLogs
 
 _BATCH_REQUESTS = 50_000
 _TIME = attrgetter("observed_at")
@@ -26,30 +30,68 @@ _KEPT_LOG = Path("baseline-copy.log")
 
 
 class RequestLog:
+    """Or another tool's results. Its modules are imported late, since a soak starts sooner without Arrow."""
+
     info = None
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
         self.path = path
         # Once it has been read: its requests in the file's order, where their times go back.
         self.as_written: Requests | None = None
+        self._columns = columns
+        self._requests: Requests | None = None
+        self._events: list[Event] = []
+
+    def read(self, vllm_logs: "VllmLogs | None" = None) -> bool:
+        """Returns False if the file is vLLM's own log, which goes to `vllm_logs`. A pipe can be opened only once."""
+        from alh.logs import request_log as log
+        from alh.logs.names import Names
+        from alh.logs.vllm_log.files import holds_vllm_log
+
+        names = Names.of_options(self._columns)
+        with opened(self.path) as stream:
+            if holds_vllm_log(stream):
+                if vllm_logs is None:
+                    raise UsageError(f"{self.path} is vLLM's own log, which lists no requests")
+                vllm_logs.add(self.path, stream)
+                return False
+            columns, remarks = log.read_requests(self.path, stream, names)
+        self.as_written = log.with_clocks_aligned(columns)
+        self._requests = requests = log.in_time_order(columns)
+        self._events = [remark.as_event(float(requests[:1].observed_at[0])) for remark in remarks]
+        return True
 
     def batches(self) -> Iterator[Batch]:
-        from alh.logs import request_log as log  # a soak starts sooner without Arrow
-
-        columns = log.read_columns(self.path)
-        self.as_written = log.with_clocks_aligned(columns)
-        requests = log.in_time_order(columns)
-        for start in range(0, len(requests), _BATCH_REQUESTS):
-            yield Batch(requests[start : start + _BATCH_REQUESTS])
+        if self._requests is None:
+            self.read()
+        assert self._requests is not None
+        for start in range(0, len(self._requests), _BATCH_REQUESTS):
+            yield Batch(self._requests[start : start + _BATCH_REQUESTS], events=() if start else self._events)
 
 
 Input = StoredRun | RequestLog
 
 
-def open_input(path: Path) -> Input:
+class Batches(Protocol):
+    def batches(self) -> Iterator[Batch]: ...
+
+
+def open_input(path: Path, columns: Sequence[str] = ()) -> Input:
+    """`columns` are as `--column` takes them."""
     if not path.exists():
         raise UsageError(f"{path} does not exist")
-    return StoredRun(path) if path.is_dir() or is_run(path) else RequestLog(path)
+    return StoredRun(path) if path.is_dir() or is_run(path) else RequestLog(path, columns)
+
+
+def with_vllm_logs_joined(inputs: Sequence[Input]) -> Sequence[Batches]:
+    """Reads the logs. Those that are vLLM's own become one input."""
+    if not any(isinstance(source, RequestLog) for source in inputs):
+        return inputs
+    from alh.logs.vllm_log.files import VllmLogs
+
+    vllm_logs = VllmLogs()
+    others = [source for source in inputs if isinstance(source, StoredRun) or source.read(vllm_logs)]
+    return others if len(others) == len(inputs) else [*others, vllm_logs]
 
 
 def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
@@ -85,13 +127,13 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def merged(inputs: Sequence[Input]) -> Iterator[Batch]:
+def merged(inputs: Sequence[Batches]) -> Iterator[Batch]:
     if len(inputs) == 1:
         return inputs[0].batches()
     return (interleaved(list(parts.values())) for parts in aligned(inputs))
 
 
-def aligned(inputs: Sequence[Input]) -> Iterator[dict[int, Batch]]:
+def aligned(inputs: Sequence[Batches]) -> Iterator[dict[int, Batch]]:
     """Holds one batch of each input, and hands on all that no later batch can precede, by the input's place."""
     streams = [source.batches() for source in inputs]
     heads = {place: batch for place, stream in enumerate(streams) if (batch := next(stream, None))}

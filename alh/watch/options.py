@@ -26,6 +26,7 @@ class WatchOptions:
     urls: tuple[str, ...] = ()
     access: Access = field(default_factory=Access)  # to the replicas, or to Prometheus
     log: Path | None = None
+    columns: tuple[str, ...] = ()  # of the log, each as `--column` takes it
     prometheus: PrometheusOptions | None = None
     proxy: ProxyOptions | None = None  # in front of the one URL
     sentinels: SentinelOptions | None = None
@@ -74,7 +75,7 @@ class WatchOptions:
         if self.log:
             from alh.watch.sources.log import LogSource
 
-            return LogSource(self.log, pace)
+            return LogSource(self.log, pace, self.columns)
         if self.prometheus:
             from alh.watch.sources.prometheus import PrometheusSource
 

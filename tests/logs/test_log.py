@@ -99,6 +99,7 @@ SAME = {
     "jsonl with NaN": JSONL.replace("null", "NaN"),
     "jsonl with mixed keys and types": JSONL.replace("prompt_type", "Prompt Type", 1).replace("0.5", '"0.5"'),
     "jsonl with false": JSONL.replace('"error": null', '"error": false'),
+    "a json array": json.dumps(ROWS, indent=2),
     "jsonl gzip": gzip.compress(JSONL.encode()),
     "parquet": parquet(),
     "parquet gzip": gzip.compress(parquet()),
@@ -168,7 +169,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (CLEAN + "x" * 2**21, "line 4: the line is longer than the limit"),
         (JSONL + '\n{"timestamp": 17', "line 4, column 17: not JSON"),
         (JSONL + "[1]\n", "line 3, column 1: each line must hold one JSON object"),
-        (JSONL + '{"time": 1}\n', "line 3, column `timestamp`: an empty cell"),
+        (JSONL + '{"when": 1}\n', "line 3, column `timestamp`: an empty cell"),
         (JSONL + '{"timestamp": 1, "Timestamp": 2}\n', "line 3: two keys are both"),
         (JSONL + '{"timestamp": 1780000003, "latency_s": Infinity}', "line 3, column `latency_s`.*finite"),
         (JSONL + '{"timestamp":' + "[" * 100_000, "line 3: a value is too deeply nested"),
@@ -179,7 +180,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         (parquet(timestamp=pa.array([1, 10**18 + 1], pa.timestamp("ns"))), "row 2.*400 days"),
         (parquet(timestamp=pa.array([1, 10**15], pa.timestamp("ms", "UTC"))), "row 2.*400 days"),
         (parquet(prompt_tokens=pa.array([1, 2], pa.duration("ns"))), "row 1.*not a number"),
-        (json.dumps(ROWS, indent=2), "line 1, column 1: .*not an array"),
+        (json.dumps(ROWS, indent=2)[:-9], "line 14: the file is cut short"),
         (parquet()[:-20], "cannot read"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read"),
         (b"PK\x03\x04", "workbook or an archive"),
@@ -236,9 +237,9 @@ def test_too_many_requests_are_refused(read, monkeypatch):
 
 
 def test_a_nearly_right_heading_is_pointed_out(read, caplog):
-    assert read("timestamp,ttft_ms,user\n1,20,x\n")["ttft_s"] == [None]
+    assert read("timestamp,promt_type,user\n1,a,x\n")["prompt_type"] == ["all"]
     [warning] = caplog.messages
-    assert "'ttft_ms' is not read; is it `ttft_s`?" in warning
+    assert "'promt_type' is not read; is it `prompt_type`?" in warning
 
 
 def test_plain_logs_are_read_without_importing_pandas(tmp_path):

@@ -49,6 +49,7 @@ class Checks:
                 measures.time_per_step(policy),
             ]
             run.baseline_check = BaselineCheck(baseline, compared, policy, run.finding_log)
+            run.doubts |= baseline.doubts
         self._checks: list[Check] = [check(run) for check in _CHECKS]
         self._baseline = baseline
         self._ticker = Ticker(origin)
@@ -139,6 +140,8 @@ class Checks:
                 self.run.hidden[Signal.ACCEPTANCE_LENGTH] = event.message
             case EventKind.HITS_HIDDEN:
                 self.run.hidden[Signal.CACHE_HIT_RATE] = event.message
+            case EventKind.DOUBT:
+                self.run.doubts[Signal(event.signal)] = event.message
             case EventKind.COUNTS_ADVICE:
                 self.run.counts_advice = event.message
             case EventKind.NOTICE if event.message:

@@ -36,6 +36,7 @@ _COUNTS_REMAINING = 0.6  # so that one silent replica of two shows
 _TOKENS_IN_A_READING = 2000  # many blocks, so that rounding to them is small
 _EARLY_REQUESTS = 200  # give the hit rate before its own cache warmed up
 _LEAST_MISSED_SHARE = 0.2  # or a cache that hits nearly always would magnify the noise in the rest
+_REQUEST_COUNTS = ("finished_requests", "ttft_count")  # without one, no request's length is known
 _ADVICE = "The prompts may share nothing; `alh probe` on that server tells."
 
 
@@ -58,6 +59,9 @@ class _EngineHits:
         self._hits: dict[str, _Hits] = {}
 
     def take(self, seen: Observation, now_s: float) -> None:
+        if isinstance(seen, Interval) and seen.span and seen.rises.keys().isdisjoint(_REQUEST_COUNTS):
+            # vLLM's log counts only the prompt tokens that missed, so lost hits would pass for longer prompts.
+            seen = replace(seen, span=replace(seen.span, sizes=np.ones(3)))
         self._own.take(seen, now_s, "cache_hit_tokens", "cache_queried_tokens")
         self._external.follow_engines(seen, now_s)
         if isinstance(seen, Departure):

@@ -61,7 +61,7 @@ def compare_at(
             ArmAtLoad(
                 name=name,
                 load=load,
-                run=str(run.run.folder),
+                run=str(run.path),
                 requests=run.verdict.requests,
                 performance=run.verdict.performance,
                 acceptance_length=run.acceptance_length,

@@ -7,6 +7,7 @@ import msgspec
 
 from alh.errors import UsageError
 from alh.experiments.bench import load_name
+from alh.experiments.compare.logs import compare_logs
 from alh.experiments.compare.page import page_of
 from alh.experiments.compare.result import Comparison, compare_at, conclude
 from alh.experiments.measured import Measured
@@ -21,17 +22,18 @@ _BLOCKS = 12
 
 
 def compare_runs(
-    folders: Sequence[Path], policy_name: str | None, slos: Sequence[str], out: Path | None
+    folders: Sequence[Path],
+    policy_name: str | None,
+    slos: Sequence[str],
+    out: Path | None,
+    columns: Sequence[str] = (),
 ) -> Comparison:
     """The first is the reference, and has the policy unless one is named. Reports are written only into `out`."""
     if len(folders) < 2:
         raise UsageError("compare takes two or more runs, or --url twice, or --arms, or --draft-tokens")
-    for folder in folders:
-        if folder.is_file() and not is_run(folder):
-            raise UsageError(
-                f"{folder} is not a run folder, so its requests cannot be paired by prompt; "
-                "for request logs, use `alh analyze --baseline`"
-            )
+    if any(path.exists() and not (path.is_dir() or is_run(path)) for path in folders):
+        refuse_repeats(folders)
+        return _written(compare_logs(folders, policy_name, slos, columns, _BLOCKS), out)
     first, *others = stored = [StoredRun(folder) for folder in folders]
     refuse_repeats(folders)
     for other in others:
@@ -42,7 +44,10 @@ def compare_runs(
     names = [str(run.folder) for run in stored]
     arms = compare_at(load_name(_arrivals(first)), names, runs, policy, _BLOCKS, policy.false_alarm_rate)
     notes = [f"The run in {run.folder} is unfinished." for run in stored if not run.is_finished()]
-    comparison = conclude(arms, policy, first.info.seed, notes, None)
+    return _written(conclude(arms, policy, first.info.seed, notes, None), out)
+
+
+def _written(comparison: Comparison, out: Path | None) -> Comparison:
     if out:
         with claim_empty_folder(out):
             write_page(out, page_of(comparison))

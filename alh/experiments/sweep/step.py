@@ -71,7 +71,7 @@ def judge_step(
         performance=verdict.performance,
         acceptance_length=measured.acceptance_length,
         cache_hit_rate=measured.cache_hit_rate,
-        run=str(measured.run.folder),
+        run=str(measured.path),
     )
 
 

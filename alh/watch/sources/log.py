@@ -1,30 +1,36 @@
-"""`--log`: follows a request log. Its rows carry their own times, and the verdict goes by those."""
+"""`--log`: follows a request log, or vLLM's own. Its rows carry their own times, and the verdict goes by those."""
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
 from alh.errors import UsageError
+from alh.logs.columns import Remark
 from alh.logs.follow import Block, Position, UnreadableError, has_unended_line, next_block
 from alh.logs.log_lines import read_rows
-from alh.model.records import EventKind
+from alh.logs.names import Names
+from alh.logs.unread import Unread
+from alh.model.records import EventKind, Record
+from alh.model.verdict import Signal
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
 from alh.watch.sources.log_clocks import LogClocks
 from alh.watch.sources.log_silence import LogSilence
 from alh.watch.sources.source import Pace
+from alh.watch.sources.vllm_log import VllmLines
 
 _POSITION = "log position"
 _LINES = "log lines"
+_DOUBTS = "log doubts"
 _MOST_LEFT_OUT = 0.05  # of all the lines
 _MOST_IN_A_ROW = 100  # a change of format must show even after a month of good lines
 
 
 class LogSource:
-    def __init__(self, path: Path, pace: Pace) -> None:
+    def __init__(self, path: Path, pace: Pace, columns: Sequence[str] = ()) -> None:
         """The file itself may be missing: its writer may not have started, or may be rotating it."""
         if not path.parent.is_dir():
             raise UsageError(f"cannot follow {path}: the folder {path.parent} does not exist")
@@ -33,18 +39,25 @@ class LogSource:
         self.subject = str(path)
         self._path = path
         self._pace = pace
+        self._names = Names.of_options(columns)
 
     async def run(self, sink: Recorder) -> None:
-        reader = LogReader(self._path, sink, self._pace.clock, self._pace.stall_s)
+        reader = LogReader(self._path, sink, self._pace.clock, self._pace.stall_s, self._names)
         await self._pace.poll(reader.read, sink)
         reader.finish()
 
 
 class LogReader:
-    def __init__(self, path: Path, recorder: Recorder, clock: Clock, stall_s: float) -> None:
+    def __init__(
+        self, path: Path, recorder: Recorder, clock: Clock, stall_s: float, names: Names | None = None
+    ) -> None:
         self._path = path
         self._recorder = recorder
         self._position = recorder.state.recall(_POSITION, Position) or Position(modified_ns=time.time_ns())
+        self._names = names or Names()
+        self._unread = Unread(path, self._names)
+        self._vllm = VllmLines(path, recorder)
+        self._doubts = recorder.state.recall(_DOUBTS, dict[Signal, str]) or {}
         self._clocks = LogClocks(recorder)
         self._silence = LogSilence(path, recorder, clock, stall_s)
         self._bad_lines = BadLines(recorder)
@@ -60,7 +73,8 @@ class LogReader:
             await self._take(block)
             if block.has_more:
                 return True
-        self._silence.nothing_came(problem)
+        engines = self._vllm.engines
+        self._silence.nothing_came(problem, is_due=engines.is_busy if engines else None)
         self._recorder.go_live()
         return False
 
@@ -71,7 +85,7 @@ class LogReader:
     def _look(self) -> tuple[Block | None, str | None]:
         """The next block, or what is wrong with the file."""
         try:
-            block = next_block(self._path, self._position)
+            block = next_block(self._path, self._position, self._names)
         except UsageError as error:
             # A rotation can leave it with the wrong owner for a moment, but not make it another kind of file.
             if not (self._has_looked or isinstance(error, UnreadableError)):
@@ -85,18 +99,37 @@ class LogReader:
 
     async def _take(self, block: Block) -> None:
         is_first = not self._bad_lines.taken
-        # Each bad line takes milliseconds, and the exporter must answer during a block full of them.
-        rows = await asyncio.to_thread(read_rows, self._path, block, is_first)
-        records, strays = self._clocks.retimed(rows.records)
+        records: Sequence[Record]
+        if self._vllm.claims(block, is_first):
+            records, problems = self._vllm.read(block)
+        else:
+            # Each bad line takes milliseconds, and the exporter must answer during a block full of them.
+            rows = await asyncio.to_thread(read_rows, self._path, block, is_first, self._names, self._unread)
+            records, strays = self._clocks.retimed(rows.records)
+            problems = [*rows.problems, *(f"{self._path}: {stray}" for stray in strays)]
         for record in records:
             self._recorder.add(record)
         self._position = block.after
         self._recorder.state.remember(_POSITION, block.after)
-        self._bad_lines.add(len(records), [*rows.problems, *(f"{self._path}: {stray}" for stray in strays)])
-        if records:
-            self._silence.rows_came([record.observed_at for record in records])
-        for warning in sorted(rows.warnings) if is_first else ():
+        self._bad_lines.add(len(records), problems)
+        if not records:
+            return
+        self._silence.rows_came(times := [record.observed_at for record in records])
+        engines = self._vllm.engines
+        self._doubt([engines.doubt()] if engines else self._unread.doubts(), max(times))
+        for warning in self._unread.warnings() if is_first and not engines else ():
             self._recorder.note(warning)
+
+    def _doubt(self, remarks: Iterable[Remark], at: float) -> None:
+        """Tells the detector what has changed, so that a restart with `--column` ends a doubt."""
+        doubts = {remark.signal: remark.message for remark in remarks if remark.signal and remark.message}
+        for signal in Signal:
+            if (message := doubts.get(signal, "")) != self._doubts.get(signal, ""):
+                self._recorder.add(Remark(message, signal).as_event(at))
+                if message:
+                    self._recorder.display.notice(message)
+        self._doubts = doubts
+        self._recorder.state.remember(_DOUBTS, doubts)
 
 
 class _LineCounts(msgspec.Struct):

@@ -76,8 +76,8 @@ class LogSilence:
         self._supply.back(f"{self._path} has new rows again.")
         self._recorder.state.remember(_KEY, self._habits)
 
-    def nothing_came(self, problem: str | None) -> None:
-        """`problem` says why the file could not be read."""
+    def nothing_came(self, problem: str | None, is_due: bool | None = None) -> None:
+        """`problem` says why the file could not be read. `is_due`: whether its writer owes a line, if known."""
         habits, elapsed_s = self._habits, self._elapsed_s()
         habits.silent_s += elapsed_s
         if problem:
@@ -94,7 +94,9 @@ class LogSilence:
         if habits.unreadable_s >= self._stall_s:
             lasted = format_duration(habits.unreadable_s)
             self._supply.dry(f"No log for {lasted}: {problem}. Check its writer, its path and its owner.", at)
-        elif habits.is_dry(self._stall_s):
+        elif is_due is False:
+            return
+        elif habits.is_dry(self._stall_s) or (is_due and habits.silent_s >= _ABRUPT_STALLS * self._stall_s):
             self._supply.dry(f"{silence}. Check that the server answers, and that it still writes there.", at)
         elif habits.is_quiet(self._stall_s):
             self._supply.quiet(f"{silence}. Unless the server is idle, check it and what writes the log.", at)

@@ -136,8 +136,8 @@ async def test_a_second_header_brings_its_own_columns(tmp_path, log, lines_befor
 
 
 async def test_a_misnamed_column_is_pointed_out(tmp_path, log):
-    append(log, {"timestamp": START, "ttft_ms": 50})
-    assert any("is it `ttft_s`?" in note for note in (await verdict_of(tmp_path, log=log)).notes)
+    append(log, {"timestamp": START, "promt_type": 50})
+    assert any("is it `prompt_type`?" in note for note in (await verdict_of(tmp_path, log=log)).notes)
 
 
 async def test_half_a_row_is_not_read_as_a_whole_one(tmp_path, log):

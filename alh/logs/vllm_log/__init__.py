@@ -1,0 +1,1 @@
+"""vLLM's own log, read as if its metrics had been scraped."""
