@@ -25,6 +25,8 @@ OTHER_PROGRAMS_FLAGS = {
     "--no-async-scheduling",
     "--per-request-spec-decode-metrics",
     "--rm",
+    "--save-detailed",
+    "--save-result",
     "--scheduler-cls",
     "--speculative-config",
     "--stream-interval",

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain
+from secrets import token_hex
 
 from msgspec import Raw
 from msgspec.json import encode
@@ -52,7 +53,8 @@ class Request:
     asks_logprobs: bool = False
     cancel_after_s: float | None = None  # from the response's headers; a token that comes sooner ends it too
     cache_salt: str | None = None
-    request_id: str | None = None
+    # The id tells the proxy and the plugin that this is none of the users' traffic.
+    request_id: str = field(default_factory=lambda: f"alh.probe..{token_hex(8)}")
     rank: int | None = None  # pins it to one of vLLM's data-parallel engines
     fields: Mapping[str, object] = field(default_factory=dict)  # under the prompt's; None removes a field
     prefixes: EncodedPrefixes = field(default_factory=lambda: EncodedPrefixes(limit_bytes=0))
@@ -62,7 +64,7 @@ class Request:
         return "/v1/chat/completions" if self.api == "chat" else "/v1/completions"
 
     def headers(self) -> dict[str, str]:
-        headers = {"X-Request-Id": self.request_id} if self.request_id else {}
+        headers = {"X-Request-Id": self.request_id}
         if self.rank is not None:
             headers["X-data-parallel-rank"] = str(self.rank)
         return headers

@@ -50,8 +50,11 @@ def statuses(verdict):
 @pytest.mark.parametrize("model", PAIR_NAMES)
 def test_a_healthy_engine_passes_every_check(tmp_path, workload, model):
     with engine(tmp_path, model, "--max-num-seqs", "16", "--kv-blocks", "200") as target:
-        # Two warm-up sends put each type in the cache.
-        soaked = soak(SoakOptions(target=target, workload=workload, duration_s=1, out=tmp_path / "run"))
+        # Two warm-up sends put each type in the cache. Known answers would push it out of one so small.
+        (warming := tmp_path / "warm.yaml").write_text(
+            WORKLOAD.replace("cold_prompts", "known_answers: 0, cold_prompts")
+        )
+        soaked = soak(SoakOptions(target=target, workload=str(warming), duration_s=1, out=tmp_path / "run"))
         checks = *SAFE_IN_PRODUCTION, CheckName.PREEMPTION
         verdict = probe(ProbeOptions(target=target, workload=workload, checks=checks))
     assert soaked.verdict.findings == []
@@ -86,6 +89,7 @@ def test_cache_rot_finds_a_damaged_prefix(tmp_path, workload, fault):
             if verdict.findings:
                 break
     assert statuses(verdict) == {
+        "answers": "pass",
         "cache-rot": "fail",
         "drafts": "pass",
         "prefix-hits": "pass",

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 from contextlib import contextmanager
+from itertools import count
 
 import aiohttp
 import pytest
@@ -64,12 +65,14 @@ async def test_stale_lookahead_is_found_in_the_prefix_that_users_read_and_healed
     options = {"proxy": ProxyOptions(listen=Address.parse("0")), "sentinels": sentinels, "interval_s": 2}
     async with aiohttp.ClientSession() as client, watching(tmp_path, urls=(stale_url,), **options) as watch:
         url = re.search(r"the proxy is at (\S+),", watch.said)[1]
-        for number in range(30):
-            await (await ask(hot + other[-300 - number :], 2)).read()
-        await watch.until(lambda: len(column(tmp_path, "sweep", "twin")) >= 12, timeout_s=900)
+        for number in count():  # a prefix is taken from a request that comes after it was found to be hot
+            await (await ask(hot + other[-300 - number % 300 :], 2)).read()
+            if number >= 30 and "kept in memory" in watch.said:
+                break
+        await watch.until(lambda: len(column(tmp_path, "sweep", "twin")) >= 12, timeout_s=180)
         assert "ALERT" not in watch.said
-        await asyncio.wait_for(overwrite(), 900)
-        await watch.says("acceptance length came back", timeout_s=900)
+        await asyncio.wait_for(overwrite(), 180)
+        await watch.says("acceptance length came back", timeout_s=180)
     [finding] = watch.verdict.findings
     assert (finding.prompt_type, finding.cache_damaged) == (column(tmp_path, "prompt_type")[29], True)
     assert hot[:40].encode() not in on_disk(tmp_path)
