@@ -14,6 +14,7 @@ from benchmarks.detector_traffic import EPOCH, HOUR, Arrivals, Factor, judge, un
 HOT = 3  # the types that carry half of the traffic
 _DAY = 24 * HOUR
 _PREFIX_TOKENS = 4000
+_INTERVAL_S = 15  # between scrapes
 _SESSION_GAP_S = 6.0
 _MEAN_SESSION = 9.5  # requests
 
@@ -109,7 +110,7 @@ class MovingMix:
 
     def verdict(self, seed: int) -> Verdict:
         rng = np.random.default_rng(seed)
-        time_s = np.arange(0, self.hours * HOUR, 15)
+        time_s = np.arange(0, self.hours * HOUR, _INTERVAL_S)
         moved = ((time_s - rng.uniform(0.3, 0.7) * time_s[-1]) / rng.choice([1, time_s[-1] / 4])).clip(0, 1)
         summaries, chats = rng.poisson(45 * np.array([0.1 + 0.5 * moved, 0.9 - 0.5 * moved]))
         requests = summaries + chats
@@ -128,31 +129,62 @@ class MovingMix:
             "ttft_count": requests,
             "ttft_sum_s": (0.02 * requests + (prompt - hits) / 40_000) * rng.lognormal(0, 0.05, len(time_s)),
         }
-        totals = np.cumsum(list(rises.values()), axis=1).T.tolist()
-        detector = Detector(Policy())
-        detector.feed(
-            Batch.of(
-                Scrape(observed_at=EPOCH + at_s, running=4, **dict(zip(rises, counters, strict=True)))
-                for at_s, counters in zip(time_s.tolist(), totals, strict=True)
+        return _judge_scrapes(rises)
+
+
+@dataclass(frozen=True)
+class Scraped:
+    """Messy traffic, as an engine's metrics alone show it."""
+
+    mess: Mess
+
+    def verdict(self, seed: int) -> Verdict:
+        r = self.mess.columns(seed)
+        counted = {
+            "finished_requests": None,
+            "spec_steps": r["spec_steps"],
+            "accepted_tokens": r["accepted_tokens"],
+            "output_tokens": 1 + r["spec_steps"] + r["accepted_tokens"],
+            "prompt_tokens": r["prompt_tokens"],
+            "cache_queried_tokens": r["prompt_tokens"],
+            "cache_hit_tokens": r["cached_tokens"],
+            "ttft_count": None,
+            "ttft_sum_s": r["ttft_s"],
+        }
+        scrape = ((r["timestamp"] - EPOCH) // _INTERVAL_S).astype(int)
+        return _judge_scrapes({name: np.bincount(scrape, each) for name, each in counted.items()})
+
+
+def _judge_scrapes(rises: dict[str, np.ndarray]) -> Verdict:
+    totals = np.cumsum(list(rises.values()), axis=1).T.tolist()
+    detector = Detector(Policy())
+    detector.feed(
+        Batch.of(
+            Scrape(
+                observed_at=EPOCH + number * _INTERVAL_S, running=4, **dict(zip(rises, counters, strict=True))
             )
+            for number, counters in enumerate(totals)
         )
-        return detector.verdict()
+    )
+    return detector.verdict()
 
 
 def hot_types_lose(share: float, from_h: float) -> Factor:
     return lambda a: 1 - share * (a.kind < HOT) * (a.hours > from_h)
 
 
-MESSES: dict[str, Mess | MovingMix] = {
+_EVERYTHING = Mess(sessions=True, wander=0.01, batch_job=True, edit_tokens=800, growing_context=True)
+MESSES: dict[str, Mess | MovingMix | Scraped] = {
     "Sessions": Mess(sessions=True),
     "Sessions, at 1 request a second": Mess(sessions=True, rate=1),
     "Types wander by 1%": Mess(wander=0.01),
     "A batch job": Mess(batch_job=True),
     "A template gets shorter": Mess(edit_tokens=-1500),
     "A context grows": Mess(growing_context=True),
-    "All of these, with a longer template": Mess(
-        sessions=True, wander=0.01, batch_job=True, edit_tokens=800, growing_context=True
-    ),
+    "All of these, with a longer template": _EVERYTHING,
+    "Sessions that wander, in a log with no types": Mess(sessions=True, wander=0.01, types=1),
     "A daily cycle at 0.02 requests a second": Mess(hours=72, rate=0.015, types=3, daily_cycle=True),
     "The mix moves under `/metrics`": MovingMix(),
+    "Sessions under `/metrics`": Scraped(Mess(sessions=True)),
+    "All of these under `/metrics`": Scraped(_EVERYTHING),
 }

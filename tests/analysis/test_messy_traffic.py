@@ -8,7 +8,7 @@ import pytest
 from alh.analysis.detector import Detector
 from alh.model.policy import Policy
 from alh.model.records import MIXED_TRAFFIC, Scrape
-from benchmarks.detector_mess import Mess, MovingMix, hot_types_lose
+from benchmarks.detector_mess import Mess, MovingMix, Scraped, hot_types_lose
 from benchmarks.detector_traffic import EPOCH, HOUR, judge
 from tests.analysis.soaks import found, verdict_of
 
@@ -189,3 +189,10 @@ def test_real_prompts_excuse_a_fall_but_no_collapse_even_in_20_seconds(mixed, ke
     if mixed:
         made["prompt_type"][:] = MIXED_TRAFFIC
     assert signals(judge(made, Detector(Policy(sentinels_only=not mixed)))) == expected
+
+
+def test_sessions_under_metrics_do_not_hide_a_step():
+    """A reading holds many requests, and a lone series is held to its own quiet history."""
+    assert Scraped(Mess(sessions=True, hours=3.2)).verdict(0).findings == []
+    fallen = Mess(sessions=True, hours=3.2, acceptance=lambda a: 1 - 0.2 * (a.hours > 3))
+    assert signals(Scraped(fallen).verdict(0)) == {AL}

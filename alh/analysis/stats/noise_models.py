@@ -72,9 +72,11 @@ class NoiseModels:
         peers = replace(peers, variance=peers.variance * peers.measured_share)
         fits = -self._deviances(peers, own, load_curve) / 2  # models by scales by peers
         prior = _PRIOR[:, None] + _SCALE_PRIOR * np.log(_SCALES)
-        weights = np.exp(-prior / 2)[..., None]
-        own_way = logsumexp(fits, axis=(0, 1), b=weights / weights.sum())
-        prices = prior - 2 * np.logaddexp(fits, own_way + np.log(_ODD_TYPES)).sum(axis=2)
+        if len(peers.level) > 1:  # a lone series is odd beside nothing, so its own history has the last word
+            weights = np.exp(-prior / 2)[..., None]
+            own_way = logsumexp(fits, axis=(0, 1), b=weights / weights.sum())
+            fits = np.logaddexp(fits, own_way + np.log(_ODD_TYPES))
+        prices = prior - 2 * fits.sum(axis=2)
         self._prices = prices - prices.min()
 
     def least_z(self, series: Series) -> Floats:

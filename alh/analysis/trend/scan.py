@@ -105,7 +105,10 @@ class Scan:
         curve = self.fitted.load_curve[Groups.ALL]
         noise = NoiseModels(series, self.timeline, self._changes, self._measure, curve, shared)
         for row in suspects.tolist():
-            z = np.minimum(noise.least_z(self._series.take([row])), self.fitted.z[row])
+            own = self._series.take([row])
+            if self.sums.blended:  # sessions are made of requests, and a reading of the counters holds many
+                own = replace(own, count=np.maximum(own.count, self.timeline.arrivals[:, None]))
+            z = np.minimum(noise.least_z(own), self.fitted.z[row])
             ways = z / self._thresholds[row]
             scores = ways * self._eligible[row]
             self._best[row], self.strength[row] = scores.argmax(), scores.max()
