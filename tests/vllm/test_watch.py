@@ -61,7 +61,7 @@ async def test_its_counters_rise_by_what_the_sentinels_were_told(vllm_url, tmp_p
     told = sum(stored(tmp_path, "SELECT accepted_tokens FROM requests"))
     assert watch.verdict.findings == []
     assert told > 100
-    assert await counted() - before == pytest.approx(told, abs=16), "the survey makes up to 16 tokens more"
+    assert await counted() - before == pytest.approx(told, abs=32), "the survey makes 16 tokens twice"
 
 
 async def test_heals_reset_empties_the_cache_of_a_busy_server(vllm_url):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import aiohttp
+import openai
 import pytest
 
 from alh.alerts.options import Address
@@ -92,7 +93,6 @@ def test_each_types_figures_are_those_of_the_soak_that_sent_the_traffic(engine_u
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_the_official_client_gets_what_it_would_get_directly(engine_url, tmp_path):
-    openai = pytest.importorskip("openai")
     prompt = GeneratedPlan(load_spec("canary"), 1).sentinels(59)[0].text
     usage = {"stream": True, "stream_options": {"include_usage": True}}
 
