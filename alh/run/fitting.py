@@ -55,7 +55,10 @@ class Fit:
         """What the detector must know, lest it take what is hidden for what is absent."""
         found, front = self.survey, self.server.front
         if not found.gives_exact_counts:
-            yield EventKind.COUNTS_ADVICE, self.dialect.counts_advice
+            past_front = (
+                ", and give its own address as --url, since a front may drop the counts" if front else ""
+            )
+            yield EventKind.COUNTS_ADVICE, self.dialect.counts_advice + past_front
         if found.hits_new_prompts:
             yield EventKind.HITS_HIDDEN, f"Hits could not be judged: {DECODE_NODE}."
         if found.has_counters:

@@ -108,8 +108,12 @@ class Completion(ReportedCounts):
             self.cached_tokens = usage.prompt_tokens_details.cached_tokens
         if usage.completion_tokens is None:
             return 0
-        earlier, self.output_tokens = self.output_tokens or 0, usage.completion_tokens
-        return self.output_tokens - earlier
+        earlier, self.output_tokens = self.output_tokens, usage.completion_tokens
+        if (
+            earlier is None and self._pieces
+        ):  # the whole answer's usage, which LiteLLM sends with an empty choice
+            return 0
+        return self.output_tokens - (earlier or 0)
 
     def _add_choice(self, choice: Choice, new_tokens: int) -> None:
         if choice.finish_reason:

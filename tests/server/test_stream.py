@@ -47,6 +47,17 @@ def test_estimates_steps_from_chunks_without_the_prefills():
     assert captured("0.22.1-cold").cached_tokens is None
 
 
+def test_a_total_that_comes_with_an_empty_choice_is_no_chunk_of_tokens():
+    """As LiteLLM ends a stream."""
+    completion = read(
+        *(event(choices=[{"text": text}]) for text in (" a", " b c d", " e f")),
+        event(choices=[{"finish_reason": "length"}]),
+        event(choices=[{"index": 0}], usage={"completion_tokens": 6}),
+    )
+    assert (completion.chunk_tokens, completion.chunks, completion.output_tokens) == ([], 3, 6)
+    assert ChunkEstimator(5, by_text=True).estimate(completion) == Counts(2, 3, estimated=True)
+
+
 def test_a_chunk_longer_than_a_step_gives_no_estimate():
     assert ChunkEstimator(3).estimate(captured("0.32.0-merged-chunks")) == Counts()
 
