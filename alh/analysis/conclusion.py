@@ -160,7 +160,8 @@ def _what_was_found(findings: Sequence[Finding]) -> str:
 def _what_is_lacking(lacking: Sequence[Coverage]) -> str:
     alike = [entry for entry in lacking if entry.detail == lacking[0].detail]
     names = [name for entry in alike if (name := entry.prompt_type or entry.source)]
-    return f"{some_of(names)}: {alike[0].detail}" if names else alike[0].detail
+    detail = alike[0].detail
+    return detail if not names or detail.startswith(f"{names[0]}: ") else f"{some_of(names)}: {detail}"
 
 
 def _what_was_ruled_out(run: Run, coverage: Sequence[Coverage], bound: float | None) -> str:

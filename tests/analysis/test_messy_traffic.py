@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from alh.analysis.detector import Detector
+from alh.model.batch import Batch
 from alh.model.policy import Policy
 from alh.model.records import MIXED_TRAFFIC, Scrape
 from benchmarks.detector_mess import Mess, MovingMix, Scraped, hot_types_lose
@@ -196,3 +197,26 @@ def test_sessions_under_metrics_do_not_hide_a_step():
     assert Scraped(Mess(sessions=True, hours=3.2)).verdict(0).findings == []
     fallen = Mess(sessions=True, hours=3.2, acceptance=lambda a: 1 - 0.2 * (a.hours > 3))
     assert signals(Scraped(fallen).verdict(0)) == {AL}
+
+
+@pytest.mark.parametrize("seed", [121, 253], ids=["the first, alone at low load", "a long one that misses"])
+def test_one_users_session_raises_nothing(seed):
+    columns = Mess(sessions=True, rate=1).columns(seed)
+    early = columns["timestamp"] < EPOCH + 1.5 * HOUR
+    assert judge({name: column[early] for name, column in columns.items()}).findings == []
+
+
+def test_answers_of_one_token_are_no_baseline_for_the_time_per_token():
+    scrapes = [
+        Scrape(
+            observed_at=EPOCH + 15 * n,
+            finished_requests=30 * n,
+            output_tokens=30 * n,
+            tpot_count=30 * n,
+            tpot_sum_s=0.3 * max(n - 100, 0),
+        )
+        for n in range(300)
+    ]
+    detector = Detector(Policy())
+    detector.feed(Batch.of(scrapes))
+    assert detector.verdict().verdict == "pass"

@@ -10,6 +10,7 @@ from alh.analysis.stats import measures
 from alh.analysis.stats.measures import Measure
 from alh.analysis.trend.engine_trends import EngineTrends
 from alh.analysis.trend.trend import Trend
+from alh.analysis.windows.fleet import Interval
 from alh.analysis.windows.presence import Presence
 from alh.analysis.windows.tally import Sum
 from alh.analysis.windows.ticks import Tick
@@ -47,8 +48,13 @@ class _Latency(Check):
     def take(self, seen: Observation, now_s: float) -> None:
         if isinstance(seen, ColdCache):
             self._trend.reset(now_s)
-        elif not self._run.is_soak:
+        elif not self._run.is_soak and not self._is_untimed(seen):
             self._engines.take(seen, now_s, *self._histogram)
+
+    def _is_untimed(self, seen: Observation) -> bool:
+        """vLLM gives an answer of one token a time per token of 0."""
+        seconds, count = self._histogram
+        return isinstance(seen, Interval) and bool(seen.rises.get(count)) and seen.rises.get(seconds) == 0
 
     def _conclude(self, now_s: float) -> Iterator[Coverage]:
         measure = self._trend.measure

@@ -48,6 +48,7 @@ class Measure:
     collapse: float | None = None  # losing this share of the way to the lower bound has no excuse
     collapse_only: bool = False  # anything less may be the prompts' doing
     alpha_part: float = alpha.OTHER_TREND
+    margin: float = 1.0  # a factor on its thresholds, for tails that no history shows
     hold_s: float = 0.0  # how long a change must last
     engine_wide: bool = False  # a type is named only where it differs from the others
     leaks_only: bool = False  # only steady growth counts
@@ -142,6 +143,7 @@ def cache_hit_rate(policy: Policy) -> Measure:
         dip_limit=0.25,
         prompt_limit=1.0,
         collapse=0.85,
+        margin=1.15,  # now and then a long session misses throughout
     )
 
 
@@ -153,6 +155,7 @@ def blended_cache_hit_rate(policy: Policy) -> Measure:
         min_effect=max(exact.min_effect, 0.3),
         least_sd=0.1,
         slow_sd=0.04,
+        margin=1.0,
         engine_wide=True,
         caveat=_BLEND,
     )

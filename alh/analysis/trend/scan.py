@@ -70,7 +70,8 @@ class Scan:
         peers = 0 if measure.engine_wide or len(self.singles) < 3 else min(_PEERS, len(self.singles))
         self.fitted = fitted = fit(series, timeline, self._changes, measure.load_sd, peers)
 
-        self._thresholds = -ndtri(chance * np.outer(groups.alpha_shares, self._spans_for_a_test()))
+        chances = chance * np.outer(groups.alpha_shares, self._spans_for_a_test())
+        self._thresholds = -ndtri(chances) * measure.margin
         # A type that is no longer sent saw each change only so far, and is judged on that part.
         seen = series.count.T[..., None] > 0
         self._reach = (seen * self._changes.profiles).max(axis=1)
