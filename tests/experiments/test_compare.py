@@ -82,7 +82,7 @@ def test_stored_runs_give_each_difference_with_its_interval(tmp_path):
 @pytest.mark.parametrize(
     ("later", "outcome", "words"),
     [
-        (answers(2), "pass", "None is worse"),
+        (answers(2), "pass", "No arm is worse"),
         (answers(2, noise=1), "inconclusive", "too noisy"),
         (answers(2)[:10], "inconclusive", "20 of the same prompts"),
         (answers(2, error="HTTP 500"), "regression", "error rate"),

@@ -111,7 +111,7 @@ def conclude(
         outcome, opening = Outcome.INCONCLUSIVE, gaps[0]
     else:
         warned = ", but for what only warns" if any(note.startswith("Warning only") for note in notes) else ""
-        outcome, opening = Outcome.PASS, f"None is worse than `{arms[0].name}`{warned}." if arms else ""
+        outcome, opening = Outcome.PASS, f"No arm is worse than `{arms[0].name}`{warned}." if arms else ""
     if ending:
         outcome = Outcome.REGRESSION if findings else ending.outcome
         opening = f"{ending.message} {opening if findings else ''}".strip()
