@@ -23,7 +23,7 @@ _RATE_Z = 3.0  # the rate may have risen by so many standard errors more than it
 # A large loss alerts if the rate rose by under `_SEEN_RISE` of it, and by `_SHORTFALL_Z` standard errors less
 # than on a day where twice the load costs 80% more latency.
 _SEEN_RISE = 0.55
-_SHORTFALL_Z = 2.5
+_SHORTFALL_Z = 2.85
 _DAILY_ELASTICITY = math.log2(1.8)
 # Peaks beside troughs.
 _LEAST_RANGE = math.log(1.15)  # of the load; a steady one moves by less
