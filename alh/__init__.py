@@ -3,4 +3,4 @@
 `alh.api` is the public Python interface. Every other module is private, and may change in any release.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
