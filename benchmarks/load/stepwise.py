@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import suppress
 
 from aiohttp import web
 
@@ -15,10 +16,11 @@ class Stepwise(Mock):
         *steps, usage, done, _ = (event + b"\n\n" for event in (await self.answer(request)).split(b"\n\n"))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for event in steps:
-            await asyncio.sleep(_STEP_S)
-            await response.write(event)
-        await response.write_eof(usage + done)
+        with suppress(ConnectionError):  # a soak cancels some requests
+            for event in steps:
+                await asyncio.sleep(_STEP_S)
+                await response.write(event)
+            await response.write_eof(usage + done)
         return response
 
 
