@@ -19,7 +19,8 @@ def roles_by_type(server):
     for headers in server.headers:
         if request_id := headers.get("X-Request-Id"):
             _, role, name, _ = request_id.split(".")
-            found[bytes.fromhex(name).decode()].add(role)
+            if name:  # the survey's requests have no type
+                found[bytes.fromhex(name).decode()].add(role)
     return found
 
 
