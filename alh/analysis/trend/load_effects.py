@@ -30,10 +30,8 @@ _LEAST_RANGE = math.log(1.15)  # of the load; a steady one moves by less
 _RARE = 0.03  # of the run, at either end of that range, so that one burst does not set it
 _PEAK, _TROUGH = 0.75, 0.35  # of that range
 _KNOWN_LOAD_Z = 5.0  # of many narrow bins, some are busy or quiet by chance
-_SIDE_REQUESTS, _SIDE_S = (
-    200,
-    600.0,
-)  # peaks and troughs each need one, or they may be a single user's session
+# Peaks and troughs each need one of these, or they may be a single user's session.
+_SIDE_REQUESTS, _SIDE_S = 200, 600.0
 _RETURN_Z = 2.0  # it raises no alert, so it asks for less
 _EASED = 0.1  # of the load's range, and of the loss: both have begun to go...
 _RECENT = 0.05  # ...in this last share of the run
