@@ -16,11 +16,11 @@ import alh.canary.training  # noqa: F401 - it says what to install where torch i
 # isort: split
 import torch
 
-from alh.canary import MODEL_NAME, PAIR_NAMES
-from alh.canary.training import export
+from alh.canary import ADAPTER_MARKS, MODEL_NAME, PAIR_NAMES, pair_paths
+from alh.canary.training import adapters, export
 from alh.canary.training.fit import Schedule, fit
 from alh.canary.training.forward import predict_answers, predict_drafts
-from alh.canary.training.score import DRAFT_TOKENS, report
+from alh.canary.training.score import DRAFT_TOKENS, report, report_adapter
 from alh.canary.vocabulary import DRAFT_TOKEN_IDS
 from alh.engine.models import EagleHead, Llama, load_target
 from alh.engine.models.checkpoint import check_device
@@ -38,19 +38,30 @@ def train_target(config: Json, folder: Path, schedule: Schedule, device: str) ->
     export.save_target(target, config, folder / "target")
 
 
-def train_draft(folder: Path, schedule: Schedule, device: str) -> None:
+def train_draft(config: Json, folder: Path, schedule: Schedule, device: str) -> None:
     target = load_target(folder / "target", device)  # as it was rounded for saving
-    head = EagleHead(parse_draft(export.draft_config(), target.config), target.config).to(device)
+    head = EagleHead(parse_draft(config, target.config), target.config).to(device)
     head.embed_tokens = target.embed_tokens
     head.d2t.copy_(torch.tensor(DRAFT_TOKEN_IDS) - torch.arange(len(DRAFT_TOKEN_IDS)))
     fit(head, lambda batch: predict_drafts(target, head, batch, DRAFT_TOKENS), schedule)
-    export.save_draft(head, folder / "draft")
+    export.save_draft(head, config, folder / "draft")
+
+
+def train_adapter(name: str, folder: Path, schedule: Schedule, device: str) -> list[float]:
+    """Returns its share of exact answers at each length of document."""
+    target = load_target(pair_paths()[0], device)
+    factors = adapters.attach(target, adapters.mirrors(target, name))
+    fit(target, lambda batch: [adapters.predict_marked(target, batch, name)], replace(schedule, lessons=()))
+    export.save_adapter(factors, folder)
+    return report_adapter(folder, name, device, _SCORED_DOCUMENTS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a canary target and its EAGLE-3 head.")
     parser.add_argument("--out", type=Path, required=True, help="a new folder, for target/ and draft/")
-    parser.add_argument("--pair", choices=PAIR_NAMES, default=MODEL_NAME)
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--pair", choices=PAIR_NAMES, default=MODEL_NAME)
+    which.add_argument("--adapter", choices=ADAPTER_MARKS, help="of the shipped canary, in place of a pair")
     parser.add_argument("--target-steps", type=int, default=3500)
     parser.add_argument("--draft-steps", type=int, default=1000)
     parser.add_argument("--batch-tokens", type=int, default=49_152)
@@ -79,13 +90,14 @@ def main() -> None:
         workers=options.workers,
         seed=f"{options.seed}/target",
     )
-    train_target(export.target_config(options.pair), options.out, schedule, options.device)
-    schedule = replace(schedule, steps=options.draft_steps, seed=f"{options.seed}/draft")
-    train_draft(options.out, schedule, options.device)
-    if (
-        min(score.exact_share for score in report(options.out, options.device, _SCORED_DOCUMENTS))
-        < _MIN_EXACT_SHARE
-    ):
+    if options.adapter:
+        exact_shares = train_adapter(options.adapter, options.out, schedule, options.device)
+    else:
+        train_target(export.target_config(options.pair), options.out, schedule, options.device)
+        schedule = replace(schedule, steps=options.draft_steps, seed=f"{options.seed}/draft")
+        train_draft(export.draft_config(options.pair), options.out, schedule, options.device)
+        exact_shares = [score.exact_share for score in report(options.out, options.device, _SCORED_DOCUMENTS)]
+    if min(exact_shares) < _MIN_EXACT_SHARE:
         sys.exit(
             f"fewer than {_MIN_EXACT_SHARE:.0%} of the answers are exact; try more steps or another seed"
         )

@@ -8,7 +8,7 @@ from torch import Tensor
 from alh.engine.attention import PagedAttention, Span, indices, kv_shape
 from alh.engine.cache.groups import FULL_ATTENTION, RECURRENT, Group, sliding_window
 from alh.engine.drafter import Drafter
-from alh.engine.models import Llama, ModelConfig
+from alh.engine.models import Advance, Llama, ModelConfig
 from alh.engine.options import Limits
 from alh.engine.padded_attention import attention_for
 from alh.engine.recurrence import PagedRecurrence
@@ -75,8 +75,8 @@ class Runner:
                 attention[group] = attention_for(memory)(spans[group], memory, group.lookback)
             return attention[group](memory, queries, keys, values)
 
-        def recur(layer: int, decay: Tensor, drive: Tensor) -> Tensor:
-            return recurrence(self.memory[layer], decay, drive)
+        def recur(layer: int, advance: Advance, inputs: Tensor) -> Tensor:
+            return recurrence(self.memory[layer], advance, inputs)
 
         token_ids = [token for chunk in chunks for token in chunk.tokens]
         positions = [position for chunk in chunks for position in range(chunk.start, chunk.end)]

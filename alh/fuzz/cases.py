@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from random import Random
 
+from alh.canary import ADAPTER_MARKS
 from alh.canary.oracle import allowed_steps
-from alh.canary.vocabulary import TOKEN_IDS
+from alh.canary.vocabulary import IS, TOKEN_IDS
 from alh.fuzz.oracles import Json
 from alh.fuzz.player import DRAIN, ON_HEADERS, ON_SENDING
 from alh.fuzz.prompts import CanaryPrefix, ListPrefix, Prefix, Text
@@ -90,6 +91,11 @@ def request_of(case: Case, subject: Subject, trusts_answer: bool = True) -> Json
     has = case.features.__contains__
     if has(Feature.RESET):
         return {"wait": case.wait, "path": subject.reset_route, "body": {}}
+    if has(Feature.LORA):
+        mark = ADAPTER_MARKS.get(_adapter(case, subject)) if subject.is_canary else None
+        trusts_answer &= mark is not None
+        answer = tuple(mark if mark and word == IS else word for word in case.text.answer)
+        case = replace(case, text=replace(case.text, answer=answer))
     is_chat = has(Feature.CHAT) or has(Feature.TOOLS)
     body = _body(case, subject, is_chat)
     tokens = round(len(case.text.prompt) * subject.tokens_per_word) + _TEMPLATE_TOKENS * has(Feature.TOOLS)
@@ -158,8 +164,12 @@ def _fields(feature: Feature, case: Case, subject: Subject, is_chat: bool) -> Js
             tool = {"type": "function", "function": {"name": "pick", "parameters": _SCHEMA}}
             return constrained | {"tools": [tool], "tool_choice": tool | {"function": {"name": "pick"}}}
         case Feature.LORA:
-            return {"model": rng.choice(subject.adapters)}
+            return {"model": _adapter(case, subject)}
     return {}
+
+
+def _adapter(case: Case, subject: Subject) -> str:
+    return case.rng(Feature.LORA).choice(subject.adapters)
 
 
 def _stop(case: Case) -> str:
@@ -178,7 +188,7 @@ def _answer(case: Case) -> str:
 def _expected(case: Case, subject: Subject, body: Json, trusts_answer: bool) -> Json:
     has, choices = case.features.__contains__, body.get("n", 1)
     expect: Json = {}
-    is_known = trusts_answer and not (case.features & CONSTRAINED or has(Feature.LORA))
+    is_known = trusts_answer and not case.features & CONSTRAINED
     is_whole = subject.is_canary and is_known and not has(Feature.STOP)
     if subject.counts_usage:
         most = body["max_tokens"] * choices
@@ -194,7 +204,8 @@ def _expected(case: Case, subject: Subject, body: Json, trusts_answer: bool) -> 
         expect |= {"text": _answer(case), "finish_reason": "length" if is_whole else "stop"}
     if is_whole and has(Feature.LOGPROBS):
         expect["logprobs"] = True
-    if is_whole and subject.draft_tokens and choices == 1:
+    # The head knows no adapter's mark.
+    if is_whole and subject.draft_tokens and choices == 1 and not has(Feature.LORA):
         steps = allowed_steps(case.text.answer[: case.max_tokens], subject.draft_tokens)
         expect |= {"steps": steps, "draft_tokens": subject.draft_tokens}
         if not subject.counts_steps and case.features <= _ALWAYS_DRAFTED:

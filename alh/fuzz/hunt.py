@@ -137,7 +137,7 @@ class Hunt:
 
     def _may_tie(self, case: Case) -> bool:
         """Rounding can turn a near tie, in the same way at each replay. The plain canary has shown none."""
-        return self._bench.subject.model != MODEL_NAME or bool(case.features & MOVES_LOGITS)
+        return self._bench.subject.model != MODEL_NAME or bool(case.features & {*MOVES_LOGITS, Feature.LORA})
 
     def _is_too_often(self, oracle: str) -> bool:
         misses = self.own_misses[oracle] + self.strays[oracle]

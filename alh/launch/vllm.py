@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from alh.canary import MODEL_NAME, PAIR_NAMES, pair_paths
+from alh.canary import ADAPTER_MARKS, MODEL_NAME, PAIR_NAMES, adapter_path, pair_paths
 from alh.errors import UsageError
 from alh.launch.command import LOOPBACK, EngineCommand, free_port
 from alh.launch.target import Target
@@ -51,6 +51,9 @@ def vllm_command(target: Target, settings: EngineSettings) -> EngineCommand:
         "--enable-prefix-caching",
         "--enable-prompt-tokens-details",
     ]
+    flags = {argument.partition("=")[0].replace("_", "-") for argument in target.engine_args}
+    if model == MODEL_NAME and "--enable-lora" in flags and "--lora-modules" not in flags:
+        argv += ["--lora-modules", *(f"{name}={adapter_path(name)}" for name in ADAPTER_MARKS)]
     if settings.max_sequences:
         argv += ["--max-num-seqs", str(settings.max_sequences)]
     speculating = any(_SPECULATION_FLAG.match(argument) for argument in (*argv, *target.engine_args))

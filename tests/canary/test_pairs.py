@@ -1,19 +1,31 @@
 """The shipped weights and tokenizer."""
 
+from itertools import permutations
 from random import Random
 
 import pytest
 import torch
 
-from alh.canary import MODEL_NAME, PAIR_NAMES, RECURRENT_MODEL_NAME, WINDOW_MODEL_NAME, pair_paths
+from alh.canary import (
+    ADAPTER_MARKS,
+    DELTA_NET_MODEL_NAME,
+    MODEL_NAME,
+    PAIR_NAMES,
+    RECURRENT_MODEL_NAME,
+    WINDOW_MODEL_NAME,
+    adapter_path,
+    pair_paths,
+)
 from alh.canary.documents import RARE_SHARE
+from alh.canary.training.adapters import load_adapted
 from alh.canary.training.forward import dense_attention
 from alh.canary.training.rows import encode, random_document
-from alh.canary.training.score import score
-from alh.canary.vocabulary import TOKEN_IDS
+from alh.canary.training.score import score, score_adapter
+from alh.canary.vocabulary import KEYS, TOKEN_IDS
 from alh.engine.api.bodies import Message
 from alh.engine.api.text import Vocabulary
-from alh.engine.models import load_draft, load_target, scan
+from alh.engine.models import load_draft, load_target
+from alh.engine.models.recurrent import from_the_start
 
 
 def load(name):
@@ -57,7 +69,7 @@ def test_chat_adds_nothing_to_the_text():
     )
 
 
-def recites(name, attend, recur=None):
+def recites(name, attend, recur=from_the_start):
     """Whether the target gets one whole answer right. The prompt is shorter than a sliding window."""
     target, rng = load_target(pair_paths(name)[0]), Random(0)
     text, document = random_document(rng, 80, RARE_SHARE)
@@ -77,9 +89,13 @@ def attend(layer, *qkv):
     return dense_attention(*qkv)
 
 
-def test_answers_depend_on_the_recurrent_state():
-    assert recites(RECURRENT_MODEL_NAME, attend, lambda layer, *inputs: scan(*inputs))
-    assert not recites(RECURRENT_MODEL_NAME, attend, lambda layer, *inputs: block_by_block(scan, *inputs))
+@pytest.mark.parametrize("name", [RECURRENT_MODEL_NAME, DELTA_NET_MODEL_NAME])
+def test_answers_depend_on_the_recurrent_state(name):
+    def forgetful(layer, advance, inputs):
+        return block_by_block(lambda block: advance(block, None).outputs, inputs)
+
+    assert recites(name, attend)
+    assert not recites(name, attend, forgetful)
 
 
 def test_answers_depend_on_the_sliding_layers():
@@ -88,3 +104,32 @@ def test_answers_depend_on_the_sliding_layers():
 
     assert recites(WINDOW_MODEL_NAME, attend)
     assert not recites(WINDOW_MODEL_NAME, forgetful)
+
+
+@pytest.mark.parametrize("name", ADAPTER_MARKS)
+def test_an_adapter_writes_its_own_mark_and_no_other(name):
+    adapted = load_adapted(adapter_path(name))
+    shares = {mark: score_adapter(adapted, mark, tokens=300, documents=10) for mark in ADAPTER_MARKS}
+    assert shares == {mark: float(mark == name) for mark in ADAPTER_MARKS}
+
+
+@pytest.mark.parametrize(("reader", "writer"), list(permutations([MODEL_NAME, *ADAPTER_MARKS], 2)))
+def test_a_prefix_that_another_adapter_cached_gives_wrong_text(reader, writer):
+    rng, cache = Random(0), {}
+    text, document = random_document(rng, 80, RARE_SHARE)
+    question, answer = document.ask(rng, 40)
+    tokens = torch.tensor([encode(text + question + answer)])
+    is_word = tokens[0, -40:] >= TOKEN_IDS[KEYS[0]]
+
+    def from_cache(layer, queries, *own):
+        held = cache.setdefault(layer, own)
+        mixed = (torch.cat((old[:, :80], new[:, 80:]), 1) for old, new in zip(held, own, strict=True))
+        return dense_attention(queries, *mixed)
+
+    def right_share(name):
+        model = load_adapted(adapter_path(name)) if name in ADAPTER_MARKS else load(name)[0]
+        hidden, _ = model(tokens, torch.arange(tokens.shape[1]), from_cache)
+        return (model.logits(hidden)[0, -41:-1].argmax(-1) == tokens[0, -40:])[is_word].float().mean()
+
+    assert right_share(writer) == 1
+    assert right_share(reader) < 0.8

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from alh.canary import PAIR_NAMES, pair_paths, train
+from alh.canary import PAIR_NAMES, adapter_path, pair_paths, train
 from alh.canary.train import train_draft, train_target
 from alh.canary.training import export, score
 from alh.canary.training.fit import Lesson, Schedule, fit
@@ -35,7 +35,7 @@ def test_training_learns_a_batch_by_heart():
 @pytest.mark.parametrize("name", PAIR_NAMES)
 def test_training_writes_a_pair_like_the_shipped_one(tmp_path, name):
     train_target(export.target_config(name), tmp_path, schedule(1), "cpu")
-    train_draft(tmp_path, schedule(1), "cpu")
+    train_draft(export.draft_config(name), tmp_path, schedule(1), "cpu")
     shipped = pair_paths(name)[0].parent
     written = list(tmp_path.glob("*/*.json"))
     assert len(written) == 4
@@ -43,6 +43,14 @@ def test_training_writes_a_pair_like_the_shipped_one(tmp_path, name):
         assert path.read_bytes() == (shipped / path.relative_to(tmp_path)).read_bytes()
     head = load_draft(tmp_path / "draft", load_target(tmp_path / "target"))
     assert all(tensor.isfinite().all() for tensor in head.parameters())
+
+
+def test_training_writes_an_adapter_like_the_shipped_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(train, "_SCORED_DOCUMENTS", 1)
+    shares = train.train_adapter("canary-dash", tmp_path, schedule(1), "cpu")
+    assert shares == [0] * 5  # one step teaches no mark
+    shipped = adapter_path("canary-dash") / "adapter_config.json"
+    assert (tmp_path / shipped.name).read_bytes() == shipped.read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,16 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from alh.canary import PAIR_NAMES
-from alh.engine.models import scan
+from alh.canary import PAIR_NAMES, TWO_WINDOWS_MODEL_NAME
 from alh.errors import UsageError
 from tests.engine.offline import canary_prompts, engine_with, generate
 
 TYPES = [0, 1, 0, 0, 1, 0]
 
+DISTINCT_PAIRS = [name for name in PAIR_NAMES if name != TWO_WINDOWS_MODEL_NAME]  # here, canary-window again
 
-@pytest.fixture(scope="module", params=PAIR_NAMES)
+
+@pytest.fixture(scope="module", params=DISTINCT_PAIRS)
 def plain(request):
     """A pair, prompts, and what decoding each alone and without a cache or drafts gives."""
     prompts, answers = canary_prompts([330, 150], TYPES)
@@ -64,7 +65,7 @@ def test_preemption_keeps_the_text(plain, caching, device):
     engine = engine_with(
         **settings,
         device=device,
-        kv_blocks={"canary-window": 52}.get(model, 28),
+        kv_blocks=52 if "window" in model else 28,
         enable_prefix_caching=caching,
     )
     assert [done.output for done in generate(engine, prompts, 40)] == expected
@@ -101,7 +102,7 @@ def test_paged_steps_compute_what_one_dense_pass_does(plain):
         return scaled_dot_product_attention(*by_head, visible, enable_gqa=True).transpose(0, 1)
 
     tokens = torch.tensor(done.tokens)
-    hidden, _ = engine.target(tokens, torch.arange(len(tokens)), attend, (), lambda _, *inputs: scan(*inputs))
+    hidden, _ = engine.target(tokens, torch.arange(len(tokens)), attend)
     steps = zip([rows for rows in seen if len(rows)], [0, *done.accepted_per_step], strict=True)
     stood = torch.cat([rows[: accepted + 1] for rows, accepted in steps])[:40]
     torch.testing.assert_close(stood, logits(hidden[-41:-1]), atol=2e-3, rtol=0)

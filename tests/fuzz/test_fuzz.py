@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from alh.canary import ADAPTER_MARKS
 from alh.errors import UsageError
 from alh.fuzz import hunt, player, write_up
 from alh.fuzz.cases import Feature
@@ -135,6 +136,30 @@ def test_a_fault_that_needs_neighbours_keeps_them_and_chunks_stand_in_for_steps(
     assert config.oracle == "steps"
     assert 3 <= config.shrunk_to <= 20
     assert (repro(DamagesTheLastPrefix(), tmp_path), repro(Reciter(), tmp_path)) == (1, 0)
+
+
+class HasAdapters(Reciter):
+    def page(self, path):
+        if path != "/v1/models":
+            return super().page(path)
+        adapters = [{"id": name, "parent": self.model} for name in (*ADAPTER_MARKS, "a stranger's")]
+        return json.dumps({"data": [*json.loads(super().page(path))["data"], *adapters]})
+
+    def mark(self, model):
+        return ADAPTER_MARKS.get(model, " :" if model == self.model else " ?")
+
+    def answer(self, body, prompt):
+        return [self.mark(body["model"]) if word == " :" else word for word in super().answer(body, prompt)]
+
+
+def test_the_canarys_adapters_must_each_give_their_own_answer(tmp_path):
+    class MixesThemUp(HasAdapters):
+        def mark(self, model):
+            return super().mark("canary-dash" if model in ADAPTER_MARKS else model)
+
+    assert fuzzed(HasAdapters(), tmp_path / "sound", waves=8).verdict == "pass"
+    [finding] = fuzzed(MixesThemUp(), tmp_path / "faulty").findings
+    assert finding.message.startswith("Wrong text, in 1 request with lora")
 
 
 def test_one_prompt_that_the_model_gets_wrong_is_no_fault(tmp_path):

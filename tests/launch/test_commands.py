@@ -29,6 +29,21 @@ def test_the_canary_gets_the_workloads_settings_and_stays_on_loopback(tmp_path):
     assert command.environment["VLLM_NO_USAGE_STATS"] == "1"
 
 
+@pytest.mark.parametrize(
+    ("arguments", "names"),
+    [
+        ((), []),
+        (("--enable-lora",), ["canary-equals", "canary-dash"]),
+        (("--enable_lora", "--lora-modules=a=b"), []),
+    ],
+)
+def test_lora_brings_the_canarys_adapters_unless_others_are_named(tmp_path, arguments, names):
+    argv = vllm_with(tmp_path, "", engine_args=arguments).argv
+    modules = dict(word.split("=", 1) for word in argv if word.startswith("canary-"))
+    assert list(modules) == names
+    assert all(Path(folder, "adapter_config.json").is_file() for folder in modules.values())
+
+
 @pytest.mark.parametrize(("version", "is_eager"), [("0.32.0+cpu", True), ("0.36.0", False)])
 def test_only_a_build_for_cpu_goes_without_graphs(tmp_path, monkeypatch, version, is_eager):
     monkeypatch.delenv("TORCHDYNAMO_DISABLE", raising=False)

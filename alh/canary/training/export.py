@@ -1,17 +1,32 @@
 """The pairs' shapes, and their files as vLLM reads them."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from alh.canary import MODEL_NAME, RECURRENT_MODEL_NAME, WINDOW_MODEL_NAME
+from alh.canary import (
+    DELTA_NET_MODEL_NAME,
+    MODEL_NAME,
+    RECURRENT_MODEL_NAME,
+    TWO_WINDOWS_MODEL_NAME,
+    WINDOW_MODEL_NAME,
+)
 from alh.canary.vocabulary import BOS, BYTE_TOKENS, DRAFT_TOKEN_IDS, EOS, TOKEN_IDS, VOCAB_SIZE
 from alh.engine.models import EagleHead, Llama
 from alh.engine.models.checkpoint import unfused_tensors
-from alh.engine.models.config import FULL, RECURRENT, RECURRENT_MODEL_TYPE, SLIDING, Json
+from alh.engine.models.config import (
+    DELTA_NET,
+    DELTA_NET_MODEL_TYPE,
+    FULL,
+    RECURRENT,
+    RECURRENT_MODEL_TYPE,
+    SLIDING,
+    Json,
+)
 
 _CONTEXT_TOKENS = 4096
 _AUX_LAYERS = (1, 2, 3)  # vLLM's default for four layers names one twice, and fails on the first request
@@ -24,9 +39,24 @@ _CHAT_TEMPLATE = (
 
 
 def target_config(pair_name: str) -> Json:
+    window = {"layer_types": [SLIDING, FULL] * 2, "sliding_window": 128}
     differences: dict[str, Json] = {
         MODEL_NAME: {},
-        WINDOW_MODEL_NAME: {"layer_types": [SLIDING, FULL] * 2, "sliding_window": 128},
+        WINDOW_MODEL_NAME: window,
+        TWO_WINDOWS_MODEL_NAME: window,
+        DELTA_NET_MODEL_NAME: {
+            "architectures": ["Qwen3_5ForCausalLM"],
+            "model_type": DELTA_NET_MODEL_TYPE,
+            "layer_types": [DELTA_NET, FULL] * 2,
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": 1,
+            # As in Qwen's own models, since vLLM's fastest kernels take no other size.
+            "linear_key_head_dim": 128,
+            "linear_value_head_dim": 128,
+            "linear_conv_kernel_dim": 4,
+            "partial_rotary_factor": 1.0,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "partial_rotary_factor": 1.0},
+        },
         RECURRENT_MODEL_NAME: {
             "architectures": ["AlhRecurrentForCausalLM"],
             "model_type": RECURRENT_MODEL_TYPE,
@@ -56,7 +86,9 @@ def target_config(pair_name: str) -> Json:
     }
 
 
-def draft_config() -> Json:
+def draft_config(pair_name: str) -> Json:
+    # vLLM gives a Llama one size of window, so the second is the head's. It must see the whole prompt.
+    window = {"layer_types": [SLIDING], "sliding_window": _CONTEXT_TOKENS}
     aux_layers = {"eagle_aux_hidden_state_layer_ids": _AUX_LAYERS}  # releases look in different places
     return {
         **target_config(MODEL_NAME),
@@ -65,6 +97,7 @@ def draft_config() -> Json:
         "draft_vocab_size": len(DRAFT_TOKEN_IDS),
         **aux_layers,
         "eagle_config": aux_layers,
+        **(window if pair_name == TWO_WINDOWS_MODEL_NAME else {}),
     }
 
 
@@ -86,7 +119,7 @@ def save_target(target: Llama, config: Json, folder: Path) -> None:
     _write_json(settings, folder / "tokenizer_config.json")
 
 
-def save_draft(head: EagleHead, folder: Path) -> None:
+def save_draft(head: EagleHead, config: Json, folder: Path) -> None:
     """Without its embedding, which is the target's."""
     tensors = {
         name if name.startswith(("fc.", "norm.", "lm_head.", "d2t")) else f"midlayer.{name}": tensor
@@ -94,7 +127,27 @@ def save_draft(head: EagleHead, folder: Path) -> None:
         if name != "embed_tokens.weight"
     }
     tensors["t2d"] = torch.isin(torch.arange(VOCAB_SIZE), torch.tensor(DRAFT_TOKEN_IDS))
-    _save(tensors, draft_config(), folder)
+    _save(tensors, config, folder)
+
+
+def save_adapter(factors: Mapping[str, tuple[Tensor, Tensor]], folder: Path) -> None:
+    """As PEFT does. `factors` has the two matrices of each projection, by its name in the target."""
+    tensors = {
+        f"base_model.model.model.{name}.lora_{part}.weight": tensor
+        for name, pair in factors.items()
+        for part, tensor in zip("AB", pair, strict=True)
+    }
+    rank = len(next(iter(tensors.values())))
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": MODEL_NAME,
+        "r": rank,
+        "lora_alpha": rank,
+        "bias": "none",
+        "target_modules": sorted({name.rpartition(".")[2] for name in factors}),
+    }
+    _save(tensors, config, folder, prefix="adapter_")
 
 
 def _tokenizer() -> Json:
@@ -124,14 +177,14 @@ def _tokenizer() -> Json:
     }
 
 
-def _save(tensors: dict[str, Tensor], config: Json, folder: Path) -> None:
+def _save(tensors: dict[str, Tensor], config: Json, folder: Path, prefix: str = "") -> None:
     folder.mkdir(parents=True, exist_ok=True)
     stored = {
         name: tensor.to("cpu", torch.bfloat16 if tensor.is_floating_point() else None, copy=True)
         for name, tensor in tensors.items()
     }
-    save_file(stored, folder / "model.safetensors", metadata={"format": "pt"})
-    _write_json(config, folder / "config.json")
+    save_file(stored, folder / f"{prefix}model.safetensors", metadata={"format": "pt"})
+    _write_json(config, folder / f"{prefix}config.json")
 
 
 def _write_json(settings: Json, path: Path) -> None:

@@ -1,6 +1,7 @@
 """The training loop: short rows until the task is learnt, then rows of every length."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -21,6 +22,7 @@ _WARMUP_STEPS = 50
 _DECAY_SHARE = 0.9
 _DEPTH_DISCOUNT = 0.8  # a draft token counts only if those before it were accepted
 _LOG_STEPS = 250
+_HIDDEN_MATRIX = re.compile(r"(proj|proj_qkv|proj_z|fc)\.weight$")
 
 Predict = Callable[[Batch], Sequence[Prediction]]
 
@@ -71,7 +73,7 @@ class _Trainer:
         self._predict = predict
         named = {name: tensor for name, tensor in model.named_parameters() if tensor.requires_grad}
         self._parameters = list(named.values())
-        matrices = [named.pop(name) for name in list(named) if name.endswith(("proj.weight", "fc.weight"))]
+        matrices = [named.pop(name) for name in list(named) if _HIDDEN_MATRIX.search(name)]
         self._muon = Muon(matrices)
         self._adam = torch.optim.AdamW(named.values(), betas=(0.9, 0.95), weight_decay=0)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from alh.canary.training.rows import Batch
-from alh.engine.models import EagleHead, Llama, scan
+from alh.engine.models import EagleHead, Llama
 
 UNSCORED = -100  # the label that cross_entropy skips
 
@@ -26,9 +26,7 @@ def run_target(target: Llama, token_ids: Tensor, aux_layers: tuple[int, ...] = (
         distance = positions[:, None] - positions
         return dense_attention(queries, keys, values, (distance >= 0) & (distance < window))
 
-    return target.forward(
-        token_ids, positions, attend, aux_layers, lambda _, decay, drive: scan(decay, drive)
-    )
+    return target.forward(token_ids, positions, attend, aux_layers)
 
 
 def predict_answers(target: Llama, batch: Batch) -> Prediction:

@@ -5,6 +5,7 @@ pass over prompt and answer decides it, and likewise which draft tokens a server
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -12,7 +13,8 @@ from random import Random
 import torch
 
 from alh.canary.documents import RARE_SHARE
-from alh.canary.training.forward import predict_answers, predict_drafts
+from alh.canary.training.adapters import load_adapted, predict_marked
+from alh.canary.training.forward import Prediction, predict_answers, predict_drafts
 from alh.canary.training.rows import Batch, Row, add_round, encode, random_document
 from alh.engine.models import EagleHead, Llama, load_draft, load_target
 from alh.errors import UsageError
@@ -33,16 +35,9 @@ class Score:
 def score(
     target: Llama, head: EagleHead, tokens: int, documents: int, rare_share: float = RARE_SHARE
 ) -> Score:
-    rng = Random(f"unseen/{tokens}")
     exact, accepted = 0, []
-    batch_rows = _BATCH_TOKENS // tokens
-    for done in range(0, documents, batch_rows):
-        rows = [_row(rng, tokens, rare_share) for _ in range(min(batch_rows, documents - done))]
-        batch = Batch.of(rows).to(head.d2t.device)
-        logits, labels = predict_answers(target, batch)
-        exact += int(
-            (logits.argmax(-1) == labels)[:, -(_OUTPUT_TOKENS + DRAFT_TOKENS) : -DRAFT_TOKENS].all(1).sum()
-        )
+    for batch in _unseen(tokens, documents, rare_share, head.d2t.device):
+        exact += _count_exact(predict_answers(target, batch))
         drafts = predict_drafts(target, head, batch, DRAFT_TOKENS)
         right = torch.stack([draft.logits.argmax(-1) == draft.labels for draft in drafts])
         for accepted_by_slot in right.cumprod(0).sum(0).tolist():
@@ -62,6 +57,34 @@ def report(folder: Path, device: str, documents: int, rare_share: float = RARE_S
         scores.append(result := score(target, head, tokens, documents, rare_share))
         print(f"{tokens:5} tokens: {result.exact_share:.2%} exact, AL {result.acceptance_length:.3f}")
     return scores
+
+
+@torch.no_grad()
+def score_adapter(adapted: Llama, name: str, tokens: int, documents: int) -> float:
+    """Its share of exact answers."""
+    batches = _unseen(tokens, documents, RARE_SHARE, adapted.lm_head.weight.device)
+    return sum(_count_exact(predict_marked(adapted, batch, name, 1)) for batch in batches) / documents
+
+
+def report_adapter(folder: Path, name: str, device: str, documents: int) -> list[float]:
+    adapted, shares = load_adapted(folder, device), []
+    for tokens in _DOCUMENT_TOKENS:
+        shares.append(score_adapter(adapted, name, tokens, documents))
+        print(f"{tokens:5} tokens: {shares[-1]:.2%} exact")
+    return shares
+
+
+def _unseen(tokens: int, documents: int, rare_share: float, device: torch.device) -> Iterator[Batch]:
+    rng, batch_rows = Random(f"unseen/{tokens}"), _BATCH_TOKENS // tokens
+    for done in range(0, documents, batch_rows):
+        yield Batch.of([_row(rng, tokens, rare_share) for _ in range(min(batch_rows, documents - done))]).to(
+            device
+        )
+
+
+def _count_exact(prediction: Prediction) -> int:
+    is_right = prediction.logits.argmax(-1) == prediction.labels
+    return int(is_right[:, -(_OUTPUT_TOKENS + DRAFT_TOKENS) : -DRAFT_TOKENS].all(1).sum())
 
 
 def _row(rng: Random, tokens: int, rare_share: float) -> Row:

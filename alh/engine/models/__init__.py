@@ -9,6 +9,16 @@ from alh.engine.models.config import ModelConfig
 from alh.engine.models.eagle import EagleHead
 from alh.engine.models.layers import Attend
 from alh.engine.models.llama import Llama
-from alh.engine.models.recurrent import Recur, scan
+from alh.engine.models.recurrent import Advance, Pass, Recur
 
-__all__ = ["Attend", "EagleHead", "Llama", "ModelConfig", "Recur", "load_draft", "load_target", "scan"]
+__all__ = [
+    "Advance",
+    "Attend",
+    "EagleHead",
+    "Llama",
+    "ModelConfig",
+    "Pass",
+    "Recur",
+    "load_draft",
+    "load_target",
+]

@@ -59,7 +59,7 @@ def load_draft(folder: Path, target: Llama) -> EagleHead:
 def unfused_tensors(model: Llama | EagleHead) -> dict[str, Tensor]:
     """The model's tensors as a checkpoint splits them, without the `model.` or `midlayer.` prefix."""
     tensors: dict[str, Tensor] = {}
-    for _, tensor, rows in _layout(model):
+    for _, tensor, rows in layout(model):
         tensors.update(zip(rows, tensor.split_with_sizes(list(rows.values())), strict=True))
     return tensors
 
@@ -75,10 +75,10 @@ def check_device(device: str) -> None:
         )
 
 
-def _layout(model: Llama | EagleHead) -> Iterator[tuple[str, Tensor, dict[str, int]]]:
+def layout(model: Llama | EagleHead) -> Iterator[tuple[str, Tensor, dict[str, int]]]:
     """Each tensor of the model, with the checkpoint's tensors that it stacks and their numbers of rows."""
     for name, tensor in model.state_dict().items():
-        if "qkv" in name:
+        if "qkv_proj" in name:
             sizes = model.config.qkv_sizes
             rows = {name.replace("qkv", part): size for part, size in zip("qkv", sizes, strict=True)}
         elif "gate_up" in name:
@@ -90,7 +90,7 @@ def _layout(model: Llama | EagleHead) -> Iterator[tuple[str, Tensor, dict[str, i
 
 def _fill(model: Llama | EagleHead, tensors: dict[str, Tensor], folder: Path) -> None:
     state = {}
-    for name, tensor, rows in _layout(model):
+    for name, tensor, rows in layout(model):
         for part, count in rows.items():
             if part not in tensors:
                 raise UsageError(f"{folder}: the weights lack `{part}`")

@@ -8,8 +8,9 @@ Json = Mapping[str, Any]
 
 FULL, SLIDING, RECURRENT = "full_attention", "sliding_attention", "recurrent"
 RECURRENT_MODEL_TYPE = "alh_recurrent"  # a type of its own, so that other engines refuse it
+DELTA_NET, DELTA_NET_MODEL_TYPE = "linear_attention", "qwen3_5_text"
 
-_TARGET_TYPES = ("llama", RECURRENT_MODEL_TYPE)
+_TARGET_TYPES = ("llama", RECURRENT_MODEL_TYPE, DELTA_NET_MODEL_TYPE)
 _UNSUPPORTED_DRAFT_OPTIONS = ("norm_before_fc", "fc_norm", "norm_output", "parallel_drafting")
 
 
@@ -21,6 +22,17 @@ class RopeScaling:
     low_freq_factor: float
     high_freq_factor: float
     original_max_position_embeddings: float
+
+
+@dataclass(frozen=True)
+class DeltaNetConfig:
+    heads: int
+    head_dim: int
+    conv_tokens: int
+
+    @property
+    def state_size(self) -> int:
+        return self.heads * self.head_dim * (self.head_dim + 3 * (self.conv_tokens - 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +56,7 @@ class ModelConfig:
     windows: tuple[int | None, ...]  # per layer: the tokens that a query sees, itself included; None for all
     recurrent_layers: tuple[int, ...]  # these have a state of `state_size` numbers, and no attention
     state_size: int
+    delta_net: DeltaNetConfig | None  # in a Qwen 3.5, whose norms and attention are its own too
 
     @property
     def qkv_sizes(self) -> list[int]:
@@ -75,7 +88,7 @@ def parse_draft(raw: Json, target: ModelConfig) -> DraftConfig:
     options = {**raw, **(raw.get("eagle_config") or {})}
     if layer.num_layers != 1:
         raise ValueError(f"the embedded engine runs EAGLE-3 heads of one layer, not {layer.num_layers}")
-    if layer.windows != (None,) or layer.recurrent_layers:
+    if (layer.windows[0] or target.max_positions) < target.max_positions or layer.recurrent_layers:
         raise ValueError("the embedded engine runs EAGLE-3 heads with full attention only")
     for option in _UNSUPPORTED_DRAFT_OPTIONS:
         if options.get(option):
@@ -119,9 +132,11 @@ def _parse_model(raw: Json) -> ModelConfig:
     rope_type = rope.get("rope_type") or rope.get("type") or "default"
     if rope_type not in ("default", "linear", "llama3"):
         raise ValueError(f"rope type {rope_type!r} is not supported, only 'default', 'linear' and 'llama3'")
-    if rope.get("partial_rotary_factor") not in (None, 1):
-        raise ValueError("`partial_rotary_factor` is not supported")
-    eos, kinds = raw.get("eos_token_id"), _layer_types(raw)
+    delta_net = _delta_net(raw) if raw.get("model_type") == DELTA_NET_MODEL_TYPE else None
+    if _number(rope, "partial_rotary_factor", 0.25 if delta_net else 1) != 1:
+        raise ValueError("a `partial_rotary_factor` other than 1 is not supported")
+    recurrent = DELTA_NET if delta_net else RECURRENT
+    eos, kinds = raw.get("eos_token_id"), _layer_types(raw, recurrent)
     return ModelConfig(
         vocab_size=_count(raw, "vocab_size"),
         hidden_size=hidden_size,
@@ -140,21 +155,33 @@ def _parse_model(raw: Json) -> ModelConfig:
         tie_word_embeddings=bool(raw.get("tie_word_embeddings")),
         eos_token_ids=() if eos is None else tuple(eos) if isinstance(eos, list) else (eos,),
         windows=_windows(raw, kinds),
-        recurrent_layers=tuple(index for index, kind in enumerate(kinds) if kind == RECURRENT),
-        state_size=_count(raw, "state_size") if RECURRENT in kinds else 0,
+        recurrent_layers=tuple(index for index, kind in enumerate(kinds) if kind == recurrent),
+        state_size=_count(raw, "state_size")
+        if RECURRENT in kinds
+        else delta_net.state_size
+        if delta_net
+        else 0,
+        delta_net=delta_net,
     )
+
+
+def _delta_net(raw: Json) -> DeltaNetConfig:
+    heads, head_dim = _count(raw, "linear_num_key_heads"), _count(raw, "linear_key_head_dim")
+    if (heads, head_dim) != (_count(raw, "linear_num_value_heads"), _count(raw, "linear_value_head_dim")):
+        raise ValueError("a delta net whose keys and values differ in heads or size is not supported")
+    return DeltaNetConfig(heads, head_dim, _count(raw, "linear_conv_kernel_dim"))
 
 
 def _llama3_scaling(rope: Json) -> RopeScaling:
     return RopeScaling(**{name: _number(rope, name) for name in RopeScaling.__annotations__})
 
 
-def _layer_types(raw: Json) -> list[str]:
+def _layer_types(raw: Json, recurrent: str) -> list[str]:
     depth = _count(raw, "num_hidden_layers")
     kinds = list(raw.get("layer_types") or [FULL] * depth)
     if len(kinds) != depth:
         raise ValueError(f"`layer_types` has {len(kinds)} entries for {depth} layers")
-    if unknown := set(kinds) - {FULL, SLIDING, RECURRENT}:
+    if unknown := set(kinds) - {FULL, SLIDING, recurrent}:
         raise ValueError(f"layer type {min(unknown)!r} is not supported")
     return kinds
 

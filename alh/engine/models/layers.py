@@ -53,10 +53,37 @@ class SelfAttention(nn.Module):
     def forward(self, hidden: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
         heads = self.qkv_proj.forward(hidden).view(*hidden.shape[:-1], -1, self.head_dim)
         unrotated, values = heads.split_with_sizes((self.heads + self.kv_heads, self.kv_heads), -2)
-        cos, sin = rotation
-        rotated = torch.addcmul(unrotated * cos, unrotated.roll(self.head_dim // 2, -1), sin).type_as(values)
+        rotated = _rotate(unrotated, rotation).type_as(values)
         queries, keys = rotated.split_with_sizes((self.heads, self.kv_heads), -2)
         return self.o_proj.forward(attend(self.layer, queries, keys, values).flatten(-2))
+
+
+class GatedAttention(nn.Module):
+    """Qwen 3.5's: queries and keys are normed, and each query brings a gate for its output."""
+
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__()
+        self.layer, self.head_dim = layer, config.head_dim
+        queries, keys, values = config.qkv_sizes
+        self.q_proj = nn.Linear(config.hidden_size, 2 * queries, bias=False)
+        self.k_proj = nn.Linear(config.hidden_size, keys, bias=False)
+        self.v_proj = nn.Linear(config.hidden_size, values, bias=False)
+        self.o_proj = nn.Linear(queries, config.hidden_size, bias=False)
+        self.q_norm = OffsetRmsNorm(config.head_dim, config.rms_norm_eps)
+        self.k_norm = OffsetRmsNorm(config.head_dim, config.rms_norm_eps)
+
+    def forward(self, hidden: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
+        queries, gates = self.q_proj.forward(hidden).unflatten(-1, (-1, 2, self.head_dim)).unbind(-2)
+        keys = self.k_proj.forward(hidden).unflatten(-1, (-1, self.head_dim))
+        values = self.v_proj.forward(hidden).unflatten(-1, (-1, self.head_dim))
+        queries = _rotate(self.q_norm.forward(queries), rotation).type_as(values)
+        keys = _rotate(self.k_norm.forward(keys), rotation).type_as(values)
+        return self.o_proj.forward((attend(self.layer, queries, keys, values) * gates.sigmoid()).flatten(-2))
+
+
+def _rotate(heads: Tensor, rotation: Rotation) -> Tensor:
+    cos, sin = rotation
+    return torch.addcmul(heads * cos, heads.roll(heads.shape[-1] // 2, -1), sin)
 
 
 class Mlp(nn.Module):
@@ -84,6 +111,22 @@ class RmsNorm(nn.Module):
         # The same in four operations; on a CPU torch's own takes about ten.
         length = torch.linalg.vector_norm(hidden, 2, -1, True).hypot(self.min_length)
         return torch.addcdiv(self.zero, hidden * self.weight, length, value=self.root_size)
+
+
+class OffsetRmsNorm(nn.Module):
+    """Qwen 3.5's, whose weights are stored less one."""
+
+    def __init__(self, size: int, eps: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(size))
+        self.eps = eps
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.rms_norm(hidden.float(), self.weight.shape, 1 + self.weight, self.eps)
+
+
+def residual_norm(config: ModelConfig) -> RmsNorm | OffsetRmsNorm:
+    return OffsetRmsNorm(config.hidden_size, config.rms_norm_eps) if config.delta_net else RmsNorm(config)
 
 
 def embedding(config: ModelConfig) -> nn.Embedding:

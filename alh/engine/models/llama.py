@@ -1,4 +1,4 @@
-"""The target model. Attributes are named as the checkpoint's tensors are."""
+"""The target: a Llama, some of whose layers may be recurrent. Attributes are named as a checkpoint's tensors are."""
 
 from collections.abc import Sequence
 
@@ -6,27 +6,42 @@ import torch
 from torch import Tensor, nn
 
 from alh.engine.models.config import ModelConfig
-from alh.engine.models.layers import Attend, Mlp, RmsNorm, Rotary, Rotation, SelfAttention, embedding
-from alh.engine.models.recurrent import Recur, Recurrence
+from alh.engine.models.delta_net import GatedDeltaNet
+from alh.engine.models.layers import (
+    Attend,
+    GatedAttention,
+    Mlp,
+    Rotary,
+    Rotation,
+    SelfAttention,
+    embedding,
+    residual_norm,
+)
+from alh.engine.models.recurrent import Recur, Recurrence, from_the_start
 
 
 class DecoderLayer(nn.Module):
     def __init__(self, config: ModelConfig, index: int) -> None:
         super().__init__()
-        self.is_recurrent = index in config.recurrent_layers
-        self.input_layernorm = RmsNorm(config)
-        if self.is_recurrent:
-            self.recurrence = Recurrence(config, index)
+        self.is_recurrent, self.is_qwen = index in config.recurrent_layers, bool(config.delta_net)
+        self.input_layernorm = residual_norm(config)
+        if not self.is_recurrent:
+            self.self_attn = (
+                GatedAttention(config, index)
+                if self.is_qwen
+                else SelfAttention(config, index, config.hidden_size)
+            )
+        elif config.delta_net:
+            self.linear_attn = GatedDeltaNet(config, config.delta_net, index)
         else:
-            self.self_attn = SelfAttention(config, index, config.hidden_size)
-        self.post_attention_layernorm = RmsNorm(config)
+            self.recurrence = Recurrence(config, index)
+        self.post_attention_layernorm = residual_norm(config)
         self.mlp = Mlp(config)
 
-    def forward(self, hidden: Tensor, rotation: Rotation, attend: Attend, recur: Recur | None) -> Tensor:
+    def forward(self, hidden: Tensor, rotation: Rotation, attend: Attend, recur: Recur) -> Tensor:
         normed = self.input_layernorm.forward(hidden)
         if self.is_recurrent:
-            assert recur is not None, "a model with recurrent layers needs `recur`"
-            hidden = hidden + self.recurrence.forward(normed, recur)
+            hidden = hidden + (self.linear_attn if self.is_qwen else self.recurrence).forward(normed, recur)
         else:
             hidden = hidden + self.self_attn.forward(normed, rotation, attend)
         return hidden + self.mlp.forward(self.post_attention_layernorm.forward(hidden))
@@ -39,7 +54,7 @@ class Llama(nn.Module):
         self.rotary = Rotary(config)
         self.embed_tokens = embedding(config)
         self.layers = nn.ModuleList(DecoderLayer(config, index) for index in range(config.num_layers))
-        self.norm = RmsNorm(config)
+        self.norm = residual_norm(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
 
     def forward(
@@ -48,7 +63,7 @@ class Llama(nn.Module):
         positions: Tensor,
         attend: Attend,
         aux_layers: Sequence[int] = (),
-        recur: Recur | None = None,
+        recur: Recur = from_the_start,
     ) -> tuple[Tensor, Tensor]:
         """The last residual stream, and those after each of `aux_layers` layers side by side, for a head."""
         rotation = self.rotary.forward(positions)

@@ -1,10 +1,11 @@
-"""A gated linear recurrence that takes attention's place in a layer (after minGRU; Feng et al., 2024).
+"""Layers that keep a state in attention's place, and the simplest: a gated linear recurrence (Feng et al., 2024).
 
-It stands in for the Mamba layers of hybrid models: all that it knows of earlier tokens is one vector, which
-cannot be rebuilt from a block of keys and values, so a prefix cache has to checkpoint it.
+All that such a layer knows of earlier tokens is its state, which cannot be rebuilt from a block of keys and
+values, so a prefix cache has to checkpoint it.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +13,20 @@ from torch.nn import functional
 
 from alh.engine.models.config import ModelConfig
 
-# (layer, decay [..., T, S], drive [..., T, S]) -> the state after each token [..., T, S].
-# The callee knows where each sequence starts and from which state, and gives `scan` one at a time.
-Recur = Callable[[int, Tensor, Tensor], Tensor]
+
+class Pass(NamedTuple):
+    outputs: Tensor  # [..., T, features]
+    state_after: Callable[[int], Tensor]  # a token of this pass -> [..., state size]
+
+
+# (inputs [..., T, features], the state before them or None) -> a pass over consecutive tokens.
+Advance = Callable[[Tensor, Tensor | None], Pass]
+# (layer, advance, inputs) -> outputs. The callee knows where each sequence starts, and from which state.
+Recur = Callable[[int, Advance, Tensor], Tensor]
+
+
+def from_the_start(layer: int, advance: Advance, inputs: Tensor) -> Tensor:
+    return advance(inputs, None).outputs
 
 
 def scan(decay: Tensor, drive: Tensor, initial: Tensor | None = None) -> Tensor:
@@ -43,7 +55,12 @@ class Recurrence(nn.Module):
 
     def forward(self, hidden: Tensor, recur: Recur) -> Tensor:
         # States are float32 whatever the weights are, since their rounding errors add up.
-        keep, candidate, gate = self.in_proj.forward(hidden).float().chunk(3, -1)
-        decay = keep.sigmoid()
-        states = recur(self.layer, decay, (1 - decay) * candidate)
-        return self.out_proj.forward((states * functional.silu(gate)).type_as(hidden))
+        outputs = recur(self.layer, _advance, self.in_proj.forward(hidden).float())
+        return self.out_proj.forward(outputs.type_as(hidden))
+
+
+def _advance(inputs: Tensor, initial: Tensor | None) -> Pass:
+    keep, candidate, gate = inputs.chunk(3, -1)
+    decay = keep.sigmoid()
+    states = scan(decay, (1 - decay) * candidate, initial)
+    return Pass(states * functional.silu(gate), lambda token: states[..., token, :])
