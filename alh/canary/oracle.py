@@ -7,6 +7,8 @@ from alh.canary.vocabulary import RARE_WORDS, STOP
 
 # The share of answers on which a sound engine may miss, in its text or its steps. docs/measurements.md has the counts.
 OWN_MISS_RATE = 1e-3
+# And the share on which it is so near a tie that it misses on one path, such as from the cache, and not on another.
+OWN_TIE_RATE = 2e-5
 _RARE = frozenset(RARE_WORDS)
 _LEAST_RECORD_WORDS = 4  # fewer do not tell one record from another
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from alh.analysis.stats.failures import at_least
 from alh.canary import MODEL_NAME
-from alh.canary.oracle import OWN_MISS_RATE
+from alh.canary.oracle import OWN_MISS_RATE, OWN_TIE_RATE, recited_records
 from alh.fuzz.bench import Bench
 from alh.fuzz.cases import MOVES_LOGITS, Case, Feature
 from alh.fuzz.confirm import Fault, Inquiry
@@ -20,6 +20,7 @@ from alh.fuzz.schedules import Schedules
 _REFUSED = (400, 404, 405, 413, 415, 422, 501)
 _KEPT_WAVES = 250
 _LEAST_STRAYS = 3
+_RECORD_WORDS = 4  # past an answer's end, so that the record that it ends in is known
 _CHANCE = 1e-4  # that the model's own misses come so often; it is tested at each miss
 _MOST_DOUBTS = 30  # on another model than the canary, each of which costs a request
 _LEAST_STALL_S, _STALL_TIMES_USUAL = 5.0, 10
@@ -31,11 +32,13 @@ class Hunt:
         self.left_out = dict.fromkeys(left_out, "--without names it")
         self.strays: Counter[str] = Counter()  # violations that did not recur, by oracle
         self.own_misses: Counter[str] = Counter()
+        self.ties: Counter[str] = Counter()  # greedy misses that did not repeat alone
         self.sent = self.failed = self.pairs = 0
         self.traffic_s = 0.0
         self.player = bench.player(is_fresh=False)
         self._bench = bench
         self._seed = seed
+        self._missed_records: set[str] = set()
         self._waves: deque[Sequence[Case]] = deque(maxlen=_KEPT_WAVES)
 
     async def run(self, duration_s: float, shrink_s: float) -> None:
@@ -112,14 +115,12 @@ class Hunt:
             oracle == TEXT and not is_canary and self.own_misses[TEXT] >= _MOST_DOUBTS + self.sent // 20
         )
         if case and (is_hopeless or await inquiry.is_models_own()):
-            self.own_misses[oracle] += 1
+            self.own_misses[oracle] += self._is_new_miss(case)
             if not (is_canary and self._is_too_often(oracle)):
                 bench.doubted.add(case.text)
                 return False
-        elif case and is_canary and oracle in (TEXT, STEPS) and self._may_tie(case):
-            self.own_misses[oracle] += 1
-            if not self._is_too_often(oracle):
-                return False
+        elif case and is_canary and oracle in (TEXT, STEPS) and self._excuses(oracle, case):
+            return False
         bench.say(f"the {oracle} oracle failed after {self.sent:,} requests; replaying the schedule")
         replayed.add(oracle)
         # A hang need not be waited out in full each time.
@@ -135,13 +136,28 @@ class Hunt:
             oracle not in (TEXT, STEPS, HITS) or self._is_too_often(oracle)
         )
 
-    def _may_tie(self, case: Case) -> bool:
-        """Rounding can turn a near tie, in the same way at each replay. The plain canary has shown none."""
-        return self._bench.subject.model != MODEL_NAME or bool(case.features & {*MOVES_LOGITS, Feature.LORA})
+    def _excuses(self, oracle: str, case: Case) -> bool:
+        """A miss that does not repeat alone. Sampling or rounding may turn a near tie, in the same way at each replay."""
+        if case.features & MOVES_LOGITS:
+            self.own_misses[oracle] += self._is_new_miss(case)
+            return not self._is_too_often(oracle)
+        if self._bench.subject.model == MODEL_NAME:  # it has shown none on any engine
+            return False
+        self.ties[oracle] += self._is_new_miss(case)
+        return not _exceeds(self.ties[oracle], self.player.judged[oracle], OWN_TIE_RATE)
+
+    def _is_new_miss(self, case: Case) -> bool:
+        """One hard record in a hot prefix is missed again and again, so answers that share a record count once."""
+        answer = "".join(case.text.answer[: case.max_tokens + _RECORD_WORDS])
+        records = recited_records(answer).split() if self._bench.subject.is_canary else []
+        if is_new := self._missed_records.isdisjoint(records):
+            self._missed_records.update(records)
+        return is_new
 
     def _is_too_often(self, oracle: str) -> bool:
         misses = self.own_misses[oracle] + self.strays[oracle]
-        trials = max(self.player.judged[oracle], misses)
-        return misses >= _LEAST_STRAYS and bool(
-            at_least(np.array(misses), np.array(trials), OWN_MISS_RATE) < _CHANCE
-        )
+        return misses >= _LEAST_STRAYS and _exceeds(misses, self.player.judged[oracle], OWN_MISS_RATE)
+
+
+def _exceeds(misses: int, trials: int, rate: float) -> bool:
+    return bool(at_least(np.array(misses), np.array(max(trials, misses)), rate) < _CHANCE)

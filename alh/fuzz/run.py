@@ -169,7 +169,8 @@ class _Campaign:
         self._notes.append(
             f"{name}: {result}, in {hunt.sent:,} requests that tried {hunt.pairs} pairs of traits."
         )
-        if bench.subject.is_canary and (misses := hunt.own_misses.total()) and not fault:
-            self._notes.append(
-                f"{name}: {misses} answers missed, no more often than the model may by itself."
-            )
+        if bench.subject.is_canary and not fault:
+            self._notes += [
+                f"{name}: {count} of the answers missed the {oracle} oracle, as the model may by itself."
+                for oracle, count in (hunt.own_misses + hunt.ties).items()
+            ]

@@ -30,6 +30,7 @@ _RETRY_SHARE = 0.6
 _RESET_SHARE = 0.08  # of waves. A reset also wipes out damage before it is read
 _CHUNK_SHARE = 0.01  # a long prefill costs as much as dozens of other requests
 _FLOOD_PROMPTS = 8
+_ECHO_WAVES = 8
 LONGEST_OUTPUT = 160
 _WITH_A_SCHEMA = frozenset({Feature.CHAT, Feature.UNSTREAMED, Feature.SALT, Feature.CANCEL, Feature.LORA})
 
@@ -52,6 +53,8 @@ class Schedules:
     def wave(self) -> list[Case]:
         rng, cache_tokens = self._rng, self._subject.cache_tokens
         self._waves += 1
+        if self._waves % _ECHO_WAVES == 1:
+            return self._echo()
         can_flood = cache_tokens and cache_tokens <= _FLOOD_PROMPTS * self._subject.longest_words
         [mood] = rng.choices(list(_MOODS), (5, 3, 2, 1 if can_flood else 0))
         sizes, waits = _MOODS[mood]
@@ -66,6 +69,13 @@ class Schedules:
                 at + 1, replace(cases[at], features=frozenset({Feature.RESET}), wait=rng.randint(0, 3))
             )
         return [replace(cases[0], wait=DRAIN), *cases[1:]]
+
+    def _echo(self) -> list[Case]:
+        """A prompt that shares nothing, twice. In other waves a hot prefix's hit would hide the second one's miss."""
+        rng = self._rng
+        prefix = self._prefix((HIT_BLOCKS + 1) * self._block + rng.randrange(self._block))
+        text = prefix.write(rng, prefix.least_tail_words)
+        return [Case(text, rng.randint(1, 16), dice=rng.getrandbits(32)) for _ in range(2)]
 
     def _next(self, mood: str) -> Iterator[Case]:
         rng = self._rng

@@ -6,6 +6,7 @@ import sys
 import threading
 from itertools import count
 from types import SimpleNamespace
+from zlib import crc32
 
 import pytest
 
@@ -70,6 +71,18 @@ class NeverHitsTokenIds(Reciter):
         return 0 if isinstance(body.get("prompt"), list) else super().hit(body, prompt)
 
 
+class HitsOnlyWhatWasSharedBefore(Reciter):
+    """As a hybrid model whose state at a prompt's end is lost: a prefix first hits on its third send."""
+
+    def __init__(self):
+        super().__init__()
+        self.first_sends = Reciter()
+
+    def hit(self, body, prompt):
+        shared = self.first_sends.hit(body, prompt)
+        return super().hit(body, prompt[: shared + BLOCK + 1]) if shared else 0
+
+
 class CountsOneChoice(Reciter):
     def chunks(self, body, prompt):
         chunks = super().chunks(body, prompt)
@@ -114,6 +127,7 @@ def test_a_sound_server_passes_and_what_it_refuses_is_left_out(tmp_path):
         pytest.param(WrongAtAnEdge, "text", 1, "with logprobs", marks=pytest.mark.slow),
         (IgnoresSalts, "hits", 2, ""),
         (NeverHitsTokenIds, "hits", 2, "with token-ids"),
+        (HitsOnlyWhatWasSharedBefore, "hits", 2, ""),
         (CountsOneChoice, "usage", 1, "with n"),
         pytest.param(FinishesTwice, "form", 1, "with chat, stop", marks=pytest.mark.slow),
         (LeaksOnMinTokens, "blocks", 1, "with min-tokens"),
@@ -173,7 +187,39 @@ def test_one_prompt_that_the_model_gets_wrong_is_no_fault(tmp_path):
 
     verdict = fuzzed(Stumbles(), tmp_path, waves=6, without=(Feature.CANCEL,))
     assert verdict.verdict == "pass"
-    assert any("1 answers missed" in note for note in verdict.notes)
+    assert any("1 of the answers missed the text oracle" in note for note in verdict.notes)
+
+
+def test_a_hybrid_canarys_wrong_text_from_the_cache_is_not_taken_for_its_own(tmp_path):
+    class RarelyWrongFromTheCache(Reciter):
+        model, is_wrong = "canary-delta-net", False
+
+        def chunks(self, body, prompt):
+            key = hash((body.get("cache_salt"), *prompt[:BLOCK]))
+            self.is_wrong = key in self.blocks and crc32("".join(prompt).encode()) % 120 == 0
+            return super().chunks(body, prompt)
+
+        def answer(self, body, prompt):
+            return [" zuru"] * body["max_tokens"] if self.is_wrong else super().answer(body, prompt)
+
+    [config] = fuzzed(RarelyWrongFromTheCache(), tmp_path, waves=35).configs
+    assert (config.verdict, config.oracle) == ("regression", "text")
+
+
+def test_one_hard_record_in_a_hot_prefix_is_no_fault(tmp_path):
+    class Stumbles(Reciter):
+        hard, stumbles = None, 0
+
+        def steps(self, body, prompt, answer):
+            if not self.hard and self.requests > 60 and 70 < len(prompt) < 130:  # the shortest hot prefix
+                self.hard = prompt[prompt.index(" :") - 1 :][:4]
+            if not self.hard or "".join(self.hard) not in "".join(answer):
+                return super().steps(body, prompt, answer)
+            self.stumbles += 1
+            return [[word] for word in answer]
+
+    assert fuzzed(server := Stumbles(), tmp_path, waves=10).verdict == "pass"
+    assert server.stumbles > 10
 
 
 def test_a_failure_that_never_recurs_forbids_a_pass(tmp_path):

@@ -15,12 +15,10 @@ from alh.analysis.stats import alpha
 from alh.analysis.stats.failures import at_least
 from alh.analysis.windows.tally import Sum
 from alh.analysis.windows.ticks import Tick
-from alh.canary.oracle import OWN_MISS_RATE
+from alh.canary.oracle import OWN_MISS_RATE, OWN_TIE_RATE
 from alh.model.records import RequestRecord, Role, Way
 from alh.model.verdict import Evidence, Finding, Shape, Signal
 
-# To miss from the aged cache and not from a fresh one, the model's own miss must also be within rounding of a tie.
-_OWN_TIE_RATE = OWN_MISS_RATE / 10
 # Another drafter meets the count by chance on a quarter of the requests at most.
 _LEAST_EXACT, _EXACT_SHARE = 30, 0.6
 _WINDOW_MISSES = 16
@@ -39,8 +37,14 @@ class _Miss:
         return self.record.prompt_id or 0
 
 
+@dataclass(frozen=True)
+class _Streak:
+    misses: Sequence[_Miss]
+    requests: int
+
+
 class _Misses:
-    """A scan over the latest misses, with the false-alarm rate spent as 1/(n(n-1)) over their count."""
+    """A scan over the latest misses, with the false-alarm rate spent as 1/(n(n+1)) over their count."""
 
     def __init__(self, own_rate: float, false_alarm_rate: float) -> None:
         self._own_rate = own_rate
@@ -49,23 +53,26 @@ class _Misses:
         self._records: OrderedDict[str, None] = OrderedDict()
         self._count = 0
 
-    def add(self, miss: _Miss) -> Sequence[_Miss]:
-        """The run of misses up to this one that chance explains least, if it does not explain it."""
+    def add(self, miss: _Miss) -> _Streak | None:
+        """The streak up to this miss that chance explains least, if it does not explain it."""
         records = (miss.record.recited_records or "").split()
         if not records or any(record in self._records for record in records):
-            return ()
+            return None
         self._records.update(dict.fromkeys(records))
         while len(self._records) > _MOST_RECORDS:
             self._records.popitem(last=False)
         self._latest.append(miss)
         self._count += 1
         latest = list(self._latest)
-        if not (runs := [latest[start:] for start in range(len(latest) - 1)]):
-            return ()
-        later = np.array([len(run) - 1.0 for run in runs])
-        chances = at_least(later, np.fmax([_span(run) - 1 for run in runs], later), self._own_rate)
-        allowed = self._false_alarm_rate / (self._count * (self._count - 1) * len(runs))
-        return runs[int(chances.argmin())] if chances.min() < allowed else ()
+        # A streak that starts at a miss was chosen for it, so only the others count. From the plan's start, all do.
+        streaks = [_Streak(latest, max(each.number for each in latest) + 1)]
+        streaks += [_Streak(latest[start:], _span(latest[start:])) for start in range(len(latest) - 1)]
+        chosen = np.arange(len(streaks)) > 0
+        counts = np.array([len(streak.misses) for streak in streaks], float) - chosen
+        trials = np.fmax([streak.requests for streak in streaks] - chosen.astype(float), counts)
+        chances = at_least(counts, trials, self._own_rate)
+        allowed = self._false_alarm_rate / (self._count * (self._count + 1) * len(streaks))
+        return streaks[int(chances.argmin())] if chances.min() < allowed else None
 
 
 class StepOracle:
@@ -73,7 +80,7 @@ class StepOracle:
         self._run = run
         false_alarm_rate = run.policy.false_alarm_rate * alpha.STEP_ORACLE
         self._any = _Misses(OWN_MISS_RATE, false_alarm_rate)
-        self._from_cache = _Misses(_OWN_TIE_RATE, false_alarm_rate)
+        self._from_cache = _Misses(OWN_TIE_RATE, false_alarm_rate)
         self._missed_again: OrderedDict[int | None, RequestRecord] = OrderedDict()  # awaiting the fresh twin
         self._counted = self._exact = self._judged = self._missed = 0
         self._is_canarys_drafter = self._has_answers = False
@@ -90,8 +97,8 @@ class StepOracle:
         self._judged += counted
         self._missed += len(missed)
         for record in missed.records():
-            run = self._any.add(_Miss(record, record.observed_at - self._run.origin))
-            yield from _findings(run, tick.end_s, is_from_cache=False)
+            if streak := self._any.add(_Miss(record, record.observed_at - self._run.origin)):
+                yield from _findings(streak, tick.end_s, is_from_cache=False)
 
     def take(self, record: RequestRecord, now_s: float) -> Iterator[Finding]:
         if record.spec_steps is None or record.allowed_steps is None:
@@ -104,8 +111,9 @@ class StepOracle:
                 self._missed_again.popitem(last=False)
         elif record.way == Way.COLD:
             aged = self._missed_again.pop(record.prompt_id, None)
-            if aged and not record.misses_steps and self._is_canarys_drafter:
-                yield from _findings(self._from_cache.add(_Miss(aged, now_s)), now_s, is_from_cache=True)
+            is_cache_miss = not record.misses_steps and self._is_canarys_drafter
+            if aged and is_cache_miss and (streak := self._from_cache.add(_Miss(aged, now_s))):
+                yield from _findings(streak, now_s, is_from_cache=True)
 
     @property
     def coverage(self) -> str:
@@ -134,15 +142,16 @@ class StepOracle:
         self._is_canarys_drafter |= self._exact >= max(_LEAST_EXACT, _EXACT_SHARE * self._counted)
 
 
-def _span(run: Sequence[_Miss]) -> int:
-    numbers = [miss.number for miss in run]
+def _span(misses: Sequence[_Miss]) -> int:
+    numbers = [miss.number for miss in misses]
     return max(numbers) - min(numbers) + 1
 
 
-def _findings(run: Sequence[_Miss], now_s: float, is_from_cache: bool) -> Iterator[Finding]:
-    """One for each type in the run. Its figures are of that type's requests that missed."""
-    for name in dict.fromkeys(miss.record.prompt_type for miss in run):
-        own = [miss.record for miss in run if miss.record.prompt_type == name]
+def _findings(streak: _Streak, now_s: float, is_from_cache: bool) -> Iterator[Finding]:
+    """One for each type in the streak. Its figures are of that type's requests that missed."""
+    misses = streak.misses
+    for name in dict.fromkeys(miss.record.prompt_type for miss in misses):
+        own = [miss.record for miss in misses if miss.record.prompt_type == name]
         tokens = sum((record.output_tokens or 1) - 1 for record in own)
         allowed = sum(record.allowed_steps or 0 for record in own)
         taken = sum(record.spec_steps or 0 for record in own)
@@ -158,10 +167,10 @@ def _findings(run: Sequence[_Miss], now_s: float, is_from_cache: bool) -> Iterat
             alerted_at_s=now_s,
             baseline=tokens / max(allowed, 1),
             current=tokens / taken,
-            message=f"{name}: {len(run)} of {_span(run):,} requests took more steps than their answers allow, "
+            message=f"{name}: {len(misses)} of {streak.requests:,} requests took more steps than their answers allow, "
             f"{len(own)} of them of this type ({taken} steps for {allowed}). {cause}",
             evidence=Evidence.STEP_ORACLE,
-            onset_s=min(miss.at_s for miss in run),
+            onset_s=min(miss.at_s for miss in misses),
             fresh_twin=tokens / max(allowed, 1) if is_from_cache else None,
             cache_damaged=is_from_cache or None,
         )

@@ -36,7 +36,7 @@ def score(
     target: Llama, head: EagleHead, tokens: int, documents: int, rare_share: float = RARE_SHARE
 ) -> Score:
     exact, accepted = 0, []
-    for batch in _unseen(tokens, documents, rare_share, head.d2t.device):
+    for batch in unseen_batches(tokens, documents, rare_share, head.d2t.device):
         exact += _count_exact(predict_answers(target, batch))
         drafts = predict_drafts(target, head, batch, DRAFT_TOKENS)
         right = torch.stack([draft.logits.argmax(-1) == draft.labels for draft in drafts])
@@ -62,7 +62,7 @@ def report(folder: Path, device: str, documents: int, rare_share: float = RARE_S
 @torch.no_grad()
 def score_adapter(adapted: Llama, name: str, tokens: int, documents: int) -> float:
     """Its share of exact answers."""
-    batches = _unseen(tokens, documents, RARE_SHARE, adapted.lm_head.weight.device)
+    batches = unseen_batches(tokens, documents, RARE_SHARE, adapted.lm_head.weight.device)
     return sum(_count_exact(predict_marked(adapted, batch, name, 1)) for batch in batches) / documents
 
 
@@ -74,7 +74,7 @@ def report_adapter(folder: Path, name: str, device: str, documents: int) -> list
     return shares
 
 
-def _unseen(tokens: int, documents: int, rare_share: float, device: torch.device) -> Iterator[Batch]:
+def unseen_batches(tokens: int, documents: int, rare_share: float, device: torch.device) -> Iterator[Batch]:
     rng, batch_rows = Random(f"unseen/{tokens}"), _BATCH_TOKENS // tokens
     for done in range(0, documents, batch_rows):
         yield Batch.of([_row(rng, tokens, rare_share) for _ in range(min(batch_rows, documents - done))]).to(

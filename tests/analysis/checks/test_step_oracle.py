@@ -89,6 +89,12 @@ def test_a_few_misses_that_a_fresh_cache_cures_name_their_type_however_small_the
     assert judged(records, piece=7) == judged(records)
 
 
+def test_two_such_misses_suffice_only_early_in_a_soak():
+    assert len(judged(traffic({200, 460}, fresh_steps=12)).findings) == 1
+    assert judged(traffic({1200, 1460}, count=1500, fresh_steps=12)).findings == []
+    assert judged(traffic({200}, fresh_steps=12)).findings == []
+
+
 def test_rare_misses_that_repeat_on_a_fresh_cache_are_the_models_own():
     verdict = judged(traffic({200, 240, 290}, fresh_steps=13))
     assert verdict.findings == []
