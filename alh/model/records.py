@@ -26,7 +26,7 @@ class Role(StrEnum):
     TWIN = "twin"
     PROBE = "probe"
     KNOWN_ANSWER = "known"
-    RECHECK = "recheck"  # traffic that missed the step oracle, asked again
+    RECHECK = "recheck"  # a request that missed the step oracle, asked again
     CANCELLED = "cancelled"  # alh hung up on it, as clients do
     UNSENT = "unsent"  # traffic that was due and never left: only its times and `prompt_id` are known
 

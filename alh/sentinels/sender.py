@@ -32,6 +32,7 @@ class SentinelSender:
         *,
         is_patient: bool,
         on_record: Callable[[RequestRecord], None] = lambda _: None,
+        follow_up: Callable[[Prompt, RequestRecord], Awaitable[None]] | None = None,
     ) -> None:
         """A soak has few rounds, so it `is_patient`: it tries a prompt again, and goes on without one that fails.
 
@@ -46,6 +47,7 @@ class SentinelSender:
         self._wants_twins = wants_twins
         self._is_patient = is_patient
         self._on_record = on_record
+        self._follow_up = follow_up
         self._failures_in_a_row = 0
 
     async def add_to_baseline(self, sentinels: SentinelSet, readings: int) -> list[RequestRecord]:
@@ -108,6 +110,8 @@ class SentinelSender:
                     break
                 await asyncio.sleep(_FIRST_PAUSE_S * 2 ** (self._failures_in_a_row - 1))
             records.append(record)
+            if self._follow_up and role is Role.SENTINEL:
+                await self._follow_up(prompt, record)
             # Failures that go on past one prompt are the server's.
             if record.error and (self._failures_in_a_row > _TRIES or not self._is_patient):
                 break

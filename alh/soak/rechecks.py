@@ -14,12 +14,16 @@ class Rechecks:
         self._client = client
         self._rank = rank
         self._count = 0
+        self._records: set[str] = set()  # that rechecks have recited; the oracle counts each only once
 
     async def follow(self, prompt: Prompt, record: RequestRecord) -> None:
-        client = self._client
+        if not record.misses_steps:
+            return
+        client, records = self._client, (record.recited_records or "").split()
         allowance = _FIRST_RECHECKS + client.answered_traffic // _REQUESTS_PER_RECHECK
-        if not record.misses_steps or self._count >= allowance:
+        if self._count >= allowance or not self._records.isdisjoint(records):
             return
         self._count += 1
+        self._records.update(records)
         if (await client.send(prompt, Role.RECHECK, rank=self._rank, way=Way.CACHED)).misses_steps:
             await client.send(prompt, Role.RECHECK, cache_salt=new_salt(), rank=self._rank, way=Way.COLD)

@@ -9,6 +9,7 @@ from alh.sentinels.budget import BUDGETED, ShareBudget
 from alh.sentinels.sender import SentinelSender, has_failed
 from alh.sentinels.sentinel_set import SentinelSet
 from alh.soak.progress import SoakProgress
+from alh.soak.rechecks import Rechecks
 from alh.workload.plan import Plan
 
 _BASELINE_REPEATS = 2  # of hot types, so that the server's own noise can be measured
@@ -47,7 +48,13 @@ class SoakSentinels:
         self._baselines = progress.baselines
         self._budget = ShareBudget(client.computed_tokens, cache_tokens, shards, knows_cache)
         self._sender = SentinelSender(
-            client, self._set, self._baselines, self._budget, wants_twins, is_patient=True
+            client,
+            self._set,
+            self._baselines,
+            self._budget,
+            wants_twins,
+            is_patient=True,
+            follow_up=Rechecks(client, rank).follow,
         )
         self._late_share: float | None = None
         self._lacking: dict[str, str] = {}  # the types whose baseline may get another try, and why

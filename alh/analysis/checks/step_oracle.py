@@ -25,16 +25,14 @@ _WINDOW_MISSES = 16
 _MOST_RECORDS = 4096
 _MOST_WAITING = 64
 
+_Key = tuple[str, int | None]  # a prompt's type and id
+
 
 @dataclass(frozen=True)
 class _Miss:
     record: RequestRecord
     at_s: float
-
-    @property
-    def number(self) -> int:
-        """Its place in the plan, which counts the requests between two misses."""
-        return self.record.prompt_id or 0
+    number: int  # how many requests that could have missed came before it
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,8 @@ class StepOracle:
         false_alarm_rate = run.policy.false_alarm_rate * alpha.STEP_ORACLE
         self._any = _Misses(OWN_MISS_RATE, false_alarm_rate)
         self._from_cache = _Misses(OWN_TIE_RATE, false_alarm_rate)
-        self._missed_again: OrderedDict[int | None, RequestRecord] = OrderedDict()  # awaiting the fresh twin
+        self._missed_again: OrderedDict[_Key, RequestRecord] = OrderedDict()  # awaiting the fresh twin
+        self._sentinels: set[_Key] = set()
         self._counted = self._exact = self._judged = self._missed = 0
         self._is_canarys_drafter = self._has_answers = False
 
@@ -97,23 +96,30 @@ class StepOracle:
         self._judged += counted
         self._missed += len(missed)
         for record in missed.records():
-            if streak := self._any.add(_Miss(record, record.observed_at - self._run.origin)):
+            if streak := self._any.add(
+                _Miss(record, record.observed_at - self._run.origin, record.prompt_id or 0)
+            ):
                 yield from _findings(streak, tick.end_s, is_from_cache=False)
 
     def take(self, record: RequestRecord, now_s: float) -> Iterator[Finding]:
         if record.spec_steps is None or record.allowed_steps is None:
             return
+        key = record.prompt_type, record.prompt_id
+        if record.role is Role.SENTINEL:
+            self._sentinels.add(key)
         if record.role is not Role.RECHECK:
             self._recognise_drafter(1, record.spec_steps == record.allowed_steps)
         elif record.way == Way.CACHED and record.misses_steps:
-            self._missed_again[record.prompt_id] = record
+            self._missed_again[key] = record
             if len(self._missed_again) > _MOST_WAITING:
                 self._missed_again.popitem(last=False)
         elif record.way == Way.COLD:
-            aged = self._missed_again.pop(record.prompt_id, None)
-            is_cache_miss = not record.misses_steps and self._is_canarys_drafter
-            if aged and is_cache_miss and (streak := self._from_cache.add(_Miss(aged, now_s))):
-                yield from _findings(streak, now_s, is_from_cache=True)
+            aged = self._missed_again.pop(key, None)
+            if aged and not record.misses_steps and self._is_canarys_drafter:
+                # Traffic's id is its place in the plan. A sentinel's is not, and each is asked many times.
+                number = max(aged.prompt_id or 0, self._judged) + len(self._sentinels)
+                if streak := self._from_cache.add(_Miss(aged, now_s, number)):
+                    yield from _findings(streak, now_s, is_from_cache=True)
 
     @property
     def coverage(self) -> str:

@@ -95,6 +95,25 @@ def test_two_such_misses_suffice_only_early_in_a_soak():
     assert judged(traffic({200}, fresh_steps=12)).findings == []
 
 
+def test_a_sentinels_miss_counts_too_among_all_the_sentinels():
+    def sentinels(misses):
+        for record in traffic(misses, count=200, fresh_steps=12):
+            role = Role.SENTINEL if record.role is Role.TRAFFIC else record.role
+            yield replace(
+                record,
+                role=role,
+                prompt_type=f"type-{record.prompt_id // 4}",
+                prompt_id=record.prompt_id % 4,
+                sweep=0,
+            )
+
+    assert judged(sentinels({100})).findings == []
+    assert [finding.prompt_type for finding in judged(sentinels({100, 160})).findings] == [
+        "type-25",
+        "type-40",
+    ]
+
+
 def test_rare_misses_that_repeat_on_a_fresh_cache_are_the_models_own():
     verdict = judged(traffic({200, 240, 290}, fresh_steps=13))
     assert verdict.findings == []
