@@ -198,7 +198,7 @@ class Bench:
                 first_s = (planned.offset_s or 0.0) if first_s is None else first_s
                 offset_s = (planned.offset_s or 0.0) - first_s
             self._taken += 1
-            yield replace(planned, offset_s=offset_s)
+            yield msgspec.structs.replace(planned, offset_s=offset_s)
 
     async def _unless_lost(self, work: Coroutine[Any, Any, None]) -> None:
         async def watch() -> None:

@@ -137,7 +137,7 @@ class Hunt:
         )
 
     def _excuses(self, oracle: str, case: Case) -> bool:
-        """A miss that does not repeat alone. Sampling or rounding may turn a near tie, in the same way at each replay."""
+        """A miss that does not repeat alone. Sampling or rounding may turn a near tie, alike at each replay."""
         if case.features & MOVES_LOGITS:
             self.own_misses[oracle] += self._is_new_miss(case)
             return not self._is_too_often(oracle)

@@ -163,7 +163,7 @@ class Client:
             # The plugin's request log reads the role and the type from this.
             request_id=f"alh.{role}.{prompt.prompt_type.encode().hex()}.{next(self._ids):016x}",
             fields=self._body,
-            prefixes=self._prefixes if role is Role.TRAFFIC else self._no_prefixes,
+            prefixes=self._prefixes if role in (Role.TRAFFIC, Role.CANCELLED) else self._no_prefixes,
         )
 
     async def _send_to(

@@ -1,8 +1,9 @@
 """Prompts with one near-certain answer, so that a changed answer is the server's doing and not chance."""
 
-from dataclasses import replace
 from itertools import cycle, islice
 from random import Random
+
+from msgspec.structs import replace
 
 from alh.canary import documents
 from alh.probes.context import ProbeContext

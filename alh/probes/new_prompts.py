@@ -1,7 +1,9 @@
 """Prompts that no server has seen, sized in its blocks, and how much of each hits its cache."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from random import Random
+
+from msgspec.structs import replace
 
 from alh.load.client import new_salt
 from alh.model.counters import Rises, rises

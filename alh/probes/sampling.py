@@ -1,7 +1,9 @@
 """`sampling`: a near-certain answer must survive a temperature above 0."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from alh.model.verdict import Signal
 from alh.probes.context import ProbeContext

@@ -1,10 +1,11 @@
 """`step-time`: the time of a verify step with 40 requests in the batch, greedy against sampled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 import msgspec
+from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.files.text import read_text

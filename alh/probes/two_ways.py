@@ -5,7 +5,8 @@ What the differences show is for `analysis.sentinels.known_answers` to say.
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from alh.load.client import Client
 from alh.model.records import RequestRecord, Role, Way

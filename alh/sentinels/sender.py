@@ -6,7 +6,8 @@ When to do so is for a soak or a watch to say, what it may cost for its budget, 
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from alh.load.client import Client, computed_tokens, new_salt
 from alh.model.records import REFUSED, RequestRecord, Role

@@ -134,9 +134,10 @@ class Completion(ReportedCounts):
             self._pieces.append(text)
 
     def _read_counts(self, data: bytes) -> None:
+        earlier = self.speculation
         try:
             for dialect in DIALECTS:
-                if data.find(dialect.counts_marker) >= 0:
+                if self.speculation is earlier and data.find(dialect.counts_marker) >= 0:
                     dialect.read_counts(data, self)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise StreamError(f"unreadable event: {error}") from None

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from secrets import token_hex
 
 from msgspec import Raw
@@ -14,7 +13,9 @@ from alh.workload.prompt import Message, Prompt
 
 _KEPT_BYTES = 32 * 1024 * 1024  # twice what the 60 prefixes of 30K tokens in `skewed-30k` take
 _LEAST_KEPT_CHARACTERS = 2048  # a shorter text is encoded as fast as it is looked up
-_GAP = b"\0"  # where a kept prefix goes. JSON never holds this byte
+_GAP = b"\0"  # where a long text goes. JSON never holds this byte
+
+_Filling = tuple[bytes, memoryview]  # of a gap: a kept prefix, and its tail
 
 
 class EncodedPrefixes:
@@ -25,16 +26,16 @@ class EncodedPrefixes:
         self._limit_bytes = limit_bytes
         self._encoded: OrderedDict[str, bytes] = OrderedDict()
 
-    def string(self, prefix: str, tail: str, openings: list[bytes]) -> str | Raw:
-        """`prefix + tail` for the encoder, or else `tail` after a gap, whose filling is added to `openings`."""
+    def string(self, prefix: str, tail: str, fillings: list[_Filling]) -> str | Raw:
+        """`prefix + tail` for the encoder, or else a gap, whose filling is added to `fillings`."""
         if len(prefix) < _LEAST_KEPT_CHARACTERS or not self._limit_bytes:
             return prefix + tail
         if (opening := self._encoded.get(prefix)) is None:
             opening = self._keep(prefix)
         else:
             self._encoded.move_to_end(prefix)
-        openings.append(opening)
-        return Raw(_GAP + encode(tail)[1:])
+        fillings.append((opening, memoryview(encode(tail))[1:]))
+        return Raw(_GAP)
 
     def _keep(self, prefix: str) -> bytes:
         opening = self._encoded[prefix] = encode(prefix)[:-1]  # without the closing quote
@@ -96,22 +97,25 @@ class Request:
         body["model"], body["stream"] = self.model, True
         if self.cache_salt:
             body["cache_salt"] = self.cache_salt
-        openings: list[bytes] = []
+        fillings: list[_Filling] = []
         if self.api == "chat":
-            body["messages"] = self._messages(openings)
+            body["messages"] = self._messages(fillings)
         else:
-            body["prompt"] = prompt.token_ids or self.prefixes.string(prompt.prefix, prompt.tail, openings)
+            body["prompt"] = prompt.token_ids or self.prefixes.string(prompt.prefix, prompt.tail, fillings)
         # One copy of a long prefix. With more, the allocator returns pages and faults them in for every request.
-        pieces = zip([b"", *openings], encode(body).split(_GAP), strict=True)
-        return b"".join(chain.from_iterable(pieces))
+        first, *rest = encode(body).split(_GAP)
+        pieces: list[bytes | memoryview] = [first]
+        for filling, after in zip(fillings, rest, strict=True):
+            pieces += *filling, after
+        return b"".join(pieces)
 
-    def _messages(self, openings: list[bytes]) -> list[Message]:
+    def _messages(self, fillings: list[_Filling]) -> list[Message]:
         prompt, messages = self.prompt, list(self.prompt.messages)
         if prompt.system is not None:
             messages.insert(
-                0, {"role": "system", "content": self.prefixes.string(prompt.system, "", openings)}
+                0, {"role": "system", "content": self.prefixes.string(prompt.system, "", fillings)}
             )
         if prompt.prefix or prompt.tail or not prompt.messages:
-            content = self.prefixes.string(prompt.prefix, prompt.tail, openings)
+            content = self.prefixes.string(prompt.prefix, prompt.tail, fillings)
             messages.append({"role": "user", "content": content})
         return messages

@@ -5,6 +5,8 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from alh.errors import UsageError
 from alh.server.completion import Completion
 from alh.server.dialects import DIALECTS
@@ -176,7 +178,9 @@ async def _hits_new_prompts(transport: Transport, request: Request, answer: Comp
 
     if not is_hit(answer):
         return False
-    prompt = replace(request.prompt, tail="".join(f" {word}" for word in random.sample(words, len(words))))
+    prompt = structs.replace(
+        request.prompt, tail="".join(f" {word}" for word in random.sample(words, len(words)))
+    )
     return is_hit(await complete(transport, replace(request, prompt=prompt)))
 
 

@@ -1,9 +1,10 @@
 """Extra requests that a soak hangs up on, as clients do. An engine has to give their blocks back in good order."""
 
 import asyncio
-from dataclasses import replace
 from random import Random
 from typing import NoReturn
+
+from msgspec.structs import replace
 
 from alh.load.client import Client
 from alh.workload.plan import Plan

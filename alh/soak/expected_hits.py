@@ -6,7 +6,8 @@ waiting, a gap in the run, a hybrid model and a load balancer are no cause of an
 """
 
 from collections import defaultdict, deque
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from alh.load.client import Client
 from alh.model.records import RequestRecord, Role

@@ -1,9 +1,9 @@
 """When a watch sends one replica's sentinels and fresh twins, and what it remembers of them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import msgspec
+from msgspec.structs import replace
 
 from alh.load.client import computed_tokens
 from alh.model.records import Record, RequestRecord, Role

@@ -2,13 +2,13 @@
 
 from bisect import bisect
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from itertools import accumulate, count, repeat
 from pathlib import Path
 from random import Random
 
 import msgspec
+from msgspec.structs import replace
 
 from alh.workload.conversations import Crowd, Script, Turn, lane_count
 from alh.workload.lengths import SHORT_OUTPUT_TOKENS, draw, longest

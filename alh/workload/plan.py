@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import cycle, repeat
 from random import Random
 from typing import Protocol
@@ -18,8 +17,7 @@ Route = Callable[[str, int], int]
 _BURSTINESS = 0.25  # gaps then vary twice as much as Poisson's
 
 
-@dataclass(frozen=True, slots=True)
-class Planned:
+class Planned(msgspec.Struct, frozen=True):
     number: int  # its place in the plan, and its prompt's `prompt_id`
     offset_s: float | None  # when it is due, from the start of traffic; None in a closed loop
     write: Callable[[], Prompt]  # lazy, so that a shard or a resumed run skips others' requests cheaply

@@ -1,14 +1,14 @@
 """One request's content."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 Message = Mapping[str, object]  # as the chat API takes it
 _QUOTE_WORDS = 6  # too many to meet by chance
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     """In a chat: `system`, then `messages`, then `text` as the user's, unless it is empty and they are not.
 
     `system` and `prefix` are the same objects in every prompt of a type, so their encoding can be kept.
@@ -28,7 +28,7 @@ class Prompt:
     api: str | None = None  # in place of the workload's
     prefix: str = ""
     messages: Sequence[Message] = ()  # earlier turns, or a user's own whole list
-    body: Mapping[str, object] = field(default_factory=dict)  # laid over the request's; None removes a field
+    body: Mapping[str, object] = {}  # laid over the request's; None removes a field
     expected_hit_share: float | None = None  # of its tokens, that even this server's cache must still hold
     history_shares: Sequence[
         float

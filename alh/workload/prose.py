@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from random import Random
 from types import MappingProxyType
+from typing import NamedTuple
 
 _Form = tuple[str, tuple[tuple[str, ...], ...]]  # a format, and the choices for each of its gaps
 
@@ -133,8 +134,7 @@ class Pool:
         return f"\n\nUpdate {rng.randrange(10**9)}:{self.cut(rng, words)}" if words else ""
 
 
-@dataclass(frozen=True)
-class ProseDocument:
+class ProseDocument(NamedTuple):
     tail: str
     subjects: Sequence[str]
     pool: Pool

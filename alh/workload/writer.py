@@ -1,10 +1,11 @@
 """Writes a workload's prompts. The cost is that of the fresh text: a type's prefix is never copied or scanned."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from random import Random
+
+from msgspec.structs import replace
 
 from alh.canary import documents as canary
 from alh.errors import UsageError

@@ -1,8 +1,7 @@
 """An answer that ends early despite `ignore_eos` has failed, unless something explains it."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from alh.model.records import Role
 from tests.fake_server import event, serving, streaming

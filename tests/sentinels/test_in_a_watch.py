@@ -1,11 +1,12 @@
 """`--workload` and `--heal`, against a scripted server."""
 
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.sentinels.budget import HourlySpending

@@ -1,10 +1,10 @@
 """No word of a server's is kept once it has been sent a user's own text, and no key goes astray."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from alh.errors import NotReadyError
 from alh.launch.process import EngineProcess

@@ -1,7 +1,7 @@
 import json
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from alh.server.request import EncodedPrefixes, Request
 from alh.workload.prompt import Prompt

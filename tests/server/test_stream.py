@@ -2,11 +2,11 @@
 
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from alh.load.counts import ChunkEstimator
 from alh.server.completion import Completion, error_message

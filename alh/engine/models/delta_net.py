@@ -44,16 +44,16 @@ class GatedDeltaNet(nn.Module):
         if initial is None:
             initial = inputs.new_zeros(*inputs.shape[:-2], self.shape.state_size)
         earlier, matrices = initial.tensor_split([kept * projected.shape[-1]], -1)
-        projected = torch.cat((earlier.unflatten(-1, (kept, -1)), projected), -2)
+        projected = torch.cat((torch.unflatten(earlier, -1, (kept, -1)), projected), -2)
         mixed = functional.silu(self.conv1d(projected.mT).mT)
-        queries, keys, values = mixed.unflatten(-1, (3, heads, head_dim)).transpose(-4, -2).unbind(-3)
+        queries, keys, values = torch.unflatten(mixed, -1, (3, heads, head_dim)).transpose(-4, -2).unbind(-3)
         outputs, matrices_after = delta_rule(
             _unit(queries) / head_dim**0.5,
             _unit(keys),
             values,
             rates.mT,
             log_decays.mT,
-            matrices.unflatten(-1, (heads, head_dim, head_dim)),
+            torch.unflatten(matrices, -1, (heads, head_dim, head_dim)),
         )
 
         def state_after(token: int) -> Tensor:
@@ -73,7 +73,7 @@ def delta_rule(
     tokens = keys.shape[-2]
     size = min(tokens, _CHUNK_TOKENS)
     queries, keys, values, rates, log_decays = (
-        functional.pad(each, (0, 0, 0, -tokens % size)).unflatten(-2, (-1, size))
+        torch.unflatten(functional.pad(each, (0, 0, 0, -tokens % size)), -2, (-1, size))
         for each in (queries, keys, values, rates[..., None], log_decays[..., None])
     )
     elapsed = log_decays.cumsum(-2)
@@ -95,7 +95,7 @@ def delta_rule(
     def state_after(token: int) -> Tensor:
         chunk, row = divmod(token, size)
         written = between[..., chunk, row, None, :] * keys[..., chunk, :, :].mT @ updates[chunk]
-        return from_start[..., chunk, row, None, :] * starts[chunk] + written
+        return torch.add(from_start[..., chunk, row, None, :] * starts[chunk], written)
 
     return Pass(outputs.flatten(-3, -2)[..., :tokens, :], state_after)
 

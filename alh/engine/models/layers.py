@@ -73,9 +73,9 @@ class GatedAttention(nn.Module):
         self.k_norm = OffsetRmsNorm(config.head_dim, config.rms_norm_eps)
 
     def forward(self, hidden: Tensor, rotation: Rotation, attend: Attend) -> Tensor:
-        queries, gates = self.q_proj.forward(hidden).unflatten(-1, (-1, 2, self.head_dim)).unbind(-2)
-        keys = self.k_proj.forward(hidden).unflatten(-1, (-1, self.head_dim))
-        values = self.v_proj.forward(hidden).unflatten(-1, (-1, self.head_dim))
+        queries, gates = torch.unflatten(self.q_proj.forward(hidden), -1, (-1, 2, self.head_dim)).unbind(-2)
+        keys = torch.unflatten(self.k_proj.forward(hidden), -1, (-1, self.head_dim))
+        values = torch.unflatten(self.v_proj.forward(hidden), -1, (-1, self.head_dim))
         queries = _rotate(self.q_norm.forward(queries), rotation).type_as(values)
         keys = _rotate(self.k_norm.forward(keys), rotation).type_as(values)
         return self.o_proj.forward((attend(self.layer, queries, keys, values) * gates.sigmoid()).flatten(-2))

@@ -1,14 +1,12 @@
 """The shape of a dialect. The defaults are vLLM's habits, which most servers copy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import msgspec
 
 
-@dataclass(frozen=True, slots=True)
-class Counts:
+class Counts(msgspec.Struct, frozen=True, gc=False):
     steps: int | None = None
     accepted: int | None = None
     histogram: tuple[int, ...] | None = None

@@ -1,11 +1,11 @@
 """The plan that replays a trace. It reads a row for each request, and remembers a bounded number of blocks."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
 
 from msgspec import structs
+from msgspec.structs import replace
 
 from alh.errors import UsageError
 from alh.model.verdict import Signal
