@@ -1,7 +1,4 @@
-"""Reads a request log: CSV, JSON, Parquet or another tool's results, gzipped or not, told apart by content.
-
-Rows may come in any order, so the whole log is held in memory: eight bytes a cell.
-"""
+"""Reads a request log: CSV, JSON, Parquet or another tool's results, gzipped or not, told apart by content."""
 
 import logging
 import re
@@ -30,6 +27,7 @@ from alh.logs.vllm_log.files import holds_vllm_log
 from alh.model.batch import Requests
 
 MAX_REQUESTS = 50_000_000
+PART_REQUESTS = 1_000_000
 _TOO_FAR = f"is over the limit of {MAX_SPAN_DAYS} days from the first row's"
 _COMMENTS = re.compile(r"(?:\s|(?:#|//|```)[^\r\n]*)*")
 
@@ -44,47 +42,59 @@ def read_columns(path: Path) -> Columns:
     with opened(path) as stream:
         if holds_vllm_log(stream):
             raise UsageError(f"{path} is vLLM's own log, which lists no requests")
-        return read_requests(path, stream, Names())[0]
+        parts = [part for part in read_requests(path, stream, Names()) if not isinstance(part, Remark)]
+    return _joined(parts) if parts else {"timestamp": np.empty(0)}
 
 
-def read_requests(path: Path, stream: BufferedReader, names: Names) -> tuple[Columns, list[Remark]]:
+def read_requests(path: Path, stream: BufferedReader, names: Names) -> Iterator[Columns | Remark]:
+    """In the file's order, in parts of about `PART_REQUESTS`."""
     cells, unread = CellReader(), Unread(path, names)
     pieces: list[Columns] = []
-    remarks: list[Remark] = []
-    count = 0
+    ends: list[float] = []  # the first row's time, then the earliest and the latest
+    count = held = 0
     try:
         for chunk in _chunks(path, stream, names):
             if isinstance(chunk, Remark):
-                remarks.append(chunk)
+                yield chunk
             elif (count := count + len(chunk.places)) > MAX_REQUESTS:
                 raise UsageError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; split it")
             elif chunk.places:
                 whole = unpacked(chunk, names)
                 unread.add(whole, read := cells.read(whole), cells.unclear_status)
                 pieces.append({name.removeprefix(OWN_PREFIX): column for name, column in read.items()})
-                days = np.abs(pieces[-1]["timestamp"] - pieces[0]["timestamp"][0]) / 86_400
+                times = np.concatenate((ends, pieces[-1]["timestamp"]))
+                days = np.abs(pieces[-1]["timestamp"] - times[0]) / 86_400
                 whole.refuse_first(days > MAX_SPAN_DAYS, "timestamp", _TOO_FAR)
+                ends = [times[0], times.min(), times.max()]
+                if (held := held + len(chunk.places)) >= PART_REQUESTS:
+                    yield _joined(pieces)
+                    pieces, held = [], 0
     except pa.ArrowException as error:
         raise UsageError(f"cannot read {path}: {error}") from None
-    if not pieces:
-        return {"timestamp": np.empty(0)}, []
-    columns = _joined(pieces)
-    refuse_spreadsheet_days(path, columns["timestamp"])
+    if not count:
+        return
+    refuse_spreadsheet_days(path, np.array(ends))
     if problem := next(unread.missing_paths(), None):
         raise UsageError(problem)
     unread.refuse_averages()
     for warning in unread.warnings():
         logging.getLogger(__name__).warning("%s", warning)
-    return columns, [*remarks, *unread.doubts()]
+    if pieces:
+        yield _joined(pieces)
+    yield from unread.doubts()
 
 
-def with_clocks_aligned(columns: Columns) -> Requests | None:
-    """The log dated by its order; None unless its times go back, and a few wrong clocks would explain that."""
-    times = Requests.from_columns(columns).observed_at
-    if not (np.diff(times) < -SLACK_S).any() or not (placing := Placing(times)).place(most_jumps=MOST_CLOCKS):
+def goes_back(columns: Columns) -> bool:
+    return bool((np.diff(Requests.from_columns(columns).observed_at) < -SLACK_S).any())
+
+
+def with_clocks_aligned(columns: Columns) -> Columns | None:
+    """Dated by their order; None unless a few wrong clocks would explain their times."""
+    if not (placing := Placing(Requests.from_columns(columns).observed_at)).place(most_jumps=MOST_CLOCKS):
         return None
-    shifted = {name: columns[name] + placing.shifts_s for name in ("timestamp", "due_at") if name in columns}
-    return in_time_order(columns | shifted)
+    return columns | {
+        name: columns[name] + placing.shifts_s for name in ("timestamp", "due_at") if name in columns
+    }
 
 
 def in_time_order(columns: Columns) -> Requests:

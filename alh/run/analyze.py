@@ -97,9 +97,12 @@ def _hidden_by_clocks(
 ) -> Iterator[tuple[EventKind, str]]:
     """Files that were joined out of order look just like a clock that stepped back, so both readings must pass."""
     for log in inputs:
-        if isinstance(log, RequestLog) and log.as_written is not None and not by_time.verdict().findings:
+        if isinstance(log, RequestLog) and (first := next(batches := log.as_written(), None)):
+            if by_time.verdict().findings:
+                return
             by_place = Detector(policy)
-            by_place.feed(Batch(log.as_written))
+            for batch in chain([first], batches):
+                by_place.feed(batch)
             if findings := by_place.verdict().findings:
                 yield (
                     EventKind.INCOMPLETE,

@@ -19,9 +19,10 @@ from alh.model.records import Event, Pulse, Scrape
 from alh.store.run import FILE_NAME, StoredRun, is_run
 
 if TYPE_CHECKING:
+    from alh.logs.columns import Remark
+    from alh.logs.sorted_parts import SortedParts
     from alh.logs.vllm_log.files import VllmLogs
 
-_BATCH_REQUESTS = 50_000
 _TIME = attrgetter("observed_at")
 _Small = TypeVar("_Small", Scrape, Pulse, Event)
 # Not plain `baseline`, which may be a run of the user's own.
@@ -36,16 +37,16 @@ class RequestLog:
 
     def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
         self.path = path
-        # Once it has been read: its requests in the file's order, where their times go back.
-        self.as_written: Requests | None = None
         self._columns = columns
-        self._requests: Requests | None = None
-        self._events: list[Event] = []
+        self._parts: SortedParts | None = None
+        self._remarks: list[Remark] = []
 
     def read(self, vllm_logs: "VllmLogs | None" = None) -> bool:
         """Returns False if the file is vLLM's own log, which goes to `vllm_logs`. A pipe can be opened only once."""
-        from alh.logs import request_log as log
+        from alh.logs.columns import Remark
         from alh.logs.names import Names
+        from alh.logs.request_log import read_requests
+        from alh.logs.sorted_parts import SortedParts
         from alh.logs.vllm_log.files import holds_vllm_log
 
         names = Names.of_options(self._columns)
@@ -55,18 +56,27 @@ class RequestLog:
                     raise UsageError(f"{self.path} is vLLM's own log, which lists no requests")
                 vllm_logs.add(self.path, stream)
                 return False
-            columns, remarks = log.read_requests(self.path, stream, names)
-        self.as_written = log.with_clocks_aligned(columns)
-        self._requests = requests = log.in_time_order(columns)
-        self._events = [remark.as_event(float(requests[:1].observed_at[0])) for remark in remarks]
+            self._parts = SortedParts()
+            for part in read_requests(self.path, stream, names):
+                if isinstance(part, Remark):
+                    self._remarks.append(part)
+                else:
+                    self._parts.add(part)
         return True
 
     def batches(self) -> Iterator[Batch]:
-        if self._requests is None:
+        if self._parts is None:
             self.read()
-        assert self._requests is not None
-        for start in range(0, len(self._requests), _BATCH_REQUESTS):
-            yield Batch(self._requests[start : start + _BATCH_REQUESTS], events=() if start else self._events)
+        assert self._parts
+        remarks = self._remarks
+        for batch in merged(self._parts.by_time):
+            events = [remark.as_event(float(batch.requests[:1].observed_at[0])) for remark in remarks]
+            yield Batch(batch.requests, events=events)
+            remarks = []
+
+    def as_written(self) -> Iterator[Batch]:
+        """Once it has been read: dated by the file's order, where its times go back. Otherwise nothing."""
+        return merged(self._parts.as_written if self._parts else [])
 
 
 Input = StoredRun | RequestLog
