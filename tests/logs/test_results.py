@@ -157,6 +157,16 @@ def test_a_request_with_spans_from_several_services_counts_once(write):
     assert as_lists(read_log(write(otlp(*spans))))["timestamp"] == [START, START + 5]
 
 
+def test_spans_of_no_trace_are_requests_of_their_own(write):
+    spans = (span(at_s, name) | {"traceId": ""} for at_s, name in ((0, "chat a"), (5, "chat b")))
+    assert as_lists(read_log(write(otlp(*spans))))["timestamp"] == [START, START + 5]
+
+
+@pytest.mark.parametrize("order", [sorted, reversed])
+def test_a_benchmarks_keys_may_come_in_any_order(write, order):
+    assert len(read_log(write(json.dumps(dict(order(BENCH.items())))))) == 2
+
+
 def test_a_benchmarks_totals_are_shared_out_only_if_its_chunks_are_its_steps(write):
     assert api.analyze(write(json.dumps(BENCH))).types["all"].acceptance_length == 2.5
     verdict = api.analyze(write(json.dumps(BENCH | {"spec_decode_num_drafts": 4})))

@@ -69,6 +69,11 @@ def test_the_log_gives_the_same_figures_however_it_was_kept(write, form, encodin
     )
 
 
+def test_a_log_that_was_copied_from_a_web_page_loses_no_line(write):
+    text = next(iter(FORMS.values()))(FALLING)
+    assert "3 intervals" in api.analyze(write(text.replace(" ", "\xa0"))).notes[0]
+
+
 @pytest.mark.parametrize(
     ("fields", "steps"),
     [

@@ -44,12 +44,12 @@ class _Span(Struct):
 def read(file: TextFile) -> Rows:
     paths = _LISTS if _LISTED.search(file.start()) else ("",)
     seen: dict[str, str] = {}
-    for line, _, value in JsonStream(file).find(*paths):
+    for number, (line, _, value) in enumerate(JsonStream(file).find(*paths)):
         span = as_struct(value, _Span, file, line)
         if not (row := _row(span, value)):
             continue
         # A client, a gateway and the engine may each have a span of their own for one request.
-        trace = span.traceId or span.trace_id or span.context.get("trace_id", line)
+        trace = span.traceId or span.trace_id or span.context.get("trace_id", number)
         request = f"{trace} {row['prompt_tokens']} {row['output_tokens']}"
         if seen.setdefault(request, span.name) == span.name or row["error"]:
             yield line, row

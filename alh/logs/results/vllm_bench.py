@@ -18,7 +18,11 @@ from alh.logs.results.fields import Rows, as_struct
 from alh.model.batch import Floats
 from alh.model.verdict import Signal
 
-START = re.compile(r'"model_id"\s*:.{0,2000}?"num_prompts"\s*:|"max_concurrent_requests"\s*:', re.DOTALL)
+# Some key of its own comes early, even once the keys have been sorted.
+START = re.compile(
+    r'"model_id"\s*:.{0,2000}?"num_prompts"\s*:|"(?:max_concurrent_requests|burstiness|ttfts|itls)"\s*:',
+    re.DOTALL,
+)
 _LISTS = ("start_times", "input_lens", "output_lens", "ttfts", "itls", "errors", "latencies")
 _SINGLE = ("date", "spec_decode_num_drafts", "spec_decode_accepted_tokens")
 _CHUNKS_FOR_STEPS = 0.1  # how far the two may differ: a step's text may be empty, or arrive with the next

@@ -47,7 +47,7 @@ class _Line(NamedTuple):
 
 def is_vllm_log(start: str) -> bool:
     """From some of its lines. Its start may hold none of those that are read."""
-    for line in start.splitlines():
+    for line in _plainly_spaced(start).splitlines():
         text = _unwrapped(line).text[: 2 * _LONGEST_PREFIX]
         if _HEADER.search(text) or OPENING.search(text) or ("INFO:  " in text and _ACCESS.search(text)):
             return True
@@ -65,7 +65,7 @@ class LineReader(Struct):
 
     def read(self, lines: list[str], written_at: float, unreadable: list[int]) -> Iterator[Entry]:
         """No line is later than `written_at`. The places of those that cannot be read go into `unreadable`."""
-        for place, line in enumerate(lines):
+        for place, line in enumerate(map(_plainly_spaced, lines)):
             if "POST /" in line and " HTTP/" in line:
                 self._count_answer(_unwrapped(line).text)
             if not (_HINTS[0] in line or _HINTS[1] in line or _HINTS[2] in line or _HINTS[3] in line):
@@ -130,6 +130,11 @@ def _latest_by(limit: float, month: int, day: int, hour: int, minute: int, secon
         for each in (year, year - 1)
     )
     return next(at for at in times if at <= limit)
+
+
+def _plainly_spaced(text: str) -> str:
+    """A log that was copied from a web page has no-break spaces."""
+    return text if text.isascii() else text.replace("\xa0", " ")
 
 
 def _unwrapped(line: str) -> _Line:
