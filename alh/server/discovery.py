@@ -44,6 +44,18 @@ class _Models(msgspec.Struct):
         msgspec.convert(self.data, list[Model])  # so that a bad entry is an error of decoding
 
 
+class _SchedulerConfig(msgspec.Struct):
+    async_scheduling: bool | None = None
+
+
+class _VllmConfig(msgspec.Struct):
+    scheduler_config: _SchedulerConfig
+
+
+class _ServerInfo(msgspec.Struct):
+    vllm_config: _VllmConfig
+
+
 class _Version(msgspec.Struct):
     version: str
 
@@ -83,6 +95,15 @@ async def server_version(transport: Transport) -> str | None:
         return transport.endpoint.printable((await get_json(transport, "/version", _Version)).version)
     except (UsageError, NotReadyError):
         return None
+
+
+async def schedules_in_step(transport: Transport) -> bool:
+    """Whether a vLLM in its development mode says that async scheduling is off."""
+    try:
+        info = await get_json(transport, "/server_info?config_format=json", _ServerInfo)
+    except (UsageError, NotReadyError):
+        return False
+    return info.vllm_config.scheduler_config.async_scheduling is False
 
 
 async def get_json(transport: Transport, path: str, kind: type[_Body]) -> _Body:

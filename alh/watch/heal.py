@@ -7,18 +7,21 @@ from collections.abc import Mapping
 import aiohttp
 import msgspec
 
-from alh.model.records import Event, EventKind, RequestRecord
+from alh.model.records import Event, EventKind, RequestRecord, Scrape
 from alh.model.verdict import Finding, Signal
 from alh.run.recorder import Recorder
 from alh.server.clock import Clock
-from alh.server.dialects import Dialect
+from alh.server.dialects import Dialect, Vllm
+from alh.server.dialects.vllm_bugs import SAFE_REQUEUE_RELEASE, may_die_of_requeueing
+from alh.server.discovery import schedules_in_step, server_version
 from alh.server.endpoint import describe_failure, read_at_most
-from alh.server.metrics import read_counters
+from alh.server.metrics import read_counters, read_metrics
 from alh.server.transport import Transport
 from alh.watch.replica_sentinels import ReplicaSentinels
 
 _ATTEMPTS = 5
 _RETRY_S = 1.0
+_IDLE_LOOKS = 60
 _TIMEOUT_S = 60
 _ANSWER_BYTES = 4096
 _READINGS = 3  # that the detector may take to be sure of a recovery
@@ -90,9 +93,15 @@ def _outcome(finding: Finding, length: float | None, recovered: bool) -> str:
 async def reset_cache(transport: Transport, dialect: Dialect) -> str | None:
     """Returns what went wrong."""
     endpoint = transport.endpoint
-    has_external_tier = bool((await read_counters(transport)).external_hit_tokens)
-    if (route := dialect.reset_route(has_external_tier)) is None:
+    counters = await read_counters(transport)
+    is_fragile = isinstance(dialect, Vllm) and await _may_die_of_requeueing(transport, counters)
+    if (route := dialect.reset_route(bool(counters.external_hit_tokens), requeues=not is_fragile)) is None:
         return dialect.reset_advice
+    if is_fragile and not await _falls_idle(transport):
+        return (
+            f"it was never idle, and before {SAFE_REQUEUE_RELEASE} a reset under load can crash a vLLM that "
+            "speculates with async scheduling; drain it, or restart it"
+        )
     for attempt in range(_ATTEMPTS):
         await asyncio.sleep(_RETRY_S if attempt else 0)
         try:
@@ -110,3 +119,21 @@ async def reset_cache(transport: Transport, dialect: Dialect) -> str | None:
         except (aiohttp.ClientError, OSError, msgspec.DecodeError, UnicodeDecodeError) as error:
             return endpoint.printable(describe_failure(error))
     return f"it refused {_ATTEMPTS} times, as it does with blocks still in use (HTTP {response.status})"
+
+
+async def _may_die_of_requeueing(transport: Transport, counters: Scrape) -> bool:
+    may_speculate = counters.spec_steps is not None or counters.output_tokens is None
+    return (
+        may_speculate
+        and may_die_of_requeueing(await server_version(transport))
+        and not await schedules_in_step(transport)
+    )
+
+
+async def _falls_idle(transport: Transport) -> bool:
+    for _ in range(_IDLE_LOOKS):
+        page = await read_metrics(transport.session, transport.endpoint, transport.clock)
+        if not any(scrape.running for scrape in page.scrapes):
+            return True
+        await asyncio.sleep(_RETRY_S)
+    return False

@@ -191,3 +191,32 @@ async def test_a_reset_goes_by_the_engines_route_and_is_tried_again(
     async with transport_to(web.post("/{route}", reset), web.get("/metrics", metrics)) as transport:
         assert await reset_cache(transport, dialect) is None
     assert asked == [route] * 2
+
+
+@pytest.mark.parametrize(
+    ("version", "is_async", "busy_looks", "requeues"),
+    [
+        ("0.25.0", True, 1000, ["true"]),
+        ("0.22.1", False, 1000, ["true"]),
+        ("0.22.1", True, 3, ["false"]),
+        ("0.22.1", None, 1000, []),
+    ],
+)
+async def test_a_fragile_vllm_is_reset_only_when_idle(version, is_async, busy_looks, requeues, monkeypatch):
+    monkeypatch.setattr("alh.watch.heal._RETRY_S", 0)
+    asked, running = [], iter([4] * busy_looks)
+
+    async def answer(request):
+        route = request.match_info["route"]
+        if route == "reset_prefix_cache":
+            asked.append(request.query["reset_running_requests"])
+        if route == "metrics":
+            page = f"vllm:spec_decode_num_drafts_total 1\nvllm:num_requests_running {next(running, 0)}\n"
+            return web.Response(text=page)
+        config = {"scheduler_config": {"async_scheduling": is_async}}
+        return web.json_response({"version": version, "vllm_config": config})
+
+    async with transport_to(web.route("*", "/{route}", answer)) as transport:
+        problem = await reset_cache(transport, Vllm())
+    assert asked == requeues
+    assert ("never idle" in (problem or "")) == (not requeues)

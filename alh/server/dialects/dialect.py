@@ -65,12 +65,13 @@ class Dialect:
     counts_advice = "start vLLM 0.29 or later with --per-request-spec-decode-metrics summary"
     sequences_flag = "--max-num-seqs"
 
-    def reset_route(self, has_external_tier: bool) -> str | None:
-        """A server with any request running refuses a plain reset. This one puts them back in the queue first.
+    def reset_route(self, has_external_tier: bool, requeues: bool = True) -> str | None:
+        """A server with any request running refuses a reset, unless that `requeues` them first.
 
         An external tier would bring the damage back. Without one, some releases fail a reset that names it.
         """
-        return "/reset_prefix_cache?reset_running_requests=true" + "&reset_external=true" * has_external_tier
+        external = "&reset_external=true" * has_external_tier
+        return f"/reset_prefix_cache?reset_running_requests={str(requeues).lower()}{external}"
 
     def reset_is_refused(self, status: int, body: bytes) -> bool:
         """For now, since blocks are in use. It may raise `msgspec.DecodeError`."""

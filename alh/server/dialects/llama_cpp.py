@@ -46,7 +46,7 @@ class LlamaCpp(Dialect):
     reset_advice = "llama.cpp has no route for it, so restart it"
     sequences_flag = "--parallel"
 
-    def reset_route(self, has_external_tier: bool) -> str | None:
+    def reset_route(self, has_external_tier: bool, requeues: bool = True) -> str | None:
         return None
 
     def context_tokens(self, card: Mapping[str, Any]) -> int | None:

@@ -55,7 +55,7 @@ class Sglang(Dialect):
     counts_advice = "use a release of SGLang that takes `return_spec_tokens_details`"
     sequences_flag = "--max-running-requests"
 
-    def reset_route(self, has_external_tier: bool) -> str | None:
+    def reset_route(self, has_external_tier: bool, requeues: bool = True) -> str | None:
         return "/flush_cache?timeout=30"  # it requeues nothing, and waits so long for an idle moment
 
     def reset_is_refused(self, status: int, body: bytes) -> bool:

@@ -2,7 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from alh.plugin.releases import EAGLE_RETENTION, HYBRID_EAGLE, LOOKAHEAD, PREEMPT_DRAFTS, Bug
+from alh.plugin.releases import EAGLE_RETENTION, HYBRID_EAGLE, LOOKAHEAD, PREEMPT_DRAFTS, Bug, release_order
+
+SAFE_REQUEUE_RELEASE = "0.25.0"
+
+
+def may_die_of_requeueing(version: str | None) -> bool:
+    """With speculation and async scheduling, when a reset puts running requests back in the queue."""
+    order = release_order(version or "")
+    return bool(order and order < (release_order(SAFE_REQUEUE_RELEASE) or ()))
 
 
 def known_bug_notes(
