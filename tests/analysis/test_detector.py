@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
+from msgspec import structs
 
 from alh.analysis.detector import Detector
 from alh.analysis.windows.table import MAX_KEYS
@@ -13,6 +14,7 @@ from alh.model.batch import Batch
 from alh.model.policy import Policy
 from alh.model.records import Event, EventKind, Pulse, RequestRecord, Role, Scrape
 from benchmarks.detector_traffic import EPOCH, Simulation, batches, judge, ramp
+from benchmarks.watch_replicas import Replica
 from tests.analysis.soaks import START, DamagedCache, Server, Soak, found, verdict_of
 
 SHORT = Simulation(hours=0.1, peak_rate=10, load_cycle_h=None, types=10)
@@ -52,6 +54,21 @@ def test_neither_batching_nor_asking_for_verdicts_changes_a_trend():
             asked.verdict()
     assert asked.verdict().findings
     assert asked.verdict() == judge(made)
+
+
+def test_asking_for_a_fleets_verdict_changes_nothing_though_it_shares_the_quiet_trends():
+    replicas = [Replica(f"replica-{index}", 1.8e9) for index in range(10)]
+    asked, left_alone, accepted = Detector(Policy()), Detector(Policy()), None
+    for minute in range(1, 40):
+        scrapes = [replica.scrape(1.8e9 + 60 * minute) for replica in replicas]
+        if minute >= 25:  # from here its drafts are all rejected
+            accepted = accepted or scrapes[0].accepted_tokens
+            scrapes[0] = structs.replace(scrapes[0], accepted_tokens=accepted)
+        for detector in (asked, left_alone):
+            detector.feed(Batch.of(scrapes))
+        asked.verdict()
+    assert {finding.source for finding in asked.verdict().findings} == {"replica-0"}
+    assert asked.verdict() == left_alone.verdict()
 
 
 def test_an_alert_uses_no_later_record():

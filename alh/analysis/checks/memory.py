@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy, deepcopy
 from dataclasses import replace
 from enum import StrEnum
 
@@ -37,6 +38,12 @@ class _Gauge:
         self.first_s = self.read_at_s = now_s
         self.missing_s = 0.0
         self._since_s = now_s + _WARM_UP_S
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "_Gauge":
+        """For a verdict, which changes only its trend."""
+        copied = copy(self)
+        copied.trend = deepcopy(self.trend, memo) if self.trend.wants_last_scan else self.trend
+        return copied
 
     def add(self, now_s: float, memory_bytes: float | None, load: Span, rivals: int = 1) -> None:
         if memory_bytes is None or not 0 < memory_bytes < math.inf:

@@ -1,7 +1,8 @@
 """One measure on every engine, from its metrics. Each rate is a blend of whatever prompts the engine was sent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 
 from alh.analysis.coverage import not_applicable, unchecked
 from alh.analysis.run import Observation, Run
@@ -24,6 +25,10 @@ class _Series:
     readings: list[tuple[float, float]] = field(default_factory=list)  # a level, and its weight
     span: Span | None = None  # since the last that had a reading
     uncounted_requests: float = 0.0  # since the metric last moved
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "_Series":
+        """A verdict finishes a copy of every check. That changes only a series' trend, and few of a fleet's."""
+        return replace(self, trend=deepcopy(self.trend, memo)) if self.trend.wants_last_scan else self
 
 
 class EngineTrends:

@@ -87,9 +87,13 @@ class Trend:
     def finish(self, now_s: float, hot_types: Collection[str] = ()) -> None:
         """`hot_types` get a place in `ruled_out`, even where others have more observations of this measure."""
         self._hot_types = hot_types
-        # A fleet has too many trends to fit them all for each verdict, and its quiet ones can wait.
-        if self._rivals <= _SMALL_FLEET or self._schedule.nearness > 0.5:
+        if self.wants_last_scan:
             self._judge(now_s, last=True)
+
+    @property
+    def wants_last_scan(self) -> bool:
+        """A fleet has too many trends to fit them all for each verdict, and its quiet ones can wait."""
+        return self._rivals <= _SMALL_FLEET or self._schedule.nearness > 0.5
 
     def coverage(self, detail: str) -> Coverage:
         """Of an engine's series, once it is finished."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -41,14 +42,15 @@ class Sample:
         """Both kinds of row. Readings of a blend take the size of the span's mean request."""
         if self.sizes is not None:
             return np.vstack([self.moments, self.sizes])
-        sizes = np.append(span.sizes.any(), np.log(np.maximum(span.sizes, 1)))
-        return np.vstack([self.moments, np.outer(sizes, self.moments[0])])
+        tokens = span.sizes.tolist()
+        sizes = np.array([any(tokens), *(math.log(max(count, 1)) for count in tokens)])
+        return np.concatenate((self.moments, sizes[:, None] * self.moments[0]))
 
     @classmethod
     def untyped(cls, readings: list[tuple[float, float]]) -> Sample:
-        """From pairs of a value and its weight."""
-        values, weights = np.array(readings).T
-        return cls.of([(ALL_TRAFFIC, 0)], np.zeros(len(readings), np.intp), values, weights)
+        """From pairs of a value and its weight. As `of`, but quicker for the one or two of a fleet's each scrape."""
+        terms = [(1.0, w, w * y, w * w, w * (w * y), (w * y) * (w * y)) for y, w in readings]
+        return cls([(ALL_TRAFFIC, 0)], np.array(terms).sum(axis=0)[:, None])
 
 
 class Sampler:
