@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```.*?\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ALH = typer.main.get_command(commands())
 OTHER_PROGRAMS_FLAGS = {
+    "--adapter",
     "--enable-cache-report",
     "--enable-metrics",
     "--disable-hybrid-kv-cache-manager",
@@ -30,6 +31,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--scheduler-cls",
     "--speculative-config",
     "--stream-interval",
+    "--target-steps",
 }
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

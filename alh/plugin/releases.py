@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-NEWEST_KNOWN = "0.35.0"
+NEWEST_KNOWN = "0.36.0"
 SAMPLER_SERIES = "0.36"  # whose sampler the patch of that name was written against
 
 _VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(?:\.\d+)?(?P<early>\.?(?:a|b|rc|dev)\d)?")

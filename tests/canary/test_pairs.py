@@ -12,6 +12,7 @@ from alh.canary import (
     MODEL_NAME,
     PAIR_NAMES,
     RECURRENT_MODEL_NAME,
+    TWO_WINDOWS_MODEL_NAME,
     WINDOW_MODEL_NAME,
     adapter_path,
     pair_paths,
@@ -26,6 +27,7 @@ from alh.engine.api.bodies import Message
 from alh.engine.api.text import Vocabulary
 from alh.engine.models import load_draft, load_target
 from alh.engine.models.recurrent import from_the_start
+from tests.canary.pairs import DISTINCT_PAIRS
 
 
 def load(name):
@@ -39,7 +41,12 @@ def test_a_pair_is_under_three_megabytes(name):
     assert sum(path.stat().st_size for folder in pair_paths(name) for path in folder.iterdir()) < 3_000_000
 
 
-@pytest.mark.parametrize("name", PAIR_NAMES)
+def test_the_pair_with_two_windows_has_the_weights_of_that_with_one():
+    for one, two in zip(pair_paths(WINDOW_MODEL_NAME), pair_paths(TWO_WINDOWS_MODEL_NAME), strict=True):
+        assert (one / "model.safetensors").read_bytes() == (two / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("name", DISTINCT_PAIRS)
 def test_answers_are_exact_and_acceptance_length_is_near_three(name):
     pair = load(name)
     short, long = score(*pair, tokens=300, documents=40), score(*pair, tokens=2900, documents=1)

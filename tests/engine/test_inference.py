@@ -6,13 +6,11 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from alh.canary import PAIR_NAMES, TWO_WINDOWS_MODEL_NAME
 from alh.errors import UsageError
+from tests.canary.pairs import DISTINCT_PAIRS
 from tests.engine.offline import canary_prompts, engine_with, generate
 
 TYPES = [0, 1, 0, 0, 1, 0]
-
-DISTINCT_PAIRS = [name for name in PAIR_NAMES if name != TWO_WINDOWS_MODEL_NAME]  # here, canary-window again
 
 
 @pytest.fixture(scope="module", params=DISTINCT_PAIRS)

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from alh.canary import PAIR_NAMES
 from alh.launch.target import Target
 from alh.probes.result import SAFE_IN_PRODUCTION, CheckName, Status
 from alh.probes.run import ProbeOptions, probe
 from alh.soak.options import SoakOptions
 from alh.soak.run import soak
+from tests.canary.pairs import DISTINCT_PAIRS
 from tests.command import alh
 from tests.conftest import launched
 
@@ -47,7 +47,7 @@ def statuses(verdict):
     return {name: result.status for name, result in verdict.checks.items()}
 
 
-@pytest.mark.parametrize("model", PAIR_NAMES)
+@pytest.mark.parametrize("model", DISTINCT_PAIRS)
 def test_a_healthy_engine_passes_every_check(tmp_path, workload, model):
     with engine(tmp_path, model, "--max-num-seqs", "16", "--kv-blocks", "200") as target:
         # Two warm-up sends put each type in the cache. Known answers would push it out of one so small.
