@@ -1,7 +1,7 @@
 """What `alh watch --proxy` costs, beside the least that an aiohttp proxy can do.
 
 python -m benchmarks.proxy cost      CPU a request, and the time that each proxy adds to a first token
-python -m benchmarks.proxy memory    over 200,000 requests
+python -m benchmarks.proxy memory    over 400,000 requests
 python -m benchmarks.proxy readers   with 1,000 clients that hardly read a stream that has no end
 
 A prompt is one of 60 prefixes of 30K tokens (135 kB) and a question. Its client streams and asks for no usage, which is
@@ -179,7 +179,7 @@ async def _cost(session: aiohttp.ClientSession, stack: ExitStack, mock: str) -> 
 
 async def _memory(session: aiohttp.ClientSession, stack: ExitStack, mock: str) -> None:
     url, process = stack.enter_context(_running("alh", mock))
-    for step in range(1, 11):
+    for step in range(1, 21):
         await _send(session, url + _ROUTE, 20_000, 2000, 2)
         print(f"{20_000 * step:,} requests of 2 kB: {own_mb(process):.1f} MB", flush=True)
 
