@@ -18,6 +18,7 @@ ALH = typer.main.get_command(commands())
 OTHER_PROGRAMS_FLAGS = {
     "--adapter",
     "--enable-cache-report",
+    "--enable-lora",
     "--enable-metrics",
     "--disable-hybrid-kv-cache-manager",
     "--enable-prompt-tokens-details",
@@ -30,6 +31,7 @@ OTHER_PROGRAMS_FLAGS = {
     "--save-result",
     "--scheduler-cls",
     "--speculative-config",
+    "--stepwise",
     "--stream-interval",
     "--target-steps",
 }
