@@ -137,6 +137,7 @@ def _parse_model(raw: Json) -> ModelConfig:
         raise ValueError("a `partial_rotary_factor` other than 1 is not supported")
     recurrent = DELTA_NET if delta_net else RECURRENT
     eos, kinds = raw.get("eos_token_id"), _layer_types(raw, recurrent)
+    gated_state_size = _count(raw, "state_size") if RECURRENT in kinds else 0
     return ModelConfig(
         vocab_size=_count(raw, "vocab_size"),
         hidden_size=hidden_size,
@@ -156,11 +157,7 @@ def _parse_model(raw: Json) -> ModelConfig:
         eos_token_ids=() if eos is None else tuple(eos) if isinstance(eos, list) else (eos,),
         windows=_windows(raw, kinds),
         recurrent_layers=tuple(index for index, kind in enumerate(kinds) if kind == recurrent),
-        state_size=_count(raw, "state_size")
-        if RECURRENT in kinds
-        else delta_net.state_size
-        if delta_net
-        else 0,
+        state_size=delta_net.state_size if delta_net else gated_state_size,
         delta_net=delta_net,
     )
 

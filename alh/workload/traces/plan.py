@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import count
 
-from msgspec import structs
 from msgspec.structs import replace
 
 from alh.errors import UsageError
@@ -119,20 +118,20 @@ class TracePlan:
         types = Types(count=len(self.type_names), hot=min(spec.types.hot, len(self.type_names)))
         arrivals, policy = spec.arrivals, spec.policy
         if not (arrivals.is_paced or self._sample.has_times):
-            arrivals = structs.replace(arrivals, clients=_UNTIMED_CLIENTS)
+            arrivals = replace(arrivals, clients=_UNTIMED_CLIENTS)
         if not self._settings.judge_latency:
             slowdown = max(policy.minimum_effect.time_per_output_token, _GROSS_SLOWDOWN)
-            policy = structs.replace(
+            policy = replace(
                 policy,
                 warn_only=tuple(dict.fromkeys(policy.warn_only + _FOLLOW_QUEUE)),
-                minimum_effect=structs.replace(policy.minimum_effect, time_per_output_token=slowdown),
+                minimum_effect=replace(policy.minimum_effect, time_per_output_token=slowdown),
             )
         if self._sample.is_real and policy.sentinels_only is None:
             # A file has its prompts in no random order, and a single one may draft three times as well as the rest.
-            policy = structs.replace(policy, sentinels_only=True)
+            policy = replace(policy, sentinels_only=True)
         # A warm-up that is refused ends the run, which one odd real prompt must not do.
         warmup = Warmup(sends_per_type=0) if self._sample.is_real else spec.warmup
-        return structs.replace(spec, types=types, arrivals=arrivals, policy=policy, warmup=warmup)
+        return replace(spec, types=types, arrivals=arrivals, policy=policy, warmup=warmup)
 
     def _fitted_sentinels(self, index: int) -> list[FittedRow]:
         return self._writer.sentinels(self.type_names[index], self.spec.sentinel_count(index))
